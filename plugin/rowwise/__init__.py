@@ -1,0 +1,63 @@
+"""Keras 3 optimizers and layers for large embedding tables.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that a
+process that only validates settings never pays for Keras.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from wrapt import register_post_import_hook
+
+if TYPE_CHECKING:
+    from rowwise.embedding.collection import EmbeddingCollection
+    from rowwise.optimizers.composite import CompositeOptimizer
+    from rowwise.optimizers.sm3 import SM3
+    from rowwise.optimizers.sparse import SparseOptimizer
+    from rowwise.optimizers.yogi import Yogi
+    from rowwise.settings.parameters import AdagradParameters, StochasticGradientDescentParameters
+    from rowwise.settings.tables import FeatureConfig, TableConfig
+
+__all__ = [
+    "SM3",
+    "AdagradParameters",
+    "CompositeOptimizer",
+    "EmbeddingCollection",
+    "FeatureConfig",
+    "SparseOptimizer",
+    "StochasticGradientDescentParameters",
+    "TableConfig",
+    "Yogi",
+]
+
+_MODULES = {
+    "AdagradParameters": "settings.parameters",
+    "CompositeOptimizer": "optimizers.composite",
+    "EmbeddingCollection": "embedding.collection",
+    "FeatureConfig": "settings.tables",
+    "SM3": "optimizers.sm3",
+    "SparseOptimizer": "optimizers.sparse",
+    "StochasticGradientDescentParameters": "settings.parameters",
+    "TableConfig": "settings.tables",
+    "Yogi": "optimizers.yogi",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rowwise' has no attribute {name!r}")
+    return getattr(import_module(f"rowwise.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _register_with_keras(_keras: object) -> None:
+    for module in _MODULES.values():
+        import_module(f"rowwise.{module}")
+
+
+# `keras.saving.load_model` finds only classes that are already defined, and `import rowwise`
+# must be enough for that, whether it comes before or after `import keras`.
+register_post_import_hook(_register_with_keras, "keras")

@@ -1,0 +1,80 @@
+"""How a composite optimizer's pair names its variables."""
+
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import keras
+
+from rowwise.optimizers.base import path_of
+from rowwise.optimizers.rows import Variable
+
+
+class Selector:
+    """A glob, a layer, a variable, a callable that returns variables, or a list of those.
+
+    It is a plain object so that Keras does not save a selected layer as the optimizer's state.
+    """
+
+    def __init__(self, given: Any) -> None:
+        self._parts = _flatten(given)
+        for part in self._parts:
+            if not (isinstance(part, str) or _is_variable(part) or callable(part)):
+                raise TypeError(
+                    "A selector is a glob, a layer, a variable, a callable that returns "
+                    f"variables, or a list of those; got {part!r}."
+                )
+
+    @property
+    def globs(self) -> list[str]:
+        return [part for part in self._parts if isinstance(part, str)]
+
+    @property
+    def is_text(self) -> bool:
+        return len(self.globs) == len(self._parts)
+
+    def select(self, candidates: Sequence[Variable]) -> list[Variable]:
+        """The candidates that a glob matches, and every variable that is named outright."""
+        return [variable for part in self._parts for variable in _select(part, candidates)]
+
+    def idle_globs(self, candidates: Sequence[Variable]) -> list[str]:
+        return [glob for glob in self.globs if not _select(glob, candidates)]
+
+    def __str__(self) -> str:
+        return ", ".join(map(_describe, self._parts)) or "nothing"
+
+
+def _flatten(given: Any) -> list[Any]:
+    if isinstance(given, list | tuple):
+        return [part for item in given for part in _flatten(item)]
+    return [given]
+
+
+def _is_variable(part: Any) -> bool:
+    return hasattr(part, "assign") and hasattr(part, "shape")
+
+
+def _select(part: str | Variable | Callable[[], Any], candidates: Sequence[Variable]) -> list[Any]:
+    if isinstance(part, str):
+        return [variable for variable in candidates if fnmatchcase(path_of(variable), part)]
+    if isinstance(part, keras.Layer):
+        return list(part.trainable_variables)
+    if _is_variable(part):
+        return [part]
+    returned = part()
+    if returned is None:
+        return []
+    variables = [returned] if _is_variable(returned) else _flatten(list(returned))
+    if not all(map(_is_variable, variables)):
+        raise TypeError(f"The selector {_describe(part)} must return variables; got {returned!r}.")
+    return variables
+
+
+def _describe(part: Any) -> str:
+    if isinstance(part, str):
+        return repr(part)
+    if isinstance(part, keras.Layer):
+        return f"layer {part.name}"
+    if _is_variable(part):
+        return f"variable {path_of(part)}"
+    return f"{getattr(part, '__name__', part)}()"

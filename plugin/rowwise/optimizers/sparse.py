@@ -1,0 +1,57 @@
+"""The TPU embedding rules, on any device."""
+
+import dataclasses
+from typing import Any, Self
+
+import keras
+
+from rowwise.optimizers import rules
+from rowwise.optimizers.base import RowOptimizer
+from rowwise.optimizers.rows import Variable
+from rowwise.optimizers.rules import Slots, Tensor, Update
+from rowwise.settings.parameters import PARAMETERS, Parameters
+
+_RULE_NAMES = {kind: name for name, kind in PARAMETERS.items()}
+
+
+@keras.saving.register_keras_serializable("rowwise")
+class SparseOptimizer(RowOptimizer[Parameters]):
+    """Applies a table rule to the rows that a batch looked up, with repeated ids summed.
+
+    Every variable that it owns counts as a table: given a dense gradient, it updates the rows
+    in which that is not all zero.
+
+    Args:
+        parameters: The rule and its arguments, such as `AdagradParameters(0.1)`. Their learning
+            rate is the first value of `optimizer.learning_rate`, which callbacks may change.
+        **kwargs: Those of any Keras optimizer, such as `name`.
+    """
+
+    def __init__(self, parameters: Parameters, **kwargs: Any) -> None:
+        if type(parameters) not in _RULE_NAMES:
+            known = ", ".join(kind.__name__ for kind in _RULE_NAMES)
+            raise TypeError(f"SparseOptimizer takes one of {known}; got {parameters!r}.")
+        super().__init__(parameters, **kwargs)
+
+    @property
+    def parameters(self) -> Parameters:
+        return self._settings
+
+    def is_table(self, variable: Variable) -> bool:
+        return True
+
+    def row_rule(self, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
+        return rules.table_rule(self._settings, w, g, slots, lr)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"rule": _RULE_NAMES[type(self._settings)], **super().get_config()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        kind = PARAMETERS[config.pop("rule")]
+        config["learning_rate"] = keras.saving.deserialize_keras_object(
+            config["learning_rate"], custom_objects
+        )
+        names = [field.name for field in dataclasses.fields(kind) if field.name in config]
+        return cls(kind(**{name: config.pop(name) for name in names}), **config)

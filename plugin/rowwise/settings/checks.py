@@ -1,0 +1,115 @@
+"""Frozen settings that check themselves, and report every fault at once.
+
+A field's rule is part of its annotation. A constructor raises the faults as one `ValueError`;
+the job API reads the same faults with `Settings.faults`, and gives each its field's path.
+"""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
+
+
+class Fault(NamedTuple):
+    field: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Check:
+    wanted: str
+    holds: Callable[[Any], bool]
+
+    def or_none(self) -> "Check":
+        return Check(f"{self.wanted}, or left out", lambda x: x is None or self.holds(x))
+
+
+def number(wanted: str, holds: Callable[[Any], bool] = lambda _: True) -> Check:
+    def is_finite(x: Any) -> bool:
+        return isinstance(x, Real) and not isinstance(x, bool) and abs(float(x)) < math.inf
+
+    return Check(wanted, lambda x: is_finite(x) and holds(x))
+
+
+def whole(minimum: int) -> Check:
+    return Check(
+        f"a whole number of {minimum} or more",
+        lambda x: isinstance(x, Integral) and not isinstance(x, bool) and int(x) >= minimum,
+    )
+
+
+def one_of(*choices: str) -> Check:
+    return Check(" or ".join(map(repr, choices)), lambda x: x in choices)
+
+
+_POSITIVE = number("a number above 0", lambda x: x > 0)
+_NOT_NEGATIVE = number("a number of 0 or more", lambda x: x >= 0)
+_FLAG = Check("true or false", lambda x: isinstance(x, bool))
+
+Number = Annotated[float, number("a number")]
+Positive = Annotated[float, _POSITIVE]
+NotNegative = Annotated[float, _NOT_NEGATIVE]
+Decay = Annotated[float, number("a number from 0 up to, but not, 1", lambda x: 0 <= x < 1)]
+Fraction = Annotated[float, number("a number from 0 to 1", lambda x: 0 <= x <= 1)]
+Flag = Annotated[bool, _FLAG]
+OptionalNumber = Annotated[float | None, number("a number").or_none()]
+OptionalPositive = Annotated[float | None, _POSITIVE.or_none()]
+OptionalNotNegative = Annotated[float | None, _NOT_NEGATIVE.or_none()]
+OptionalFlag = Annotated[bool | None, _FLAG.or_none()]
+# A Keras schedule is a callable. JSON cannot spell one, so a job's rate is always a number.
+Rate = Annotated[Any, Check(_NOT_NEGATIVE.wanted, lambda x: callable(x) or _NOT_NEGATIVE.holds(x))]
+
+
+def suggest(given: str, known: Collection[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, and the choices."""
+    nearest = difflib.get_close_matches(given, known, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    names = list(known)
+    more = f" and {len(names) - 30} more" if len(names) > 30 else ""
+    return f"{hint}Choose from: {', '.join(names[:30])}{more}."
+
+
+@dataclass(frozen=True)
+class Settings:
+    refused: ClassVar[Mapping[str, str]] = {}
+    """Arguments that a user may well try, and why each is not taken."""
+
+    def __post_init__(self) -> None:
+        if faults := self.faults(self.arguments()):
+            details = " ".join(fault.detail for fault in faults)
+            raise ValueError(f"{type(self).__name__.removesuffix('Settings')}: {details}")
+
+    def arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def faults(cls, arguments: Mapping[str, Any]) -> list[Fault]:
+        """All that is wrong with these arguments."""
+        fields = {field.name: field for field in dataclasses.fields(cls)}
+        faults = [
+            Fault(name, f"{name} is not taken here: {cls.refused[name]}")
+            if name in cls.refused
+            else Fault(name, f"Unknown argument {name!r}. {suggest(name, fields)}")
+            for name in arguments
+            if name not in fields
+        ]
+        hints = get_type_hints(cls, include_extras=True)
+        sound = {}
+        for name, field in fields.items():
+            check: Check = hints[name].__metadata__[0]
+            value = arguments.get(name, field.default)
+            if value is dataclasses.MISSING:
+                faults.append(Fault(name, f"{name} is missing. Set it to {check.wanted}."))
+            elif not check.holds(value):
+                faults.append(Fault(name, f"{name} must be {check.wanted}, not {value!r}."))
+            else:
+                sound[name] = value
+        return [*faults, *cls.conflicts(sound)]
+
+    @classmethod
+    def conflicts(cls, values: Mapping[str, Any]) -> Iterator[Fault]:
+        """Faults between fields. `values` lacks any field that is wrong by itself."""
+        yield from ()

@@ -1,0 +1,125 @@
+"""The arguments of Yogi and SM3, and the slots that any optimizer keeps for a variable."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from rowwise.settings.checks import (
+    Decay,
+    Fault,
+    Flag,
+    NotNegative,
+    OptionalNotNegative,
+    OptionalPositive,
+    Positive,
+    Rate,
+    Settings,
+    one_of,
+)
+
+Shape = tuple[int, ...]
+
+
+class Slot(NamedTuple):
+    shape: Shape
+    initial: float = 0.0
+
+
+@dataclass(frozen=True)
+class OptimizerSettings(Settings):
+    learning_rate: Rate
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        """The state kept for one variable, by slot name."""
+        return {}
+
+    @property
+    def local_to_row(self) -> bool:
+        """Whether a row's update is blind to the other rows, so that tables may be stacked."""
+        return True
+
+    @property
+    def walks_table(self) -> bool:
+        """Whether a step costs what the table holds, not what the batch touches."""
+        return False
+
+
+_CLIP_MODES = ("clipnorm", "clipvalue", "global_clipnorm")
+_NO_AVERAGE = "a job evaluates and serves its weights as trained, with no moving average."
+
+
+@dataclass(frozen=True, kw_only=True)
+class KerasOptimizerSettings(OptimizerSettings):
+    """The arguments of Keras' base optimizer that a job can honour."""
+
+    refused: ClassVar[Mapping[str, str]] = {
+        "name": "the optimizer's key is its name. Remove it.",
+        "use_ema": f"{_NO_AVERAGE} Remove it.",
+        "ema_momentum": f"{_NO_AVERAGE} Remove it.",
+        "ema_overwrite_frequency": f"{_NO_AVERAGE} Remove it.",
+        "loss_scale_factor": "a job trains in float32, which needs no loss scaling. Remove it.",
+        "gradient_accumulation_steps": "raise training.batch_size instead.",
+    }
+
+    weight_decay: OptionalNotNegative = None
+    clipnorm: OptionalPositive = None
+    clipvalue: OptionalPositive = None
+    global_clipnorm: OptionalPositive = None
+
+    @classmethod
+    def conflicts(cls, values: Mapping[str, Any]) -> Iterator[Fault]:
+        modes = [mode for mode in _CLIP_MODES if values.get(mode) is not None]
+        if len(modes) > 1:
+            yield Fault(modes[-1], f"{' and '.join(modes)} exclude each other. Keep one.")
+
+    @property
+    def local_to_row(self) -> bool:
+        return self.clipnorm is None and self.global_clipnorm is None
+
+    @property
+    def walks_table(self) -> bool:
+        return self.weight_decay is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class YogiSettings(KerasOptimizerSettings):
+    learning_rate: Rate = 0.01
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    epsilon: Positive = 1e-3
+    l1_regularization_strength: NotNegative = 0.0
+    l2_regularization_strength: NotNegative = 0.0
+    initial_accumulator_value: NotNegative = 1e-6
+    activation: Annotated[Literal["sign", "tanh"], one_of("sign", "tanh")] = "sign"
+    lazy: Flag = False
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        slots = {"v": Slot(shape, self.initial_accumulator_value)}
+        if self.beta1 > 0:
+            slots["m"] = Slot(shape)
+        return slots
+
+    @property
+    def decays_idle_rows(self) -> bool:
+        return self.beta1 > 0 and not self.lazy
+
+    @property
+    def walks_table(self) -> bool:
+        return self.decays_idle_rows or super().walks_table
+
+
+@dataclass(frozen=True, kw_only=True)
+class SM3Settings(KerasOptimizerSettings):
+    learning_rate: Rate = 0.1
+    momentum: Decay = 0.0
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        if len(shape) < 2:
+            slots = {"accumulator": Slot(shape)}
+        else:
+            # A table only ever takes the sparse rule, which reads the first axis alone.
+            axes = shape[:1] if table else shape
+            slots = {f"accumulator_{axis}": Slot((size,)) for axis, size in enumerate(axes)}
+        if self.momentum > 0 and not table:
+            slots["momentum"] = Slot(shape)
+        return slots
