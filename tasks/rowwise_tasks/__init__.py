@@ -1,0 +1,1 @@
+"""What a job is, and how it is run. Internal: the HTTP API is the interface."""

@@ -18,6 +18,10 @@ class Family(Settings):
 
     embedding_l2: NotNegative = 0.0
 
+    def table_stddev(self, width: int) -> float:
+        """The σ of the truncated normal from which embeddings start."""
+        return width**-0.5
+
     def dense_shapes(self, embedded: int, numeric: int) -> dict[str, Shape]:
         """By `<layer>/<weight>`, given the summed width of the features and the numeric count."""
         raise NotImplementedError
@@ -27,6 +31,10 @@ class Family(Settings):
 class Factorization(Family):
     table_parts: ClassVar[tuple[TablePart, ...]] = ("embeddings", "bias")
     needs_equal_widths: ClassVar[bool] = True
+
+    def table_stddev(self, width: int) -> float:
+        # The rows' products are the score, and a row that is seldom looked up keeps its noise.
+        return 0.25 * width**-0.5
 
     def dense_shapes(self, embedded: int, numeric: int) -> dict[str, Shape]:
         linear: dict[str, Shape] = {"numeric/kernel": (numeric, 1)} if numeric else {}
@@ -59,7 +67,6 @@ FAMILIES: Mapping[str, type[Family]] = {"factorization": Factorization, "mlp": M
 class Table(NamedTuple):
     rows: int
     width: int
-    initial_stddev: float | None = None
 
 
 class TableVariable(NamedTuple):

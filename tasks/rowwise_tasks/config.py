@@ -1,0 +1,79 @@
+"""The service's settings, from `ROWWISE_*` environment variables."""
+
+import os
+from pathlib import Path
+from typing import Self
+
+import platformdirs
+import psutil
+from pydantic import ByteSize, Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from rowwise_tasks.errors import Refusal
+
+_PREFIX = "ROWWISE_"
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
+
+    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("rowwise"))
+    url: str | None = None
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
+    api_token: SecretStr | None = None
+    lease_seconds: float = Field(30, gt=0, allow_inf_nan=False)
+    memory_limit: ByteSize = Field(
+        default_factory=lambda: ByteSize(psutil.virtual_memory().total), gt=0
+    )
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            faults = [f"{_PREFIX}{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors()]
+            raise Refusal(" ".join(faults)) from None
+
+    @classmethod
+    def unknown_variables(cls) -> list[str]:
+        known = {f"{_PREFIX}{field.upper()}" for field in cls.model_fields}
+        return sorted(n for n in os.environ if n.startswith(_PREFIX) and n not in known)
+
+    @property
+    def folder(self) -> Path:
+        return self.home.expanduser().absolute()
+
+    @property
+    def database(self) -> str:
+        return _revealed(self.database_url) or f"sqlite:///{self.folder / 'rowwise.sqlite'}"
+
+    @property
+    def broker(self) -> str:
+        return _revealed(self.broker_url) or f"sqla+sqlite:///{self.folder / 'broker.sqlite'}"
+
+    @property
+    def token(self) -> str | None:
+        return _revealed(self.api_token)
+
+    def environment(self) -> dict[str, str]:
+        """The environment in which a child process loads these same settings."""
+        values = {
+            "HOME": self.folder,
+            "DATABASE_URL": self.database,
+            "BROKER_URL": self.broker,
+            "LEASE_SECONDS": self.lease_seconds,
+            "MEMORY_LIMIT": int(self.memory_limit),
+        }
+        others = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}
+        return others | {f"{_PREFIX}{name}": str(value) for name, value in values.items()}
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return None if secret is None else secret.get_secret_value()
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""From files to a columnar cache, and from that to batches."""

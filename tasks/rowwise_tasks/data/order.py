@@ -1,0 +1,84 @@
+"""The order of the training rows, and which rows are held out.
+
+Both come from a hash of the seed and a row's number. There is no random state to save, and no
+dependence on a library's generator. Stored checkpoints rely on every constant here.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+
+# An epoch shuffles the blocks, then the rows within each window of blocks. Reads stay local,
+# memory stays bounded, and a window still draws on all parts of a sorted file.
+_BLOCK_ROWS = 256
+_WINDOW_BLOCKS = 1024
+SPLIT_ROWS = 65536
+
+_BLOCKS, _ROWS, _SPLIT = range(3)
+
+
+@dataclass(frozen=True)
+class RowOrder:
+    rows: int
+    batch_size: int
+    seed: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.rows // self.batch_size)
+
+    def batch(self, step: int) -> Rows:
+        """The rows of a step, counted from 0 across epochs. An epoch's last batch may be short."""
+        epoch, index = divmod(step, self.steps_per_epoch)
+        start = index * self.batch_size
+        stop = min(start + self.batch_size, self.rows)
+        window_rows = _BLOCK_ROWS * _WINDOW_BLOCKS
+        parts = []
+        for window in range(start // window_rows, (stop - 1) // window_rows + 1):
+            first = window * window_rows
+            rows = _window(self.rows, self.seed, epoch, window)
+            parts.append(rows[max(start - first, 0) : stop - first])
+        return np.concatenate(parts)
+
+
+def held_out(seed: int, fraction: float, start: int, stop: int) -> NDArray[np.bool_]:
+    """Which rows of a slice of SPLIT_ROWS go to validation. The total is fraction × rows."""
+    count = round(stop * fraction) - round(start * fraction)
+    mask = np.zeros(stop - start, bool)
+    mask[_permutation(stop - start, seed, _SPLIT, start)[:count]] = True
+    return mask
+
+
+@lru_cache(maxsize=2)
+def _window(rows: int, seed: int, epoch: int, window: int) -> Rows:
+    blocks = _blocks(rows, seed, epoch)[window * _WINDOW_BLOCKS : (window + 1) * _WINDOW_BLOCKS]
+    members = (blocks[:, None] * _BLOCK_ROWS + np.arange(_BLOCK_ROWS)).ravel()
+    members = members[members < rows]
+    return members[_permutation(len(members), seed, _ROWS, epoch, window)]
+
+
+@lru_cache(maxsize=1)
+def _blocks(rows: int, seed: int, epoch: int) -> Rows:
+    # A short last block stays last, so that every other window has the same length.
+    whole = rows // _BLOCK_ROWS
+    return np.append(_permutation(whole, seed, _BLOCKS, epoch), whole)
+
+
+def _permutation(size: int, *keys: int) -> Rows:
+    state = np.zeros(1, np.uint64)
+    for key in keys:
+        state = _mix(state ^ np.uint64(key))
+    # The mix is one to one, so there are no ties, and any sort gives the same order.
+    return np.argsort(_mix(state + np.arange(size, dtype=np.uint64)))
+
+
+def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64."""
+    x = x + np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ x >> np.uint64(31)

@@ -1,0 +1,37 @@
+"""The errors whose messages are written for the user."""
+
+from typing import NamedTuple, Self
+
+
+class Refusal(Exception):
+    """The request or the job cannot go on, and trying again would not help."""
+
+
+class NotFound(Refusal):
+    pass
+
+
+class Conflict(Refusal):
+    """The request does not fit the present state of what it names."""
+
+
+class Fault(NamedTuple):
+    path: tuple[str | int, ...]
+    detail: str
+
+    @property
+    def pointer(self) -> str:
+        """The path as a JSON pointer (RFC 6901)."""
+        return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in self.path)
+
+    def under(self, *path: str | int) -> Self:
+        return self._replace(path=(*path, *self.path))
+
+    def __str__(self) -> str:
+        return f"{self.pointer}: {self.detail}"
+
+
+class Invalid(Refusal):
+    def __init__(self, faults: list[Fault]) -> None:
+        super().__init__(" ".join(map(str, faults)))
+        self.faults = faults

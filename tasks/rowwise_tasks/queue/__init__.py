@@ -1,0 +1,1 @@
+"""Celery, the worker, and the recovery of jobs that lost theirs."""

@@ -1,0 +1,1 @@
+"""The job spec and its validation."""

@@ -1,0 +1,1 @@
+"""Jobs, their history, checkpoints and data sets, in SQL."""

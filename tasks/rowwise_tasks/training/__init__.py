@@ -1,0 +1,1 @@
+"""The processes that load TensorFlow: the trainer and the predictor."""
