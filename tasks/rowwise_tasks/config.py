@@ -6,7 +6,7 @@ from typing import Self
 
 import platformdirs
 import psutil
-from pydantic import ByteSize, Field, SecretStr, ValidationError
+from pydantic import ByteSize, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from rowwise_tasks.errors import Refusal
@@ -18,11 +18,11 @@ class Config(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("rowwise"))
-    url: str | None = None
+    url: HttpUrl | None = None
     database_url: SecretStr | None = None
     broker_url: SecretStr | None = None
     api_token: SecretStr | None = None
-    lease_seconds: float = Field(30, gt=0, allow_inf_nan=False)
+    lease_seconds: float = Field(default=30, gt=0, allow_inf_nan=False)
     memory_limit: ByteSize = Field(
         default_factory=lambda: ByteSize(psutil.virtual_memory().total), gt=0
     )

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 
 class Refusal(Exception):
-    """The request or the job cannot go on, and trying again would not help."""
+    """A request or a job cannot go on. The message says why, and how to mend it."""
 
 
 class NotFound(Refusal):
@@ -13,6 +13,10 @@ class NotFound(Refusal):
 
 class Conflict(Refusal):
     """The request does not fit the present state of what it names."""
+
+
+class Unavailable(Refusal):
+    """A part of the service is down."""
 
 
 class Fault(NamedTuple):

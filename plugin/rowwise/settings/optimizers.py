@@ -27,7 +27,13 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class OptimizerSettings(Settings):
+    slot_switches: ClassVar[tuple[str, ...]] = ()
+    """The arguments that add a slot when they are neither 0 nor false."""
+
     learning_rate: Rate
+
+    def slot_choices(self) -> dict[str, bool]:
+        return {name: bool(getattr(self, name)) for name in self.slot_switches}
 
     def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
         """The state kept for one variable, by slot name."""
@@ -83,6 +89,8 @@ class KerasOptimizerSettings(OptimizerSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class YogiSettings(KerasOptimizerSettings):
+    slot_switches = ("beta1",)
+
     learning_rate: Rate = 0.01
     beta1: Decay = 0.9
     beta2: Decay = 0.999
@@ -110,6 +118,8 @@ class YogiSettings(KerasOptimizerSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SM3Settings(KerasOptimizerSettings):
+    slot_switches = ("momentum",)
+
     learning_rate: Rate = 0.1
     momentum: Decay = 0.0
 

@@ -30,12 +30,14 @@ settings = dataclass(frozen=True, kw_only=True)
 
 @settings
 class StockSettings(KerasOptimizerSettings):
+    fixed_slots: ClassVar[int] = 2
+
     learning_rate: Rate = 0.001
 
     @property
     def copies(self) -> int:
         """The most slots of a variable's own size that the optimizer keeps."""
-        return 2
+        return self.fixed_slots + sum(self.slot_choices().values())
 
     def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
         return {f"slot_{index}": Slot(shape) for index in range(self.copies)}
@@ -66,12 +68,10 @@ class Adafactor(StockSettings):
 
 @settings
 class Adagrad(StockSettings):
+    fixed_slots = 1
+
     initial_accumulator_value: NotNegative = 0.1
     epsilon: Positive = 1e-7
-
-    @property
-    def copies(self) -> int:
-        return 1
 
 
 @settings
@@ -83,11 +83,9 @@ class _Moments(StockSettings):
 
 @settings
 class Adam(_Moments):
-    amsgrad: Flag = False
+    slot_switches = ("amsgrad",)
 
-    @property
-    def copies(self) -> int:
-        return 2 + self.amsgrad
+    amsgrad: Flag = False
 
 
 @settings
@@ -117,16 +115,15 @@ class Lamb(_Moments):
 
 @settings
 class Lion(StockSettings):
+    fixed_slots = 1
+
     beta_1: Blend = 0.9
     beta_2: Decay = 0.99
-
-    @property
-    def copies(self) -> int:
-        return 1
 
 
 @settings
 class Muon(StockSettings):
+    slot_switches = ("exclude_embeddings",)
     refused: ClassVar[Mapping[str, str]] = {
         **StockSettings.refused,
         "exclude_layers": "give those variables to an adamw optimizer instead.",
@@ -147,6 +144,10 @@ class Muon(StockSettings):
     nesterov: Flag = True
     rms_rate: OptionalPositive = 0.2
 
+    @property
+    def copies(self) -> int:
+        return 2  # Biases take AdamW's two slots, whatever the switch.
+
 
 @settings
 class Nadam(_Moments):
@@ -155,25 +156,23 @@ class Nadam(_Moments):
 
 @settings
 class RMSprop(StockSettings):
+    fixed_slots = 1
+    slot_switches = ("momentum", "centered")
+
     rho: Fraction = 0.9
     momentum: Fraction = 0.0
     epsilon: Positive = 1e-7
     centered: Flag = False
 
-    @property
-    def copies(self) -> int:
-        return 1 + (self.momentum > 0) + self.centered
-
 
 @settings
 class SGD(StockSettings):
+    fixed_slots = 0
+    slot_switches = ("momentum",)
+
     learning_rate: Rate = 0.01
     momentum: Fraction = 0.0
     nesterov: Flag = False
-
-    @property
-    def copies(self) -> int:
-        return int(self.momentum > 0)
 
 
 @settings

@@ -73,7 +73,7 @@ def _permutation(size: int, *keys: int) -> Rows:
     for key in keys:
         state = _mix(state ^ np.uint64(key))
     # The mix is one to one, so there are no ties, and any sort gives the same order.
-    return np.argsort(_mix(state + np.arange(size, dtype=np.uint64)))
+    return np.argsort(_mix(np.arange(size, dtype=np.uint64) + state[0]))
 
 
 def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:

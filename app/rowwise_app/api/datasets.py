@@ -1,0 +1,52 @@
+"""Routes for uploaded data sets."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, BackgroundTasks, File, UploadFile
+from sqlalchemy import select
+
+from rowwise_app.api import views
+from rowwise_app.api.parameters import AfterId, Id, Limit, TheService, page
+from rowwise_tasks.data import sample
+from rowwise_tasks.errors import Fault, Invalid
+from rowwise_tasks.queue import recovery
+from rowwise_tasks.store import datasets
+from rowwise_tasks.store.schema import Dataset
+
+router = APIRouter(prefix="/v1/datasets", tags=["data sets"])
+
+
+@router.post("", status_code=201)
+def upload_dataset(service: TheService, file: Annotated[UploadFile, File()]) -> views.Dataset:
+    """Store a CSV file as it is. A job's spec says how to read it."""
+    if not file.size:
+        raise Invalid([Fault(("file",), "The file is empty. Upload one with a header and rows.")])
+    name = "".join(filter(str.isprintable, file.filename or "")) or "data.csv"
+    return views.Dataset.model_validate(datasets.save(service.database, name, file.file))
+
+
+@router.get("")
+def list_datasets(
+    service: TheService, after: AfterId = None, limit: Limit = 100
+) -> views.Page[views.Dataset]:
+    """Newest first."""
+    with service.database.read() as session:
+        view = views.Dataset.model_validate
+        return page(session, select(Dataset), Dataset.id, after, limit, view, descending=True)
+
+
+@router.get("/{dataset_id}")
+def get_dataset(service: TheService, dataset_id: Id) -> views.DatasetWithRows:
+    with service.database.read() as session:
+        dataset = datasets.get(session, dataset_id)
+    columns, *rows = sample.first_lines(service.database, dataset) or [[]]
+    fields = views.Dataset.model_validate(dataset).model_dump()
+    return views.DatasetWithRows(**fields, columns=columns, rows=rows)
+
+
+@router.delete("/{dataset_id}", status_code=204)
+def delete_dataset(service: TheService, dataset_id: Id, later: BackgroundTasks) -> None:
+    """409 while any job names it, since even an ended job needs it to be restored."""
+    with service.database.write() as session:
+        datasets.delete(session, dataset_id)
+    later.add_task(recovery.sweep, service)

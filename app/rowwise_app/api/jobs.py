@@ -1,0 +1,87 @@
+"""Routes that make, show, stop and use jobs."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, BackgroundTasks, Body, Header
+from pydantic import SkipValidation
+from sqlalchemy import select
+
+from rowwise_app.api import views
+from rowwise_app.api.parameters import AfterId, Id, Limit, ThePredictor, TheService, page
+from rowwise_tasks import submission
+from rowwise_tasks.queue import recovery
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.spec.validation import validate
+from rowwise_tasks.store import blobs, jobs
+from rowwise_tasks.store.schema import Job
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+# OpenAPI gets the schema and we get the raw JSON: FastAPI would stop at the faults of form.
+RawSpec = Annotated[JobSpec, SkipValidation, Body()]
+
+
+@router.post("/validate")
+def validate_job(service: TheService, spec: RawSpec) -> views.Validation:
+    """Check a spec as submitting would, and queue nothing."""
+    return views.Validation.of(validate(service.database, spec, service.config.memory_limit))
+
+
+@router.post("", status_code=202)
+def submit_job(
+    service: TheService,
+    spec: RawSpec,
+    later: BackgroundTasks,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> views.Job:
+    job = submission.submit(service, spec, idempotency_key)
+    later.add_task(service.announce)
+    return views.Job.of(job)
+
+
+@router.get("")
+def list_jobs(
+    service: TheService, after: AfterId = None, limit: Limit = 100
+) -> views.Page[views.Job]:
+    """Newest first."""
+    with service.database.read() as session:
+        return page(session, select(Job), Job.id, after, limit, views.Job.of, descending=True)
+
+
+@router.get("/{job_id}")
+def get_job(service: TheService, job_id: Id) -> views.Job:
+    with service.database.read() as session:
+        return views.Job.of(jobs.get(session, job_id))
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(service: TheService, job_id: Id) -> views.Job:
+    """A running job saves a checkpoint first: poll until its status is `cancelled`."""
+    with service.database.write() as session:
+        return views.Job.of(jobs.cancel(session, job_id))
+
+
+@router.post("/{job_id}/restore", status_code=202)
+def restore_job(
+    service: TheService, job_id: Id, later: BackgroundTasks, request: views.Restore | None = None
+) -> views.Job:
+    """Make a new job that goes on from one of this job's checkpoints."""
+    request = request or views.Restore()
+    job = submission.restore(service, job_id, request.checkpoint_id, request.overrides or {})
+    later.add_task(service.announce)
+    return views.Job.of(job)
+
+
+@router.post("/{job_id}/predict")
+def predict(predictor: ThePredictor, job_id: Id, request: views.Rows) -> views.Predictions:
+    """Score raw rows with the best checkpoint."""
+    return views.Predictions(predictions=predictor.predict(job_id, request.rows))
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(service: TheService, job_id: Id, later: BackgroundTasks) -> None:
+    """409 while it is queued or running. Jobs restored from it stay whole."""
+    with service.database.write() as session:
+        jobs.delete(session, job_id)
+        blobs.collect_garbage(session)
+    later.add_task(recovery.sweep, service)

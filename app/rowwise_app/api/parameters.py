@@ -1,0 +1,49 @@
+"""What routes take besides a body: the service, ids, and their place in a list."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Path, Query, Request
+from sqlalchemy import Select
+from sqlalchemy.orm import InstrumentedAttribute, Session
+
+from rowwise_app.api.views import Page
+from rowwise_tasks.prediction import Predictor
+from rowwise_tasks.service import Service
+
+T = TypeVar("T")
+_NO_NUL = r"^[^\x00]*$"  # PostgreSQL's text cannot hold it.
+
+
+async def _service(request: Request) -> Service:
+    return request.app.state.service
+
+
+async def _predictor(request: Request) -> Predictor:
+    return request.app.state.predictor
+
+
+TheService = Annotated[Service, Depends(_service)]
+ThePredictor = Annotated[Predictor, Depends(_predictor)]
+Id = Annotated[str, Path(pattern=_NO_NUL)]
+AfterId = Annotated[str | None, Query(pattern=_NO_NUL, description="A page's `next`.")]
+AfterNumber = Annotated[int | None, Query(ge=0, lt=2**63, description="A page's `next`.")]
+Limit = Annotated[int, Query(ge=1, le=10_000)]
+
+
+def page(
+    session: Session,
+    query: Select[Any],
+    key: InstrumentedAttribute[Any],
+    after: str | int | None,
+    limit: int,
+    view: Callable[[Any], T],
+    descending: bool = False,
+) -> Page[T]:
+    if after is not None:
+        query = query.where(key < after if descending else key > after)
+    found = session.scalars(
+        query.order_by(key.desc() if descending else key).limit(limit + 1)
+    ).all()
+    cursor = str(getattr(found[limit - 1], key.key)) if len(found) > limit else None
+    return Page(items=[view(row) for row in found[:limit]], next=cursor)

@@ -1,0 +1,93 @@
+"""Errors, as RFC 9457 problem documents."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+
+from rowwise_tasks.errors import Conflict, Fault, Invalid, NotFound, Refusal, Unavailable
+
+MEDIA_TYPE = "application/problem+json"
+_STATUS: Mapping[type[Exception], int] = {NotFound: 404, Conflict: 409, Unavailable: 503}
+
+
+class FieldProblem(BaseModel):
+    pointer: str
+    detail: str
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    errors: list[FieldProblem] | None = None
+
+
+# Naming 422 keeps FastAPI from documenting its own form of that answer.
+_CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    422: {"description": "Every fault of the request.", "content": _CONTENT},
+    "default": {"description": "Any other problem.", "content": _CONTENT},
+}
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    return _response(
+        Problem(title=HTTPStatus(status).phrase, status=status, detail=detail), headers
+    )
+
+
+def _invalid(faults: list[Fault]) -> Response:
+    errors = [FieldProblem.model_construct(pointer=f.pointer, detail=f.detail) for f in faults]
+    detail = f"The request has {len(faults)} fault{'s' * (len(faults) > 1)}: see `errors`."
+    return _response(
+        Problem(title="Unprocessable Content", status=422, detail=detail, errors=errors)
+    )
+
+
+def _response(document: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    # As ASCII, since a fault may quote text that has no UTF-8 form.
+    body = json.dumps(document.model_dump(exclude_none=True))
+    return Response(body, document.status, headers, MEDIA_TYPE)
+
+
+def _request_fault(error: Mapping[str, Any]) -> Fault:
+    _place, *path = error["loc"]
+    if error["type"] == "json_invalid":
+        return Fault((), f"The body is not JSON: {error['ctx']['error']}, at character {path[0]}.")
+    if isinstance(error.get("input"), bytes):
+        return Fault((), "Send JSON, with the header Content-Type: application/json.")
+    if error["type"] == "extra_forbidden":
+        return Fault(tuple(path), f"Unknown field {path[-1]!r}. See /docs for this route's fields.")
+    return Fault(tuple(path), f"{error['msg']}.")
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(Refusal)
+    def refused(_: Request, error: Refusal) -> Response:
+        if isinstance(error, Invalid):
+            return _invalid(error.faults)
+        return problem(_STATUS.get(type(error), 409), str(error))
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(_: Request, error: RequestValidationError) -> Response:
+        return _invalid([_request_fault(each) for each in error.errors()])
+
+    @app.exception_handler(HTTPException)
+    def rejected(_: Request, error: HTTPException) -> Response:
+        return problem(error.status_code, error.detail, error.headers)
+
+    @app.exception_handler(OperationalError)
+    def database_is_down(_: Request, error: OperationalError) -> Response:
+        return problem(503, "The database does not answer. Try again shortly.")
+
+    @app.exception_handler(Exception)
+    def crashed(_: Request, error: Exception) -> Response:
+        return problem(500, "Something failed inside the service. Its log has the cause.")

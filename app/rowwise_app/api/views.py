@@ -1,0 +1,144 @@
+"""The bodies of requests and answers."""
+
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rowwise_tasks.spec.validation import Plan
+from rowwise_tasks.store import schema
+
+T = TypeVar("T")
+MAX_PREDICTION_ROWS = 100_000
+
+
+class View(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    next: str | None = Field(description="Pass it as `after` for the next page; null on the last.")
+
+
+class Dataset(View):
+    id: str
+    name: str
+    size_bytes: int
+    sha256: str
+    created_at: datetime
+
+
+class DatasetWithRows(Dataset):
+    columns: list[str] = Field(description="The first line, split at the likeliest delimiter.")
+    rows: list[list[str]] = Field(description="The next few lines, as text.")
+
+
+class OwnedVariable(BaseModel):
+    path: str
+    owner: str
+    shape: list[int] = Field(description="A table's number of rows is an estimate.")
+
+
+class Validation(BaseModel):
+    variables: list[OwnedVariable]
+    memory_bytes: int
+    warnings: list[str]
+    spec: dict[str, Any] = Field(description="The spec with its defaults filled in.")
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        variables = [
+            OwnedVariable(path=path, owner=plan.layout.owners[path], shape=list(shape))
+            for path, shape in plan.architecture.shapes().items()
+        ]
+        return cls(
+            variables=variables,
+            memory_bytes=plan.memory_bytes,
+            warnings=plan.warnings,
+            spec=plan.spec.document(),
+        )
+
+
+class OptimizerProgress(BaseModel):
+    name: str
+    iterations: int
+
+
+class Job(View):
+    id: str
+    name: str
+    spec: dict[str, Any]
+    status: schema.Status
+    cancel_requested: bool
+    iterations: int
+    total_iterations: int | None = Field(description="Known once the rows are counted.")
+    optimizers: list[OptimizerProgress]
+    metrics: dict[str, float] = Field(description="The latest evaluation.")
+    best_metrics: dict[str, float] = Field(description="The evaluation of the best checkpoint.")
+    attempt: int
+    threads: int | None
+    parent_id: str | None
+    warnings: list[str]
+    error: str | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    @classmethod
+    def of(cls, job: schema.Job) -> Self:
+        columns = {name: getattr(job, name) for name in cls.model_fields if name != "optimizers"}
+        optimizers = [
+            OptimizerProgress(name=name, iterations=count)
+            for name, count in job.optimizer_iterations.items()
+        ]
+        return cls(**columns, optimizers=optimizers)
+
+
+class Metric(View):
+    id: int
+    iterations: int
+    name: str
+    value: float
+
+
+class Event(View):
+    id: int
+    kind: str
+    message: str
+    attempt: int
+    iterations: int
+    created_at: datetime
+
+
+class Checkpoint(View):
+    id: str
+    iterations: int
+    digest: str = Field(description="SHA-256 of the logical weights and slots.")
+    stored_bytes: int
+    format_version: int
+    metrics: dict[str, float] = Field(description="The evaluation at this step, if there was one.")
+    best: bool = False
+    created_at: datetime
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Restore(Request):
+    checkpoint_id: str | None = Field(default=None, description="By default, the latest.")
+    overrides: dict[str, Any] | None = Field(default=None, description="A JSON merge patch on the spec.")
+
+
+class Rows(Request):
+    rows: list[dict[str, Any]] = Field(max_length=MAX_PREDICTION_ROWS)
+
+
+class Predictions(BaseModel):
+    predictions: list[float]
+
+
+class Health(BaseModel):
+    status: str
+    version: str

@@ -1,0 +1,14 @@
+"""The `rowwise` command."""
+
+import sys
+
+
+def main() -> None:
+    try:
+        from rowwise_app.cli.commands import run
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"The rowwise command needs the service's packages, and {error.name} is missing. "
+            'In the project\'s folder, run: pip install ".[service]"'
+        )
+    run()

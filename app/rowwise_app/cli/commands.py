@@ -1,0 +1,116 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
+
+import json
+import logging
+import signal
+import sys
+from contextlib import AbstractContextManager, suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rowwise_app.cli import progress, spec_file
+from rowwise_app.client import ApiError, Client, Json
+from rowwise_tasks.config import Config
+from rowwise_tasks.errors import Refusal
+
+app = typer.Typer(
+    help="Train models with large embedding tables.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_INTERRUPTED = 130
+
+
+class Accelerator(StrEnum):
+    cpu = "cpu"
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    workers: Annotated[int, typer.Option(min=0, help="0 runs the API alone.")] = 1,
+) -> None:
+    """Run the API and local workers."""
+    from rowwise_app import server
+
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("rowwise_app").setLevel(logging.INFO)
+    # Uvicorn raises the signal again once it has stopped, and the workers must still be waited for.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        server.serve(_config(), host, port, workers)
+
+
+@app.command()
+def worker(
+    accelerator: Annotated[Accelerator, typer.Option(help="The queue to serve.")] = Accelerator.cpu,
+) -> None:
+    """Run one worker, which trains one job at a time."""
+    from rowwise_tasks.queue.worker import work
+    from rowwise_tasks.service import Service
+
+    work(Service.open(_config()), accelerator.value, "INFO")
+
+
+@app.command()
+def train(
+    spec: Annotated[Path, typer.Argument(help="A job spec, in JSON or YAML.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print the ended job as JSON.")] = False,
+) -> None:
+    """Upload a spec's files, run its job, and show its progress.
+
+    The job goes to ROWWISE_URL or, with none set, to a service that runs for as long as it does.
+    """
+    document, config = spec_file.read(spec), _config()
+    interrupted = False
+    with _connect(config) as client:
+        job = spec_file.submit(client, document, spec.parent)
+        try:
+            job = progress.follow(client, job["id"])
+        except KeyboardInterrupt:
+            interrupted = True
+            job = _stop(client, job["id"], is_embedded=config.url is None)
+    print(json.dumps(job, indent=2) if as_json else progress.summary(job))
+    if job["status"] != "succeeded":
+        if job["error"]:
+            progress.say(f"Error: {job['error']}")
+        raise typer.Exit(_INTERRUPTED if interrupted else 1)
+
+
+def _stop(client: Client, job_id: str, is_embedded: bool) -> Json:
+    progress.say("Stopping the job at a checkpoint.")
+    with suppress(ApiError):  # It may have ended this very moment.
+        client.cancel(job_id)
+    *_, job = client.watch(job_id)
+    if job["status"] == "cancelled" and client.checkpoints(job_id):
+        first = "run `rowwise serve` and " if is_embedded else ""
+        progress.say(f"To go on, {first}POST /v1/jobs/{job_id}/restore")
+    return job
+
+
+def _config() -> Config:
+    for name in Config.unknown_variables():
+        progress.say(f"Warning: {name} is no setting of this release, and has no effect.")
+    return Config.load()
+
+
+def _connect(config: Config) -> AbstractContextManager[Client]:
+    if config.url:
+        return Client(str(config.url), config.token)
+    from rowwise_app.server import embedded
+
+    return embedded(config)
+
+
+def run() -> None:
+    try:
+        app()
+    except (Refusal, ApiError) as error:
+        progress.say(f"Error: {error}")
+        sys.exit(2)

@@ -1,0 +1,107 @@
+"""The API and its local workers, in the foreground or embedded in another program."""
+
+import ipaddress
+import logging
+import secrets
+import socket
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from pydantic import SecretStr
+
+from rowwise_app.api.application import create_app
+from rowwise_app.client import Client
+from rowwise_tasks import processes
+from rowwise_tasks.config import Config
+from rowwise_tasks.errors import Refusal
+from rowwise_tasks.service import Service
+
+_RESTART_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+def serve(config: Config, host: str, port: int, workers: int) -> None:
+    """Run until SIGINT or SIGTERM."""
+    with _listen(config, host, port) as listener:
+        server = _server(config, "info")
+        log.info("Rowwise is at %s, with its files in %s.", _url(listener), config.folder)
+        with _local_workers(config, workers, "INFO"):
+            server.run([listener])
+
+
+@contextmanager
+def embedded(config: Config) -> Iterator[Client]:
+    """A service with one worker, on a free loopback port, for as long as the block runs."""
+    # Other users of this machine can reach loopback too.
+    config = config.model_copy(update={"api_token": SecretStr(secrets.token_urlsafe())})
+    with _listen(config, "127.0.0.1", 0) as listener:
+        server = _server(config, "warning")
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            with (
+                _local_workers(config, 1, "WARNING"),
+                Client(_url(listener), config.token) as client,
+            ):
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _server(config: Config, log_level: str) -> uvicorn.Server:
+    app = create_app(Service.open(config))
+    return uvicorn.Server(uvicorn.Config(app, log_level=log_level, access_log=False))
+
+
+def _listen(config: Config, host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not config.token and not ipaddress.ip_address(address[0]).is_loopback:
+            raise Refusal(f"Set ROWWISE_API_TOKEN to listen on {host}, which others can reach.")
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise Refusal(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    # asyncio sets this only on sockets that it made. Without it, each answer waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def _local_workers(config: Config, count: int, log_level: str) -> Iterator[None]:
+    """Keep this many workers alive. On leaving, each saves its job and hands it back."""
+
+    def start() -> subprocess.Popen[str]:
+        # A worker logs to standard error. Standard output stays ours, for `train --json`.
+        module = "rowwise_tasks.queue.worker"
+        return processes.spawn(config, module, log_level, stdout=subprocess.DEVNULL)
+
+    workers, done = [start() for _ in range(count)], threading.Event()
+
+    def replace_the_dead() -> None:
+        while not done.wait(_RESTART_SECONDS):
+            for index, worker in enumerate(workers):
+                if worker.poll() is not None:
+                    log.warning("A worker exited with %d. Starting another.", worker.returncode)
+                    workers[index] = start()
+
+    watcher = threading.Thread(target=replace_the_dead, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()
+        for worker in workers:
+            worker.terminate()
+        for worker in workers:
+            worker.wait()

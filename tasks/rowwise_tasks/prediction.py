@@ -1,0 +1,60 @@
+"""Predictions from a job's best checkpoint, made by a process that is kept warm."""
+
+import json
+import subprocess
+import threading
+from contextlib import suppress
+from typing import Any
+
+from rowwise_tasks import processes
+from rowwise_tasks.errors import Conflict, Fault, Invalid, Unavailable
+from rowwise_tasks.service import Service
+from rowwise_tasks.store import checkpoints, jobs
+
+
+class Predictor:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._process: subprocess.Popen[str] | None = None
+        self._turn = threading.Lock()
+
+    def predict(self, job_id: str, rows: list[dict[str, Any]]) -> list[float]:
+        model = self._best(job_id)
+        while True:
+            answer = self._ask(model | {"rows": rows})
+            if "predictions" in answer:
+                return answer["predictions"]
+            if "faults" in answer:
+                faults = answer["faults"]
+                raise Invalid([Fault(("rows", row, column), why) for row, column, why in faults])
+            # A running job may have dropped that checkpoint for a better one meanwhile.
+            asked, model = model, self._best(job_id)
+            if model == asked:
+                raise Conflict(f"The best checkpoint cannot be read. {answer['unreadable']}")
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            with suppress(OSError):
+                self._process.communicate()
+            self._process = None
+
+    def _best(self, job_id: str) -> dict[str, Any]:
+        with self._service.database.read() as session:
+            job = jobs.get(session, job_id)
+            return {"spec": job.spec, "manifest": checkpoints.best(session, job).manifest}
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        with self._turn:
+            if self._process is None or self._process.poll() is not None:
+                self.close()
+                self._process = processes.spawn(
+                    self._service.config, "rowwise_tasks.training.predictor", stdout=subprocess.PIPE
+                )
+            assert self._process.stdin and self._process.stdout
+            with suppress(BrokenPipeError):
+                print(json.dumps(request), file=self._process.stdin, flush=True)
+                if line := self._process.stdout.readline():
+                    return json.loads(line)
+            self.close()
+            raise Unavailable("The predicting process died. The server's log may say why.")

@@ -1,0 +1,60 @@
+"""The rounds that the API and every worker make, so that no job waits on one that died."""
+
+import logging
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import func, select
+
+from rowwise_tasks.data.cache import Cache
+from rowwise_tasks.service import Service
+from rowwise_tasks.store import blobs, jobs
+from rowwise_tasks.store.schema import Dataset
+
+_LONGEST_PAUSE = 5.0
+_ROUNDS_BETWEEN_SWEEPS = 12
+
+log = logging.getLogger(__name__)
+
+
+def recover(service: Service) -> None:
+    with service.database.write() as session:
+        jobs.requeue_expired(session)
+    service.announce()
+
+
+def sweep(service: Service) -> None:
+    """Free what nothing needs: chunks of dead writers, and caches of deleted data sets."""
+
+    def all_exist(ids: Collection[str]) -> bool:
+        with service.database.read() as session:
+            return session.scalar(select(func.count()).where(Dataset.id.in_(ids))) == len(set(ids))
+
+    with service.database.write() as session:
+        blobs.collect_garbage(session)
+    service.database.shrink()
+    Cache(service.config.folder).prune(all_exist)
+
+
+@contextmanager
+def in_background(service: Service) -> Iterator[None]:
+    done = threading.Event()
+
+    def make_rounds() -> None:
+        rounds = 0
+        while not done.is_set():
+            rounds += 1
+            try:
+                recover(service)
+                if rounds % _ROUNDS_BETWEEN_SWEEPS == 0:
+                    sweep(service)
+            except Exception:
+                log.exception("A round of recovery failed, and will be made again.")
+            done.wait(min(service.config.lease_seconds / 3, _LONGEST_PAUSE))
+
+    threading.Thread(target=make_rounds, name="recovery", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -1,0 +1,53 @@
+"""A Celery worker that runs one job at a time.
+
+Run as a module, it is one of `rowwise serve`'s own workers, and leaves when that does.
+"""
+
+import os
+import signal
+import socket
+import sys
+import threading
+import warnings
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+
+from rowwise_tasks import processes
+from rowwise_tasks.config import Config
+from rowwise_tasks.queue import attempt, recovery
+from rowwise_tasks.queue.broker import RUN_JOB, queue_of
+from rowwise_tasks.service import Service
+
+
+def work(service: Service, accelerator: str, log_level: str) -> None:
+    celery, leaving = service.broker.celery, threading.Event()
+
+    @celery.task(name=RUN_JOB, shared=False, lazy=False)
+    def run_job(job_id: str) -> None:
+        if not leaving.is_set():
+            attempt.run_job(service, job_id, leaving)
+
+    signals.worker_shutting_down.connect(lambda **_: leaving.set(), weak=False)
+    worker = celery.Worker(
+        hostname=f"rowwise-{os.getpid()}@{socket.gethostname()}",
+        queues=[queue_of(accelerator)],
+        # `solo` takes no second message while it is busy. A real broker needs its connection
+        # tended meanwhile, or it delivers again.
+        pool="solo" if service.broker.is_sql else "threads",
+        concurrency=1,
+        loglevel=log_level,
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    with recovery.in_background(service):
+        worker.start()
+
+
+if __name__ == "__main__":
+    # Celery's advice to root is to use its `--uid` flag, which nobody here can pass.
+    warnings.simplefilter("ignore", SecurityWarning)
+    processes.when_parent_is_gone(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    work(Service.open(Config.load()), "cpu", log_level=sys.argv[1])

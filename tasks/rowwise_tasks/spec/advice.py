@@ -1,0 +1,91 @@
+"""Warnings: settings that are valid, but would hardly train or do nothing."""
+
+import math
+from collections.abc import Iterator
+
+from rowwise.settings import stock
+from rowwise.settings.models import Architecture, Factorization
+from rowwise.settings.optimizers import OptimizerSettings, SM3Settings
+from rowwise.settings.parameters import AdagradParameters, StochasticGradientDescentParameters
+from rowwise.settings.stacks import Layout
+from rowwise_tasks.errors import Fault
+from rowwise_tasks.spec.defaults import suitable_accumulator
+from rowwise_tasks.spec.job import JobSpec
+
+# The first step of a row, as a share of one example's gradient. About 0.1 trains well.
+_FEEBLE_STEP = 0.005
+_LARGE_TABLES = 1_000_000
+_ACCUMULATORS: dict[type, str] = {
+    AdagradParameters: "initial_accumulator",
+    stock.Adagrad: "initial_accumulator_value",
+    stock.Ftrl: "initial_accumulator_value",
+}
+
+
+def advise(spec: JobSpec, architecture: Architecture, layout: Layout) -> Iterator[Fault]:
+    shapes = architecture.shapes()
+    for name, settings in layout.optimizers.items():
+        owned = [path for path, owner in layout.owners.items() if owner == name]
+        tables = [path for path in owned if path.startswith("tables/")]
+        found = list(_on_any_variables(settings, only_tables=tables == owned))
+        if tables:
+            floats = sum(math.prod(shapes[path]) for path in tables)
+            found += _on_tables(settings, spec.training.batch_size, floats)
+        yield from (fault.under("optimizer", name) for fault in found)
+    if isinstance(architecture.family, Factorization) and len(architecture.features) == 1:
+        yield Fault(
+            ("model", "type"),
+            "A factorization of one feature has no pairs, and learns biases alone. Add a "
+            "feature, or use 'mlp'.",
+        )
+    shared = spec.embedding.embedding_dim
+    if shared and shared not in spec.embedding.widths.values():
+        yield Fault(("embedding", "embedding_dim"), "It has no effect: each table sets its own.")
+
+
+def _on_any_variables(settings: OptimizerSettings, only_tables: bool) -> Iterator[Fault]:
+    arguments = settings.arguments()
+    if settings.learning_rate == 0:
+        yield Fault(("learning_rate",), "At 0, these variables will not train.")
+    if arguments.get("use_gradient_accumulation") is False:
+        yield Fault(
+            ("use_gradient_accumulation",),
+            "It has no effect off a TPU: repeated ids are always summed.",
+        )
+    if arguments.get("multiply_weight_decay_factor_by_learning_rate") and not arguments.get(
+        "weight_decay_factor"
+    ):
+        yield Fault(
+            ("multiply_weight_decay_factor_by_learning_rate",),
+            "It has no effect without a weight_decay_factor.",
+        )
+    if isinstance(settings, SM3Settings) and settings.momentum and only_tables:
+        yield Fault(("momentum",), "It has no effect: SM3 updates tables without momentum.")
+
+
+def _on_tables(settings: OptimizerSettings, batch_size: int, floats: int) -> Iterator[Fault]:
+    step = settings.learning_rate / batch_size
+    if field := _ACCUMULATORS.get(type(settings)):
+        start, suitable = getattr(settings, field), suitable_accumulator(batch_size)
+        if start > 10 * suitable and step / math.sqrt(start) < _FEEBLE_STEP:
+            yield Fault(
+                (field,),
+                f"The tables will hardly train with an accumulator that starts at {start}: the "
+                f"loss is a mean, so one example's gradient is 1/{batch_size} of its own. Set "
+                f"{field} to about {suitable}.",
+            )
+    if isinstance(settings, StochasticGradientDescentParameters | stock.SGD):
+        momentum = getattr(settings, "momentum", 0)
+        if 0 < step < _FEEBLE_STEP / 5 * (1 - momentum):
+            yield Fault(
+                ("learning_rate",),
+                f"The tables will hardly train: the loss is a mean, so a row moves by "
+                f"{step:.1e} times an example's gradient. Try about "
+                f"{0.01 * batch_size * (1 - momentum):.2g}, or the type sparse_adagrad.",
+            )
+    if settings.walks_table and floats > _LARGE_TABLES:
+        yield Fault(
+            ("type",),
+            f"Each step will walk all {floats:,} weights of its tables. The sparse_* types, sm3 "
+            "and yogi with lazy: true, all without weight_decay, touch only the rows looked up.",
+        )

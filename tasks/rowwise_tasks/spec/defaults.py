@@ -1,0 +1,45 @@
+"""What a job gets where its spec is silent. The stored spec shows it, and so never drifts."""
+
+from typing import Any
+
+from rowwise_tasks.spec.job import JobSpec, Optimizer
+
+_EPOCHS = 10
+_VALIDATION_FRACTION = 0.1
+
+
+def with_defaults(spec: JobSpec) -> JobSpec:
+    changes: dict[str, Any] = {}
+    if spec.optimizer is None:
+        changes["optimizer"] = default_layout(spec)
+    if spec.training.epochs is None and spec.training.max_steps is None:
+        changes["training"] = spec.training.model_copy(update={"epochs": _EPOCHS})
+    if spec.data.validation is None and spec.data.validation_fraction is None:
+        changes["data"] = spec.data.model_copy(update={"validation_fraction": _VALIDATION_FRACTION})
+    widths = spec.embedding.widths
+    tables = {
+        name: table.model_copy(update={"embedding_dim": widths[name]})
+        for name, table in spec.embedding.tables.items()
+    }
+    shared = widths[spec.embedding.columns[0]] if spec.embedding.columns else None
+    changes["embedding"] = spec.embedding.model_copy(
+        update={"tables": tables, "embedding_dim": spec.embedding.embedding_dim or shared}
+    )
+    return spec.model_copy(update=changes)
+
+
+def suitable_accumulator(batch_size: int) -> float:
+    """Under a mean loss, an example's gradient is 1 / batch_size of its own."""
+    return float(f"{batch_size**-2:.1e}")
+
+
+def default_layout(spec: JobSpec) -> dict[str, Optimizer]:
+    is_deep = spec.model.type != "factorization"
+    tables = {
+        "variables": ["tables/*"],
+        "type": "sparse_adagrad",
+        "learning_rate": 0.1,
+        "initial_accumulator": suitable_accumulator(spec.training.batch_size),
+    }
+    dense = {"variables": ["dense/*"], "type": "yogi", "learning_rate": 0.003 if is_deep else 0.01}
+    return {"tables": Optimizer.model_validate(tables), "dense": Optimizer.model_validate(dense)}

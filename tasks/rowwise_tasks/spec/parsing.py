@@ -1,0 +1,103 @@
+"""Reads a spec in spite of its faults, so that one answer can list all of them."""
+
+import copy
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from rowwise.settings.checks import suggest
+from rowwise_tasks.errors import Fault, Invalid
+from rowwise_tasks.spec.job import JobSpec, Path
+
+UNREADABLE = "\ufffd"
+
+# For each required field: what to tell a user who left it out, and a value that lets the checks
+# of the other fields go on.
+_REQUIRED: dict[str | int, tuple[str, Any]] = {
+    "data": ("an object with train, label and task", {}),
+    "train": ("the id of an uploaded data set", UNREADABLE),
+    "label": ("the column to predict", UNREADABLE),
+    "task": ("'regression' or 'binary'", "regression"),
+    "embedding": ('the id columns, as in {"columns": ["user", "item"]}', {}),
+    "table": ("the name of one of embedding.tables", UNREADABLE),
+    "type": ("the kind of model or optimizer", UNREADABLE),
+    "variables": ('a list of globs, such as ["tables/*"]', [UNREADABLE]),
+}
+
+
+def parse(document: Any) -> tuple[JobSpec, list[Fault]]:
+    """The spec, with each faulty field removed or replaced by a stand-in, and those faults."""
+    if not isinstance(document, dict):
+        raise Invalid([Fault((), "A spec is an object, with at least data and embedding.")])
+    document = copy.deepcopy(document)
+    faults: list[Fault] = []
+    while True:
+        try:
+            return JobSpec.model_validate(document), faults
+        except ValidationError as error:
+            found = [(_path_of(details), details) for details in error.errors()]
+        faults += unexplained([Fault(path, describe(details)) for path, details in found], faults)
+        before = copy.deepcopy(document)
+        for path, details in reversed(found):
+            _mend(document, path, details)
+        if document == before:
+            raise Invalid(faults)
+
+
+def unexplained(later: list[Fault], earlier: list[Fault]) -> list[Fault]:
+    """Those of the later faults that do not lie in a field which is already at fault."""
+    known = {fault.path for fault in earlier}
+    return [f for f in later if not any(f.path[: n + 1] in known for n in range(len(f.path)))]
+
+
+def describe(details: ErrorDetails, root: type[BaseModel] = JobSpec) -> str:
+    path = details["loc"]
+    if details["type"] == "extra_forbidden":
+        return f"Unknown field {path[-1]!r}. {suggest(str(path[-1]), _fields_at(root, path[:-1]))}"
+    if details["type"] == "missing" and path[-1] in _REQUIRED:
+        return f"{path[-1]} is missing. Set it to {_REQUIRED[path[-1]][0]}."
+    if details["type"] == "missing":
+        return f"{path[-1]} is missing. Add it."
+    is_object = details["type"] in ("model_type", "dict_type")
+    message = "Input should be an object" if is_object else details["msg"]
+    message = message.removeprefix("Value error, ").replace("Input should", "It must")
+    return f"{message}; got {details['input']!r:.80}."
+
+
+def _path_of(details: ErrorDetails) -> Path:
+    return details["loc"][:-1] if details["loc"][-1:] == ("[key]",) else details["loc"]
+
+
+def _mend(document: Any, path: Path, details: ErrorDetails) -> None:
+    try:
+        for key in path[:-1]:
+            document = document[key]
+        key = path[-1]
+        if details["type"] == "missing":
+            document[key] = copy.deepcopy(_REQUIRED[key][1])
+        elif isinstance(document, list):
+            document[int(key)] = UNREADABLE
+        elif details["type"] == "model_type" and len(path) > 1:
+            document[key] = {}
+        else:
+            del document[key]
+    except LookupError:
+        pass  # It went with the field around it.
+
+
+def _fields_at(root: Any, path: Path) -> list[str]:
+    """The field names of the section at this path. Keys of maps lead nowhere, and are passed."""
+    in_map = False
+    for key in path:
+        if not in_map:
+            annotation = root.model_fields[key].annotation
+            root = _section_in(annotation)
+        in_map = not in_map and annotation is not root
+    return list(root.model_fields)
+
+
+def _section_in(annotation: Any) -> Any:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

@@ -1,0 +1,66 @@
+"""Holds a spec against the start of its files: their columns, their cells, and how many ids."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from rowwise_tasks.data import sample
+from rowwise_tasks.data.csv_file import BadFile, Columns, CsvFile
+from rowwise_tasks.errors import Fault, NotFound
+from rowwise_tasks.spec.consistency import column_uses
+from rowwise_tasks.spec.job import JobSpec, Path
+from rowwise_tasks.store import datasets
+from rowwise_tasks.store.database import Database
+
+
+@dataclass
+class Survey:
+    faults: list[Fault] = field(default_factory=list)
+    warnings: list[Fault] = field(default_factory=list)
+    table_rows: dict[str, int] = field(default_factory=dict)
+    """An estimate for each table, if the training files could be read."""
+
+
+def survey(database: Database, spec: JobSpec, at_fault: Collection[Path]) -> Survey:
+    """`at_fault` are the fields that could not be parsed, and hold stand-ins."""
+    result = Survey()
+    uses = column_uses(spec)
+    trained_on = spec.data.sources("train")
+    samples: list[sample.Sample] = []
+    for path, dataset_id in (trained_on | spec.data.sources("validation")).items():
+        try:
+            with database.read() as session:
+                dataset = datasets.get(session, dataset_id)
+            if any(known[:2] == ("data", "format") for known in at_fault):
+                continue
+            with sample.head_of(database, dataset) as head:
+                file = CsvFile(head.path, dataset.name, spec.data.format, set(uses.values()))
+                result.warnings += [Fault(path, note) for note in file.notes]
+                lacking = {use: fault for use, name in uses.items() if (fault := file.fault(name))}
+                result.faults += [Fault(use, fault) for use, fault in lacking.items()]
+                found = sample.read(head, file, _present(spec, file))
+            if path in trained_on:
+                samples.append(found)
+        except NotFound as error:
+            advice = "Upload the file to /v1/datasets, and give the id from the answer."
+            result.faults.append(Fault(path, f"{error} {advice}"))
+        except BadFile as error:
+            result.faults.append(Fault(path, str(error)))
+    for name, table in spec.embedding.all_tables.items():
+        columns = [column for column, owner in spec.embedding.table_of.items() if owner == name]
+        ids = [s.ids[column] for s in samples for column in columns if column in s.ids]
+        seen = sum(s.rows for s in samples) / max(1, sum(s.file_rows for s in samples))
+        chunks = [chunk for column in ids for chunk in column.chunks]
+        known = sample.estimate_ids(pa.chunked_array(chunks, pa.string()), seen, table.min_count)
+        result.table_rows[name] = known + 1
+    return result
+
+
+def _present(spec: JobSpec, file: CsvFile) -> Columns:
+    return Columns(
+        ids=tuple(name for name in spec.embedding.table_of if not file.fault(name)),
+        numeric=tuple(name for name in spec.data.numeric if not file.fault(name)),
+        label=None if file.fault(spec.data.label) else spec.data.label,
+        binary=spec.data.task == "binary",
+    )

@@ -1,0 +1,80 @@
+"""Checks a whole spec before anything is queued, and lists every fault."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rowwise.settings.models import FAMILIES, Architecture, Family, Table
+from rowwise.settings.optimizers import OptimizerSettings
+from rowwise.settings.stacks import Layout
+from rowwise_tasks.errors import Fault, Invalid
+from rowwise_tasks.spec import consistency, layout, memory, parsing, sources
+from rowwise_tasks.spec.advice import advise
+from rowwise_tasks.spec.defaults import with_defaults
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.store.database import Database
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A valid spec, and what follows from it."""
+
+    spec: JobSpec
+    architecture: Architecture
+    """Its tables' sizes are estimates. The trainer counts the ids, and checks again."""
+    layout: Layout
+    memory_bytes: int
+    warnings: list[str]
+
+
+def validate(database: Database, document: Any, memory_limit: int) -> Plan:
+    spec, unreadable = parsing.parse(document)
+    spec = with_defaults(spec)
+    survey = sources.survey(database, spec, [fault.path for fault in unreadable])
+    faults = [*survey.faults, *consistency.consistency_faults(spec)]
+    if not any(fault.path[-1:] == ("embedding_dim",) for fault in unreadable):
+        faults += consistency.width_faults(spec)
+
+    family, is_whole = _family(spec)
+    tables = {
+        name: Table(survey.table_rows[name], width) for name, width in spec.embedding.widths.items()
+    }
+    features = {c: table for c, table in spec.embedding.table_of.items() if table in tables}
+    architecture = Architecture(family, spec.data.task, tables, features, len(spec.data.numeric))
+    variables = architecture.shapes()
+    is_whole &= bool(tables) and not any(_hides_variables(fault) for fault in unreadable)
+    if not is_whole:
+        variables = {path: shape for path, shape in variables.items() if path.startswith("tables/")}
+    faults += layout.layout_faults(spec, variables, is_whole)
+
+    faults = [*unreadable, *parsing.unexplained(faults, unreadable)]
+    # Slots count only once the layout is sound. The weights alone may already be too large.
+    owned = _without_slots(architecture) if faults else layout.layout_of(spec, variables)
+    needed = memory.memory_bytes(architecture, owned, spec.training.batch_size)
+    faults += memory.memory_faults(architecture, needed, memory_limit)
+    if faults:
+        raise Invalid(list(dict.fromkeys(faults)))
+    warnings = [*survey.warnings, *advise(spec, architecture, owned)]
+    return Plan(spec, architecture, owned, needed, [str(warning) for warning in warnings])
+
+
+def _family(spec: JobSpec) -> tuple[Family, bool]:
+    """The model's family from its sound arguments, and whether its variables are certain."""
+    if spec.model.type not in FAMILIES:
+        return FAMILIES["mlp"](), False
+    kind = FAMILIES[spec.model.type]
+    wrong = {fault.field for fault in kind.faults(spec.model.arguments)}
+    sound = {name: value for name, value in spec.model.arguments.items() if name not in wrong}
+    return kind(**sound), not wrong & (kind().arguments().keys() - Family().arguments().keys())
+
+
+def _hides_variables(fault: Fault) -> bool:
+    return fault.path in (
+        ("model",),
+        ("data",),
+        ("data", "numeric"),
+        ("embedding", "tables"),
+    ) or fault.path[:2] == ("embedding", "columns")
+
+
+def _without_slots(architecture: Architecture) -> Layout:
+    return Layout({"": OptimizerSettings(0.0)}, dict.fromkeys(architecture.shapes(), ""))

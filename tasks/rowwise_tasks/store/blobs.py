@@ -1,0 +1,130 @@
+"""Bytes of any length in SQL: hashed chunks, one to a transaction."""
+
+import hashlib
+import io
+from typing import Any
+
+from sqlalchemy import delete, exists, or_, select, update
+from sqlalchemy.orm import Session
+
+from rowwise_tasks.errors import Refusal
+from rowwise_tasks.store import jobs
+from rowwise_tasks.store.clock import Now
+from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.jobs import Lease
+from rowwise_tasks.store.schema import Blob, CheckpointBlob, Chunk, Dataset, Job, new_id
+
+CHUNK_SIZE = 4 << 20
+_ABANDONED_UPLOAD_SECONDS = 3600
+
+
+class DamagedBlob(Refusal):
+    pass
+
+
+class BlobWriter:
+    """Writes a new blob. Given a lease, each of its transactions is fenced by it."""
+
+    def __init__(self, database: Database, lease: Lease | None = None) -> None:
+        self.id = new_id("blob")
+        self.size = 0
+        self._database, self._lease = database, lease
+        self._pending = bytearray()
+        self._position = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        for start in range(0, len(data), CHUNK_SIZE):
+            self._pending += data[start : start + CHUNK_SIZE]
+            if len(self._pending) >= CHUNK_SIZE:
+                self._store_chunk()
+
+    def tell(self) -> int:
+        return self.size + len(self._pending)
+
+    def finish(self) -> None:
+        if self._pending or self._position == 0:
+            self._store_chunk()
+
+    def _store_chunk(self) -> None:
+        data = bytes(self._pending[:CHUNK_SIZE])
+        del self._pending[:CHUNK_SIZE]
+        self.size += len(data)
+        sha256 = hashlib.sha256(data).hexdigest()
+        with self._database.write() as session:
+            if self._lease:
+                jobs.hold(session, self._lease)
+            if self._position == 0:
+                writer = self._lease._asdict() if self._lease else {}
+                session.add(Blob(id=self.id, chunk_size=CHUNK_SIZE, **writer))
+            progress = {"size": self.size, "written_at": Now()}
+            session.execute(update(Blob).where(Blob.id == self.id).values(progress))
+            session.add(Chunk(blob_id=self.id, position=self._position, sha256=sha256, data=data))
+        self._position += 1
+
+
+class BlobReader(io.RawIOBase):
+    """A blob as a file. Each chunk is checked against its hash as it is read."""
+
+    def __init__(self, database: Database, blob_id: str) -> None:
+        self._database, self._id = database, blob_id
+        with database.read() as session:
+            blob = session.get(Blob, blob_id)
+        if blob is None:
+            raise DamagedBlob(f"{blob_id} is missing.")
+        self._size, self._chunk_size = blob.size, blob.chunk_size
+        self._offset = 0
+        self._held = -1, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Fill the whole buffer, unless the blob ends first."""
+        target = memoryview(buffer).cast("B")
+        count = max(0, min(len(target), self._size - self._offset))
+        done = 0
+        while done < count:
+            position, start = divmod(self._offset + done, self._chunk_size)
+            piece = memoryview(self._chunk(position))[start : start + count - done]
+            target[done : done + len(piece)] = piece
+            done += len(piece)
+        self._offset += count
+        return count
+
+    def read_at(self, offset: int, buffer: Any) -> None:
+        self._offset = offset
+        if self.readinto(buffer) != memoryview(buffer).nbytes:
+            raise DamagedBlob(f"{self._id} ends too soon.")
+
+    def _chunk(self, position: int) -> bytes:
+        if self._held[0] != position:
+            with self._database.read() as session:
+                chunk = session.get(Chunk, (self._id, position))
+            if chunk is None:
+                raise DamagedBlob(f"Chunk {position} of {self._id} is missing.")
+            length = min(self._chunk_size, self._size - position * self._chunk_size)
+            if len(chunk.data) != length or hashlib.sha256(chunk.data).hexdigest() != chunk.sha256:
+                raise DamagedBlob(f"Chunk {position} of {self._id} does not match its hash.")
+            self._held = position, chunk.data
+        return self._held[1]
+
+
+def mark_written(session: Session, blob_ids: set[str]) -> None:
+    """From now on these live only while a checkpoint or a data set refers to them."""
+    in_progress = Blob.id.in_(blob_ids), Blob.written_at.is_not(None)
+    session.execute(update(Blob).where(*in_progress).values(written_at=None))
+
+
+def collect_garbage(session: Session) -> None:
+    session.flush()
+    writer_lives = or_(
+        exists().where(Job.id == Blob.job_id, Job.attempt == Blob.attempt, Job.status == "running"),
+        Blob.job_id.is_(None) & (Blob.written_at > Now() - _ABANDONED_UPLOAD_SECONDS),
+    )
+    garbage = select(Blob.id).where(
+        ~exists().where(CheckpointBlob.blob_id == Blob.id),
+        ~exists().where(Dataset.blob_id == Blob.id),
+        or_(Blob.written_at.is_(None), ~writer_lives),
+    )
+    if found := session.scalars(garbage.with_for_update(skip_locked=True, of=Blob)).all():
+        session.execute(delete(Blob).where(Blob.id.in_(found)))

@@ -1,0 +1,97 @@
+"""Which checkpoints a job has: committing, keeping, and going back to one."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, delete, select
+from sqlalchemy.orm import Session
+
+from rowwise_tasks.errors import Conflict, NotFound
+from rowwise_tasks.store import blobs
+from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.store.schema import Checkpoint, CheckpointBlob, Job, Metric, new_id
+
+
+def commit(session: Session, job: Job, manifest: Manifest, keep: int) -> None:
+    """Make a written checkpoint the job's newest, and drop those that it no longer keeps."""
+    state = manifest.state
+    if state.best_iterations not in (None, state.iterations):
+        earlier = Manifest.load(best(session, job).manifest).model_copy(update={"best": None})
+        manifest = manifest.model_copy(update={"best": earlier})
+    _drop(session, job, Checkpoint.iterations == state.iterations)
+    _add(session, job, manifest)
+    blobs.mark_written(session, manifest.blob_ids())
+    _show(job, state)
+    job.retries = 0
+    kept = [checkpoint.iterations for checkpoint in newest_first(session, job)[:keep]]
+    if state.best_iterations is not None:
+        kept.append(state.best_iterations)
+    _drop(session, job, Checkpoint.iterations.not_in(kept))
+    blobs.collect_garbage(session)
+
+
+def rewind(session: Session, job: Job, manifest: Manifest | None) -> None:
+    """Put a job where it stood at this checkpoint, which may be another job's, or at step 0."""
+    state = manifest.state if manifest else RunState(steps_per_epoch=0)
+    last = state.iterations if manifest else -1
+    have = {checkpoint.iterations for checkpoint in newest_first(session, job)}
+    for needed in (manifest and manifest.best, manifest):
+        if needed and needed.state.iterations not in have:
+            _add(session, job, needed)
+    _drop(session, job, Checkpoint.iterations > last)
+    session.execute(delete(Metric).where(Metric.job_id == job.id, Metric.iterations > last))
+    _show(job, state)
+
+
+def newest_first(session: Session, job: Job) -> Sequence[Checkpoint]:
+    of_job = select(Checkpoint).where(Checkpoint.job_id == job.id)
+    return session.scalars(of_job.order_by(Checkpoint.iterations.desc())).all()
+
+
+def find(session: Session, job: Job, checkpoint_id: str | None) -> Checkpoint:
+    """The job's checkpoint with this id or, given none, its newest."""
+    for checkpoint in newest_first(session, job):
+        if checkpoint_id in (None, checkpoint.id):
+            return checkpoint
+    if checkpoint_id is None:
+        raise Conflict(f"The job is {job.status} and has no checkpoint.")
+    raise NotFound(
+        f"The job has no checkpoint {checkpoint_id!r}. It keeps only the newest "
+        "training.keep_checkpoints, and the best."
+    )
+
+
+def best(session: Session, job: Job) -> Checkpoint:
+    """The checkpoint of the best evaluation or, before there is any, the newest."""
+    at_best = Checkpoint.job_id == job.id, Checkpoint.iterations == job.best_iterations
+    return session.scalar(select(Checkpoint).where(*at_best)) or find(session, job, None)
+
+
+def _add(session: Session, job: Job, manifest: Manifest) -> None:
+    state = manifest.state
+    checkpoint = Checkpoint(
+        id=new_id("ckpt"),
+        job_id=job.id,
+        iterations=state.iterations,
+        digest=manifest.variables.sha256,
+        stored_bytes=manifest.variables.size + manifest.encoder.size,
+        format_version=manifest.format_version,
+        metrics=state.metrics if state.metrics_iterations == state.iterations else {},
+        manifest=manifest.model_dump(mode="json"),
+    )
+    session.add(checkpoint)
+    session.flush()
+    for blob_id in manifest.blob_ids():
+        session.add(CheckpointBlob(checkpoint_id=checkpoint.id, blob_id=blob_id))
+
+
+def _drop(session: Session, job: Job, condition: ColumnElement[bool]) -> None:
+    session.execute(delete(Checkpoint).where(Checkpoint.job_id == job.id, condition))
+
+
+def _show(job: Job, state: RunState) -> None:
+    job.iterations = state.iterations
+    job.optimizer_iterations = {
+        name: state.optimizer_iterations.get(name, 0) for name in job.optimizer_iterations
+    }
+    job.metrics = dict(state.metrics)
+    job.best_metrics, job.best_iterations = dict(state.best_metrics), state.best_iterations

@@ -1,0 +1,89 @@
+"""Connections and transactions, on SQLite or PostgreSQL."""
+
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock
+from sqlalchemy.orm import Session, sessionmaker
+
+from rowwise_tasks.errors import Refusal
+
+_BUSY_SECONDS = 60
+_MIGRATION_LOCK = 0x726F7777
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self.engine = _engine(url)
+        self._writer = self.engine.execution_options(writes=True)
+        # The statements of one read see one state, as they do on SQLite.
+        snapshot = {} if self._is_sqlite else {"isolation_level": "REPEATABLE READ"}
+        self._reads = sessionmaker(self.engine.execution_options(**snapshot))
+        self._writes = sessionmaker(self._writer, expire_on_commit=False)
+
+    def read(self) -> AbstractContextManager[Session]:
+        return self._reads()
+
+    def write(self) -> AbstractContextManager[Session]:
+        """One transaction, committed on leaving."""
+        return self._writes.begin()
+
+    @property
+    def _is_sqlite(self) -> bool:
+        return self.engine.dialect.name == "sqlite"
+
+    def upgrade(self) -> None:
+        """Bring the schema up to date. Processes that start together take turns."""
+        # Imported here, since trainers never migrate and Alembic is slow to load.
+        import rowwise_migrations
+
+        # SQLite's busy timeout does not cover the first switch to WAL.
+        lock = FileLock(f"{self.engine.url.database}.lock") if self._is_sqlite else nullcontext()
+        try:
+            with lock, self._writer.begin() as connection:
+                if not self._is_sqlite:
+                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                rowwise_migrations.upgrade(connection)
+        except rowwise_migrations.NewerSchema as error:
+            raise Refusal(str(error)) from None
+        except sa.exc.DatabaseError as error:
+            raise Refusal(f"Cannot use the database {self.engine.url}: {error.orig}") from None
+
+    def shrink(self) -> None:
+        """Hand freed pages back to the file system, which SQLite does not do by itself."""
+        if self._is_sqlite:
+            with closing(self.engine.raw_connection()) as connection:
+                cursor: Any = connection.cursor()
+                cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint;")
+
+
+def _engine(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = sa.URL.create("unreadable")
+    if url.get_backend_name() == "postgresql":
+        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise Refusal(
+            "ROWWISE_DATABASE_URL must name an SQLite file (sqlite:///path) or a PostgreSQL "
+            "database (postgresql://user@host/name)."
+        )
+    engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS}, hide_parameters=True)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.isolation_level = None  # We begin transactions ourselves, below.
+        if connection.execute("PRAGMA page_count").fetchone() == (0,):
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Only a new file takes it.
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    @sa.event.listens_for(engine, "begin")
+    def begin(connection: sa.Connection) -> None:
+        # A reader that turns into a writer fails at once if another wrote first.
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine

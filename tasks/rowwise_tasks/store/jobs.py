@@ -1,0 +1,162 @@
+"""A job's life: queued, claimed under a lease, and ended once."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy.orm import Session
+
+from rowwise_tasks.errors import Conflict, NotFound
+from rowwise_tasks.store.clock import Now
+from rowwise_tasks.store.schema import Event, Job, JobDataset, Status, new_id
+
+MAX_RETRIES = 3
+
+
+class Lease(NamedTuple):
+    job_id: str
+    attempt: int
+
+
+class LeaseLost(Exception):
+    """The job has ended, or belongs to a later attempt."""
+
+
+def create(session: Session, dataset_ids: Collection[str], **columns: Any) -> Job:
+    job = Job(id=new_id("job"), **columns)
+    session.add(job)
+    session.flush()
+    session.add_all(JobDataset(job_id=job.id, dataset_id=id_) for id_ in set(dataset_ids))
+    note(session, job, "queued", "Waiting for a worker.")
+    for warning in job.warnings:
+        note(session, job, "warning", warning)
+    return job
+
+
+def get(session: Session, job_id: str, *, lock: bool = False) -> Job:
+    job = session.get(Job, job_id, with_for_update=lock or None)
+    if job is None:
+        raise NotFound(f"There is no job {job_id!r}.")
+    return job
+
+
+def note(session: Session, job: Job, kind: str, message: str) -> None:
+    session.add(
+        Event(
+            job_id=job.id,
+            attempt=job.attempt,
+            iterations=job.iterations,
+            kind=kind,
+            message=_storable(message),
+        )
+    )
+
+
+def claim(session: Session, job_id: str, seconds: float, threads: int) -> Lease | None:
+    """Take a queued job. Of any number of workers that try, one gets the lease."""
+    job = _locked(session, Job.id == job_id, Job.status == "queued")
+    if job is None:
+        return None
+    now = _now(session)
+    job.attempt += 1
+    job.started_at = job.started_at or now
+    # The thread count changes a result's last bits, so the first claim settles it for good.
+    job.threads = job.threads or threads
+    _move(session, job, "running", f"Attempt {job.attempt} began.", lease=now + seconds)
+    return Lease(job.id, job.attempt)
+
+
+def hold(session: Session, lease: Lease) -> Job:
+    """The fence. Each write of an attempt starts with this, in the same transaction."""
+    ours = Job.id == lease.job_id, Job.attempt == lease.attempt, Job.status == "running"
+    job = _locked(session, *ours)
+    if job is None:
+        raise LeaseLost(f"Attempt {lease.attempt} no longer holds {lease.job_id}.")
+    return job
+
+
+def renew(session: Session, lease: Lease, seconds: float) -> None:
+    hold(session, lease).lease_expires_at = _now(session) + seconds
+
+
+def succeed(session: Session, job: Job, message: str) -> None:
+    _move(session, job, "succeeded", message)
+
+
+def fail(session: Session, job: Job, cause: str) -> None:
+    job.error = _storable(cause)
+    _move(session, job, "failed", cause)
+
+
+def release(session: Session, job: Job, why: str) -> None:
+    """End an attempt but not the job, unless that was asked for."""
+    if job.cancel_requested:
+        _move(session, job, "cancelled", f"Cancelled at step {job.iterations}.")
+    else:
+        _move(session, job, "queued", why)
+
+
+def retry(session: Session, job: Job, cause: str) -> None:
+    job.retries += 1
+    if job.retries > MAX_RETRIES and not job.cancel_requested:
+        fail(session, job, f"{job.retries} attempts in a row died. The last: {cause}")
+    else:
+        release(session, job, cause)
+
+
+def cancel(session: Session, job_id: str) -> Job:
+    job = get(session, job_id, lock=True)
+    if job.status in ("succeeded", "failed"):
+        raise Conflict(f"The job has already {job.status}, so there is nothing to cancel.")
+    job.cancel_requested = True
+    if job.status == "queued":
+        _move(session, job, "cancelled", "Cancelled while it waited.")
+    return job
+
+
+def delete(session: Session, job_id: str) -> None:
+    job = get(session, job_id, lock=True)
+    if job.status in ("queued", "running"):
+        raise Conflict(f"The job is {job.status}. Cancel it, and delete it once it has stopped.")
+    session.delete(job)
+    session.flush()
+
+
+def requeue_expired(session: Session) -> None:
+    expired = select(Job).where(Job.status == "running", Job.lease_expires_at < Now())
+    for job in session.scalars(expired.with_for_update(skip_locked=True)).all():
+        retry(session, job, "The worker stopped renewing its lease.")
+
+
+def take_unannounced(session: Session, again_after: float, limit: int) -> Sequence[Job]:
+    """Queued jobs that need a message: all new ones, and the oldest that may have lost theirs."""
+    queued = Job.status == "queued"
+    oldest = select(Job.id).where(queued).order_by(Job.id).limit(limit)
+    overdue = Job.id.in_(oldest) & (Job.announced_at < Now() - again_after)
+    due = select(Job).where(queued, or_(Job.announced_at.is_(None), overdue)).order_by(Job.id)
+    found = session.scalars(due.with_for_update(skip_locked=True)).all()
+    for job in found:
+        job.announced_at = _now(session)
+    return found
+
+
+def _move(
+    session: Session, job: Job, status: Status, message: str, lease: float | None = None
+) -> None:
+    """Every change of status passes through here."""
+    if status not in ("queued", "running"):
+        job.ended_at = _now(session)
+    job.status, job.lease_expires_at, job.announced_at = status, lease, None
+    note(session, job, status, message)
+
+
+def _locked(session: Session, *conditions: ColumnElement[bool]) -> Job | None:
+    return session.scalar(select(Job).where(*conditions).with_for_update())
+
+
+def _now(session: Session) -> float:
+    return session.execute(select(Now())).scalar_one()
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", "\\0")  # PostgreSQL's text cannot hold it.

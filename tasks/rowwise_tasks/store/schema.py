@@ -1,0 +1,197 @@
+"""The tables. Any change here needs a migration in `rowwise_migrations`.
+
+Times are seconds since 1970, on the database's clock.
+"""
+
+import secrets
+import time
+from typing import Annotated, Any, ClassVar, Literal
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    CheckConstraint,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Text,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from rowwise_tasks.store.clock import Now
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Json = dict[str, Any]
+
+Id = Annotated[str, mapped_column(primary_key=True)]
+# SQLite numbers rows by itself only for the type INTEGER, which holds 64 bits there.
+Serial = Annotated[
+    int, mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+]
+Created = Annotated[float, mapped_column(default=Now())]
+OfJob = Annotated[str, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))]
+
+
+def new_id(prefix: str) -> str:
+    """Ids sort by the time of their making, so the last of a page marks the next."""
+    return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ck": "ck_%(table_name)s_%(constraint_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        int: BigInteger,
+        float: Double,
+        bytes: LargeBinary,
+        Status: String(16),
+        Json: JSON,
+        list[str]: JSON,
+    }
+
+
+class Job(Base):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        CheckConstraint(
+            "status IN ('queued', 'running', 'succeeded', 'failed', 'cancelled')", name="status"
+        ),
+        CheckConstraint("(status = 'running') = (lease_expires_at IS NOT NULL)", name="lease"),
+        Index(None, "status", "id"),
+    )
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    spec: Mapped[Json]
+    warnings: Mapped[list[str]]
+    accelerator: Mapped[str]
+    parent_id: Mapped[str | None]
+    """No foreign key: a job outlives the one that it was restored from."""
+    idempotency_key: Mapped[str | None] = mapped_column(unique=True)
+    request_hash: Mapped[str | None]
+
+    status: Mapped[Status] = mapped_column(default="queued")
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    attempt: Mapped[int] = mapped_column(default=0)
+    """Rises with each claim, and fences the writes of earlier ones."""
+    retries: Mapped[int] = mapped_column(default=0)
+    """Attempts that died since the last checkpoint."""
+    lease_expires_at: Mapped[float | None]
+    announced_at: Mapped[float | None]
+    threads: Mapped[int | None]
+    error: Mapped[str | None]
+
+    iterations: Mapped[int] = mapped_column(default=0)
+    total_iterations: Mapped[int | None]
+    optimizer_iterations: Mapped[Json]
+    metrics: Mapped[Json] = mapped_column(default=dict)
+    best_metrics: Mapped[Json] = mapped_column(default=dict)
+    best_iterations: Mapped[int | None]
+
+    created_at: Mapped[Created]
+    started_at: Mapped[float | None]
+    ended_at: Mapped[float | None]
+
+
+class Event(Base):
+    __tablename__ = "events"
+    __table_args__ = (Index(None, "job_id", "id"), {"sqlite_autoincrement": True})
+
+    id: Mapped[Serial]
+    job_id: Mapped[OfJob]
+    attempt: Mapped[int]
+    iterations: Mapped[int]
+    kind: Mapped[str]
+    message: Mapped[str]
+    created_at: Mapped[Created]
+
+
+class Metric(Base):
+    __tablename__ = "metrics"
+    __table_args__ = (Index(None, "job_id", "id"), {"sqlite_autoincrement": True})
+
+    id: Mapped[Serial]
+    job_id: Mapped[OfJob]
+    iterations: Mapped[int]
+    name: Mapped[str]
+    value: Mapped[float]
+
+
+class Blob(Base):
+    """A long run of bytes, kept as chunks. It lives while it is written or referred to."""
+
+    __tablename__ = "blobs"
+
+    id: Mapped[Id]
+    size: Mapped[int] = mapped_column(default=0)
+    chunk_size: Mapped[int]
+    written_at: Mapped[float | None]
+    """When the last chunk came, until the checkpoint or data set that needs it is committed."""
+    job_id: Mapped[str | None]
+    attempt: Mapped[int | None]
+
+
+class Chunk(Base):
+    __tablename__ = "chunks"
+
+    blob_id: Mapped[str] = mapped_column(
+        ForeignKey("blobs.id", ondelete="CASCADE"), primary_key=True
+    )
+    position: Mapped[int] = mapped_column(primary_key=True)
+    sha256: Mapped[str]
+    data: Mapped[bytes]
+
+
+class Checkpoint(Base):
+    __tablename__ = "checkpoints"
+    __table_args__ = (UniqueConstraint("job_id", "iterations"),)
+
+    id: Mapped[Id]
+    job_id: Mapped[OfJob]
+    iterations: Mapped[int]
+    digest: Mapped[str]
+    stored_bytes: Mapped[int]
+    format_version: Mapped[int]
+    metrics: Mapped[Json]
+    manifest: Mapped[Json] = mapped_column(deferred=True)
+    created_at: Mapped[Created]
+
+
+class CheckpointBlob(Base):
+    __tablename__ = "checkpoint_blobs"
+
+    checkpoint_id: Mapped[str] = mapped_column(
+        ForeignKey("checkpoints.id", ondelete="CASCADE"), primary_key=True
+    )
+    blob_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), primary_key=True, index=True)
+
+
+class Dataset(Base):
+    __tablename__ = "datasets"
+
+    id: Mapped[Id]
+    name: Mapped[str]
+    size_bytes: Mapped[int]
+    sha256: Mapped[str]
+    blob_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
+    created_at: Mapped[Created]
+
+
+class JobDataset(Base):
+    __tablename__ = "job_datasets"
+
+    job_id: Mapped[OfJob] = mapped_column(primary_key=True)
+    dataset_id: Mapped[str] = mapped_column(ForeignKey("datasets.id"), primary_key=True, index=True)

@@ -1,0 +1,93 @@
+"""Sets an attempt up: from the newest checkpoint that verifies, or else from step 0."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from rowwise.models.encoder import Encoder
+from rowwise.models.initial import initial_value
+from rowwise_tasks.config import Config
+from rowwise_tasks.data import encoding, splits
+from rowwise_tasks.data.batches import Examples
+from rowwise_tasks.data.cache import Cache
+from rowwise_tasks.data.order import RowOrder
+from rowwise_tasks.errors import Refusal
+from rowwise_tasks.spec import memory
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.spec.layout import layout_of
+from rowwise_tasks.store import checkpoints, jobs
+from rowwise_tasks.store.blobs import DamagedBlob
+from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.store.packs import PackReader
+from rowwise_tasks.training.journal import Journal
+from rowwise_tasks.training.step import Learner
+from rowwise_tasks.training.variables import Read
+
+
+@dataclass(frozen=True)
+class Start:
+    spec: JobSpec
+    encoder: Encoder
+    learner: Learner
+    train: Examples
+    validation: Examples
+    order: RowOrder
+    state: RunState
+    checkpoint: Manifest | None
+
+
+def start(journal: Journal, config: Config) -> Start:
+    with journal.held() as (session, job):
+        spec, is_restore = JobSpec.model_validate(job.spec), job.parent_id is not None
+        saved = [Manifest.load(row.manifest) for row in checkpoints.newest_first(session, job)]
+    cache = Cache(config.folder)
+    rows = splits.load(journal.database, cache, spec)
+    order = RowOrder(len(rows.train), spec.training.batch_size, spec.training.seed)
+
+    checkpoint = None
+    for candidate in saved:
+        try:
+            encoder, learner = _load(journal, spec, candidate, config.memory_limit)
+            checkpoint = candidate
+            break
+        except DamagedBlob as error:
+            step = candidate.state.iterations
+            journal.note("warning", f"The checkpoint of step {step} is passed over: {error}")
+    else:
+        if is_restore:
+            raise Refusal("The checkpoint to restore is damaged. Restore an earlier one.")
+        encoder = encoding.learn(spec, rows)
+        learner = _learner(spec, encoder, config.memory_limit, read=None)
+
+    train, validation = encoding.encode(cache, spec, rows, encoder)
+    fresh = RunState(steps_per_epoch=order.steps_per_epoch)
+    state = checkpoint.state.model_copy(deep=True) if checkpoint else fresh
+    sizes = ", ".join(f"{name} {len(known):,}" for name, known in encoder.vocabularies.items())
+    with journal.held() as (session, job):
+        checkpoints.rewind(session, job, checkpoint)
+        job.total_iterations = spec.training.total_steps(order.steps_per_epoch)
+        counts = f"{len(train):,} training and {len(validation):,} validation rows"
+        jobs.note(session, job, "prepared", f"{counts}. Known ids: {sizes}.")
+        for warning in encoding.unknown_id_warnings(encoder, train, validation):
+            jobs.note(session, job, "warning", warning)
+        if checkpoint:
+            jobs.note(session, job, "resumed", f"Going on from step {state.iterations}.")
+    return Start(spec, encoder, learner, train, validation, order, state, checkpoint)
+
+
+def _load(journal: Journal, spec: JobSpec, saved: Manifest, limit: int) -> tuple[Encoder, Learner]:
+    encoder = Encoder.from_arrays(PackReader(journal.database, saved.encoder))
+    read = PackReader(journal.database, saved.variables)
+    learner = _learner(spec, encoder, limit, read)
+    learner.variables.load_slots(read)
+    learner.variables.load_iterations(saved.state.iterations, saved.state.optimizer_iterations)
+    return encoder, learner
+
+
+def _learner(spec: JobSpec, encoder: Encoder, memory_limit: int, read: Read | None) -> Learner:
+    architecture = encoder.architecture(spec.model.family(), spec.data.task, spec.embedding.widths)
+    layout = layout_of(spec, architecture.shapes())
+    needed = memory.memory_bytes(architecture, layout, spec.training.batch_size)
+    for fault in memory.memory_faults(architecture, needed, memory_limit):
+        raise Refusal(fault.detail)
+    first_weights = partial(initial_value, architecture, encoder.label, spec.training.seed)
+    return Learner(architecture, layout, read or first_weights)
