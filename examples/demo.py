@@ -2,11 +2,12 @@
 
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from examples import movielens
 from rowwise_app.cli import progress, spec_file
-from rowwise_app.client import Client, Json
+from rowwise_app.client import ApiError, Client, Json
 from rowwise_app.server import embedded
 from rowwise_tasks.config import Config
 
@@ -15,16 +16,19 @@ def train_stop_and_restore(client: Client, spec: Path) -> Json:
     def stop_part_way(job: Json) -> None:
         past_a_third = job["iterations"] > (job["total_iterations"] or sys.maxsize) / 3
         if job["status"] == "running" and past_a_third and not job["cancel_requested"]:
-            client.cancel(job["id"])
+            with suppress(ApiError):  # On a very fast machine it has ended by now.
+                client.cancel(job["id"])
 
     print("\n1. Train a factorization model on MovieLens, and stop it a third of the way in.")
     job = spec_file.submit(client, spec_file.read(spec), spec.parent)
     job = progress.follow(client, job["id"], stop_part_way)
     if job["status"] == "failed":
         return job
-    saved = client.checkpoints(job["id"])[-1]
+    *_, saved = (
+        c for c in client.checkpoints(job["id"]) if c["iterations"] < job["total_iterations"]
+    )
     print(f"\n2. Restore its checkpoint of step {saved['iterations']} from SQL, in a new process.")
-    return progress.follow(client, client.restore(job["id"])["id"])
+    return progress.follow(client, client.restore(job["id"], saved["id"])["id"])
 
 
 def main() -> None:

@@ -1,9 +1,9 @@
 """Routes that make, show, stop and use jobs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, BackgroundTasks, Body, Header
-from pydantic import SkipValidation
+from pydantic import WrapValidator
 from sqlalchemy import select
 
 from rowwise_app.api import views
@@ -17,8 +17,15 @@ from rowwise_tasks.store.schema import Job
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
+
+def _unparsed(body: Any, _parse: Any) -> Any:
+    if not isinstance(body, dict):
+        raise ValueError("A spec is an object, with at least data and embedding")
+    return body
+
+
 # OpenAPI gets the schema and we get the raw JSON: FastAPI would stop at the faults of form.
-RawSpec = Annotated[JobSpec, SkipValidation, Body()]
+RawSpec = Annotated[JobSpec, WrapValidator(_unparsed), Body()]
 
 
 @router.post("/validate")

@@ -66,7 +66,7 @@ def _request_fault(error: Mapping[str, Any]) -> Fault:
         return Fault((), "Send JSON, with the header Content-Type: application/json.")
     if error["type"] == "extra_forbidden":
         return Fault(tuple(path), f"Unknown field {path[-1]!r}. See /docs for this route's fields.")
-    return Fault(tuple(path), f"{error['msg']}.")
+    return Fault(tuple(path), f"{error['msg'].removeprefix('Value error, ')}.")
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -128,7 +128,9 @@ class Request(BaseModel):
 
 class Restore(Request):
     checkpoint_id: str | None = Field(default=None, description="By default, the latest.")
-    overrides: dict[str, Any] | None = Field(default=None, description="A JSON merge patch on the spec.")
+    overrides: dict[str, Any] | None = Field(
+        default=None, description="A JSON merge patch on the spec."
+    )
 
 
 class Rows(Request):

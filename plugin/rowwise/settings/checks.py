@@ -6,11 +6,13 @@ the job API reads the same faults with `Settings.faults`, and gives each its fie
 
 import dataclasses
 import difflib
-import math
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
+
+_LARGEST: Any = sys.float_info.max
 
 
 class Fault(NamedTuple):
@@ -29,7 +31,7 @@ class Check:
 
 def number(wanted: str, holds: Callable[[Any], bool] = lambda _: True) -> Check:
     def is_finite(x: Any) -> bool:
-        return isinstance(x, Real) and not isinstance(x, bool) and abs(float(x)) < math.inf
+        return isinstance(x, Real) and not isinstance(x, bool) and abs(x) <= _LARGEST
 
     return Check(wanted, lambda x: is_finite(x) and holds(x))
 
@@ -37,7 +39,7 @@ def number(wanted: str, holds: Callable[[Any], bool] = lambda _: True) -> Check:
 def whole(minimum: int) -> Check:
     return Check(
         f"a whole number of {minimum} or more",
-        lambda x: isinstance(x, Integral) and not isinstance(x, bool) and int(x) >= minimum,
+        lambda x: isinstance(x, Integral) and not isinstance(x, bool) and minimum <= int(x) < 2**63,
     )
 
 

@@ -70,8 +70,8 @@ class AdagradParameters(Parameters):
     """a += g²; w -= lr * g / √a. Its slot is `accumulator`.
 
     Attributes:
-        initial_accumulator: Where `a` starts. Under a mean loss, 1 / batch_size² suits a
-            table; at the default it hardly moves.
+        initial_accumulator: Where `a` starts. Under a mean loss, 1 to 10 over batch_size²
+            suits a table; at the default it hardly moves.
         use_gradient_accumulation: Whether a TPU sums repeated ids. Other devices always do.
     """
 

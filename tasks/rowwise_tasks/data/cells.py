@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _MISSING = pa.array(["", "na", "n/a", "null", "none", "nan", "#n/a", "?"])
+_PADDED_QUOTE = r'^\s+"([^"]*)"\s*$'
 _TRUTHS = {"true": "1", "false": "0"}
 
 
@@ -25,7 +26,11 @@ def text(cells: pa.Array) -> pa.Array:
             "data.format.encoding, for example to 'cp1252'."
         ),
     )
-    return pc.utf8_trim_whitespace(decoded)
+    trimmed = pc.utf8_trim_whitespace(decoded)
+    if pc.ends_with(trimmed, '"').true_count:
+        # Arrow sees quotes only straight after a delimiter, and people type a space there.
+        return pc.utf8_trim_whitespace(pc.replace_substring_regex(decoded, _PADDED_QUOTE, r"\1"))
+    return trimmed
 
 
 def numbers(cells: pa.Array, decimal: str) -> pa.Array:

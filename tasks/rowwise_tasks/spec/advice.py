@@ -12,7 +12,7 @@ from rowwise_tasks.errors import Fault
 from rowwise_tasks.spec.defaults import suitable_accumulator
 from rowwise_tasks.spec.job import JobSpec
 
-# The first step of a row, as a share of one example's gradient. About 0.1 trains well.
+# The first step of a row, as a share of one example's gradient. 0.03 trains well.
 _FEEBLE_STEP = 0.005
 _LARGE_TABLES = 1_000_000
 _ACCUMULATORS: dict[type, str] = {
@@ -67,7 +67,7 @@ def _on_tables(settings: OptimizerSettings, batch_size: int, floats: int) -> Ite
     step = settings.learning_rate / batch_size
     if field := _ACCUMULATORS.get(type(settings)):
         start, suitable = getattr(settings, field), suitable_accumulator(batch_size)
-        if start > 10 * suitable and step / math.sqrt(start) < _FEEBLE_STEP:
+        if start > 2 * suitable and step / math.sqrt(start) < _FEEBLE_STEP:
             yield Fault(
                 (field,),
                 f"The tables will hardly train with an accumulator that starts at {start}: the "

@@ -29,8 +29,11 @@ def with_defaults(spec: JobSpec) -> JobSpec:
 
 
 def suitable_accumulator(batch_size: int) -> float:
-    """Under a mean loss, an example's gradient is 1 / batch_size of its own."""
-    return float(f"{batch_size**-2:.1e}")
+    """As if each row had seen ten examples, so that a rare id's first few do not throw it.
+
+    Under a mean loss, an example's gradient is 1 / batch_size of its own.
+    """
+    return float(f"{10 / batch_size**2:.1e}")
 
 
 def default_layout(spec: JobSpec) -> dict[str, Optimizer]:

@@ -28,8 +28,6 @@ _REQUIRED: dict[str | int, tuple[str, Any]] = {
 
 def parse(document: Any) -> tuple[JobSpec, list[Fault]]:
     """The spec, with each faulty field removed or replaced by a stand-in, and those faults."""
-    if not isinstance(document, dict):
-        raise Invalid([Fault((), "A spec is an object, with at least data and embedding.")])
     document = copy.deepcopy(document)
     faults: list[Fault] = []
     while True:

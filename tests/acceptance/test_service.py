@@ -1,0 +1,92 @@
+"""The whole service as separate processes, with real Celery and real signals."""
+
+import os
+import signal
+from functools import partial
+
+import pytest
+
+from tests.acceptance.processes import descendants, environment, has_ended, running, serving
+from tests.api import until
+from tests.servers import postgresql_database, redis_server
+
+# A job of a few seconds, in which each stop below leaves much still to do.
+LONG = {"training": {"epochs": 400, "checkpoint_every_steps": 203, "eval_every_steps": 500}}
+
+
+def further(api, job):
+    """Wait until the job runs, and has saved a checkpoint beyond where it stands now."""
+    goal = api.get(job)["iterations"] + 250
+    return api.wait(job, lambda now: now["status"] == "running" and now["iterations"] > goal)
+
+
+def test_a_job_ends_as_an_unbroken_one_after_kills_a_shutdown_and_a_cancel(tmp_path):
+    env = environment(tmp_path, lease_seconds=6)
+    with serving(tmp_path, env, workers=0) as (_, api):
+        unbroken, job = api.submit(LONG), api.submit(LONG)
+        with running(env, "worker") as worker:
+            assert api.wait(unbroken)["status"] == "succeeded"
+
+            now = further(api, job)
+            assert [child["iterations"] for child in now["optimizers"]] == [now["iterations"]] * 2
+            descendants(worker, "trainer")[0].kill()
+
+            api.wait(job, lambda now: now["attempt"] == 2)
+            further(api, job)
+            (trainer,) = descendants(worker, "trainer")
+            worker.kill()
+            until(lambda: has_ended(trainer))
+
+        with running(env, "worker") as worker:
+            api.wait(job, lambda now: now["attempt"] == 3)
+            further(api, job)
+            worker.terminate()
+            assert worker.wait(90) == 0
+        now = api.get(job)
+        assert now["status"] == "queued"
+        assert api.list(job, "checkpoints")[-1]["iterations"] == now["iterations"]
+
+        with running(env, "worker"):
+            further(api, job)
+            api.cancel(job)
+            now = api.wait(job)
+            assert (now["status"], now["attempt"]) == ("cancelled", 4)
+            assert api.list(job, "checkpoints")[-1]["iterations"] == now["iterations"]
+            restored = api.wait(api.restore(job))
+        assert api.outcome(restored) == api.outcome(unbroken)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Needs Linux's CPU affinity.")
+def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):
+    env = environment(tmp_path)
+    # Wide enough that XLA splits its work over the threads.
+    wide = {
+        "model": {"type": "mlp", "hidden_units": [1024, 512]},
+        "training": {"epochs": 8, "batch_size": 900, "keep_checkpoints": 9},
+    }
+    one_core = partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))})
+    with serving(tmp_path, env, workers=0) as (_, api):
+        with running(env, "worker"):
+            unbroken = api.wait(api.submit(wide))
+        with running(env, "worker", preexec_fn=one_core):
+            first = api.list(unbroken, "checkpoints")[0]["id"]
+            restored = api.wait(api.restore(unbroken, checkpoint_id=first))
+        assert restored["threads"] == len(os.sched_getaffinity(0))
+        assert api.outcome(restored) == api.outcome(unbroken)
+
+
+def test_a_job_runs_on_postgresql_and_redis_and_outlives_its_server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pg")  # A socket's path must be short.
+    with postgresql_database() as database, redis_server(folder) as broker:
+        env = environment(folder, database_url=database, broker_url=broker)
+        with serving(folder, env, workers=1) as (server, api):
+            job = further(api, api.submit(LONG))
+            children = descendants(server, "rowwise_tasks")
+            assert not any("tensorflow" in m.path for m in children[0].memory_maps())
+            server.send_signal(signal.SIGKILL)
+            until(lambda: all(map(has_ended, children)))
+        with serving(folder, env, workers=1) as (server, api):
+            job = api.wait(job)
+            assert (job["status"], job["iterations"], job["attempt"]) == ("succeeded", 6000, 2)
+            server.terminate()
+            assert server.wait(90) == 0
