@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, BackgroundTasks, File, UploadFile
+from fastapi import APIRouter, File, UploadFile
 from sqlalchemy import select
 
 from rowwise_app.api import views
@@ -45,8 +45,8 @@ def get_dataset(service: TheService, dataset_id: Id) -> views.DatasetWithRows:
 
 
 @router.delete("/{dataset_id}", status_code=204)
-def delete_dataset(service: TheService, dataset_id: Id, later: BackgroundTasks) -> None:
+def delete_dataset(service: TheService, dataset_id: Id) -> None:
     """409 while any job names it, since even an ended job needs it to be restored."""
     with service.database.write() as session:
         datasets.delete(session, dataset_id)
-    later.add_task(recovery.sweep, service)
+    recovery.free_storage(service)

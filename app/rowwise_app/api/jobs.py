@@ -12,7 +12,7 @@ from rowwise_tasks import submission
 from rowwise_tasks.queue import recovery
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.spec.validation import validate
-from rowwise_tasks.store import blobs, jobs
+from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Job
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -86,9 +86,8 @@ def predict(predictor: ThePredictor, job_id: Id, request: views.Rows) -> views.P
 
 
 @router.delete("/{job_id}", status_code=204)
-def delete_job(service: TheService, job_id: Id, later: BackgroundTasks) -> None:
+def delete_job(service: TheService, job_id: Id) -> None:
     """409 while it is queued or running. Jobs restored from it stay whole."""
     with service.database.write() as session:
         jobs.delete(session, job_id)
-        blobs.collect_garbage(session)
-    later.add_task(recovery.sweep, service)
+    recovery.free_storage(service)

@@ -76,7 +76,7 @@ def train(
         except KeyboardInterrupt:
             interrupted = True
             job = _stop(client, job["id"], is_embedded=config.url is None)
-    print(json.dumps(job, indent=2) if as_json else progress.summary(job))
+    typer.echo(json.dumps(job, indent=2) if as_json else progress.summary(job))
     if job["status"] != "succeeded":
         if job["error"]:
             progress.say(f"Error: {job['error']}")

@@ -4,12 +4,13 @@ import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rowwise.models.vocabulary import Vocabulary
+from rowwise.models.vocabulary import UNKNOWN_ROW, Vocabulary
 from rowwise.settings.models import Architecture, Family, Table, Task
 
 Array = NDArray[Any]
@@ -71,13 +72,14 @@ class Encoder:
                     faults.append(CellFault(index, column, str(error)))
             return values
 
-        texts = {column: cells(column, _id_text) for column in self.features}
+        found = [
+            cells(column, partial(_row, self.vocabularies[table]))
+            for column, table in self.features.items()
+        ]
         numbers = {column: cells(column, _number) for column in self.numeric}
         if faults:
             raise BadRows(sorted(faults))
-        ids = np.empty((len(rows), len(self.features)), np.int32)
-        for index, (column, table) in enumerate(self.features.items()):
-            ids[:, index] = [self.vocabularies[table].row(text) for text in texts[column]]
+        ids = np.array(found, np.int32).T
         numeric = np.empty((len(rows), len(self.numeric)), np.float32)
         for index, (column, scale) in enumerate(self.numeric.items()):
             numeric[:, index] = scale.standardize(np.array(numbers[column], np.float64))
@@ -108,17 +110,20 @@ class Encoder:
         )
 
 
-def _id_text(value: Any) -> str:
-    """42, 42.0 and "42" are one id. A blank, which no vocabulary holds, is the unknown one."""
+def _row(vocabulary: Vocabulary, value: Any) -> int:
+    """42, 42.0 and "42" are one id."""
     if value is None:
-        return ""
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return UNKNOWN_ROW
+    if isinstance(value, str):
+        return vocabulary.row(value.strip())
+    if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError(f"An id is text or a number, not {value!r}. Spell it as the file does.")
     if isinstance(value, float) and value.is_integer():
         if abs(value) > 2**53:
             raise ValueError(f"{value!r} has lost its last digits. Send the id as text.")
         value = int(value)
-    return str(value).strip()
+    # A number has no spelling, and pandas writes 42.0 in any column that has a blank.
+    return vocabulary.row(str(value)) or vocabulary.row(f"{value}.0")
 
 
 def _number(value: Any) -> float:

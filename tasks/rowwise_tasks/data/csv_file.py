@@ -1,6 +1,7 @@
 """Reads a CSV file as typed columns. A fault is named by its file, line and column."""
 
 import csv
+import math
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from pathlib import Path
@@ -88,10 +89,18 @@ class CsvFile:
             raise BadFile(" ".join(faults))
         if all(record.is_blank for record in self._records()):
             raise BadFile(f"{self._name} has a header but no rows.")
-        done = 0
+        done, label_sum, last = 0, 0.0, None
         for raw in self._raw_batches():
-            yield self._typed(raw, columns, done)
+            yield (typed := self._typed(raw, columns, done))
             done += raw.num_rows
+            if typed.num_rows and columns.label and not columns.binary:
+                label_sum += pc.sum(typed["label"]).as_py()
+                (last,) = typed[-1:].to_pylist()
+        if last and done > 4 and _is_total(last, label_sum):
+            raise BadFile(
+                f"{self._name}: its last row looks like a total, as its {columns.label!r} is the "
+                "sum of all the others. Remove that row."
+            )
 
     def _raw_batches(self) -> Iterator[pa.RecordBatch]:
         """Every column, as bytes."""
@@ -178,6 +187,16 @@ class CsvFile:
             f"{self._name} is not {self._form.encoding} text ({error}). Correct "
             "data.format.encoding."
         )
+
+
+def _is_total(row: dict[str, Any], label_sum: float) -> bool:
+    """A spreadsheet's last row. As a label, it would swamp the rest."""
+    names_nothing = any(
+        isinstance(v, str) and v.lower() in ("", "total", "sum") for v in row.values()
+    )
+    return (
+        names_nothing and label_sum != 0 and math.isclose(2 * row["label"], label_sum, rel_tol=1e-4)
+    )
 
 
 def _any_of(masks: Iterator[pa.Array]) -> pa.Array:

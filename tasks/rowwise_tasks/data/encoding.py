@@ -84,7 +84,7 @@ def unknown_id_warnings(encoder: Encoder, train: Examples, validation: Examples)
     for index, column in enumerate(encoder.features):
         for split, examples, advice in splits:
             unknown = len(examples) - np.count_nonzero(examples.ids[index])
-            if unknown > len(examples) / 2:
+            if unknown > 0.9 * len(examples):
                 share = unknown / len(examples)
                 yield f"{column!r} is blank or unknown in {share:.0%} of the {split} rows. {advice}"
                 break

@@ -31,10 +31,14 @@ def sweep(service: Service) -> None:
         with service.database.read() as session:
             return session.scalar(select(func.count()).where(Dataset.id.in_(ids))) == len(set(ids))
 
-    with service.database.write() as session:
-        blobs.collect_garbage(session)
-    service.database.shrink()
+    blobs.collect_garbage(service.database)
     Cache(service.config.folder).prune(all_exist)
+
+
+def free_storage(service: Service) -> None:
+    """After a user's delete. Pages that retention frees are left for the next checkpoint."""
+    sweep(service)
+    service.database.shrink()
 
 
 @contextmanager

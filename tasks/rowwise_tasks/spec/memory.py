@@ -33,8 +33,8 @@ def memory_bytes(architecture: Architecture, layout: Layout, batch_size: int) ->
         floats += with_slots(settings, stack.shape, table=True)
         if isinstance(settings, StockSettings):
             floats += math.prod(stack.shape)  # Its gradient is a whole table.
-    # A stack is put together from its tables and then copied in, at the start and on a restore.
-    floats += 2 * max((math.prod(stack.shape) for stack in stacks), default=0)
+    # On a restore, a stack's slot is read table by table, joined, and then copied in.
+    floats += 3 * max((math.prod(stack.shape) for stack in stacks), default=0)
     units = sum(shape[-1] for path, shape in dense.items() if path.endswith("/kernel"))
     width = architecture.embedded_width + architecture.numeric + units
     floats += _LIVE_ACTIVATIONS * max(batch_size, EVALUATION_BATCH) * width

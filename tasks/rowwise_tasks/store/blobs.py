@@ -15,6 +15,7 @@ from rowwise_tasks.store.jobs import Lease
 from rowwise_tasks.store.schema import Blob, CheckpointBlob, Chunk, Dataset, Job, new_id
 
 CHUNK_SIZE = 4 << 20
+_CHUNKS_A_DELETE = 32
 _ABANDONED_UPLOAD_SECONDS = 3600
 
 
@@ -115,16 +116,24 @@ def mark_written(session: Session, blob_ids: set[str]) -> None:
     session.execute(update(Blob).where(*in_progress).values(written_at=None))
 
 
-def collect_garbage(session: Session) -> None:
-    session.flush()
+def collect_garbage(database: Database) -> None:
+    """Delete the blobs that nothing needs. Nothing can come to need one again."""
     writer_lives = or_(
         exists().where(Job.id == Blob.job_id, Job.attempt == Blob.attempt, Job.status == "running"),
         Blob.job_id.is_(None) & (Blob.written_at > Now() - _ABANDONED_UPLOAD_SECONDS),
     )
-    garbage = select(Blob.id).where(
+    garbage = select(Blob).where(
         ~exists().where(CheckpointBlob.blob_id == Blob.id),
         ~exists().where(Dataset.blob_id == Blob.id),
         or_(Blob.written_at.is_(None), ~writer_lives),
     )
-    if found := session.scalars(garbage.with_for_update(skip_locked=True, of=Blob)).all():
-        session.execute(delete(Blob).where(Blob.id.in_(found)))
+    with database.read() as session:
+        found = [(blob.id, blob.size // blob.chunk_size) for blob in session.scalars(garbage)]
+    for blob_id, chunks in found:
+        # In short transactions: SQLite has one writer, and heartbeats must get their turn.
+        for end in range(_CHUNKS_A_DELETE, chunks, _CHUNKS_A_DELETE):
+            with database.write() as session:
+                session.execute(delete(Chunk).where(Chunk.blob_id == blob_id, Chunk.position < end))
+            database.let_others_write()
+        with database.write() as session:
+            session.execute(delete(Blob).where(Blob.id == blob_id))

@@ -26,7 +26,6 @@ def commit(session: Session, job: Job, manifest: Manifest, keep: int) -> None:
     if state.best_iterations is not None:
         kept.append(state.best_iterations)
     _drop(session, job, Checkpoint.iterations.not_in(kept))
-    blobs.collect_garbage(session)
 
 
 def rewind(session: Session, job: Job, manifest: Manifest | None) -> None:

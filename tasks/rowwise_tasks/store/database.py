@@ -1,5 +1,6 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
+import time
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
@@ -10,6 +11,8 @@ from sqlalchemy.orm import Session, sessionmaker
 from rowwise_tasks.errors import Refusal
 
 _BUSY_SECONDS = 60
+_BUSY_POLL_SECONDS = 0.11
+_PAGES_A_SHRINK = 4096
 _MIGRATION_LOCK = 0x726F7777
 
 
@@ -50,12 +53,22 @@ class Database:
         except sa.exc.DatabaseError as error:
             raise Refusal(f"Cannot use the database {self.engine.url}: {error.orig}") from None
 
+    def let_others_write(self) -> None:
+        """Call between the transactions of a long task. SQLite's waiters poll, and do not queue."""
+        if self._is_sqlite:
+            time.sleep(_BUSY_POLL_SECONDS)
+
     def shrink(self) -> None:
         """Hand freed pages back to the file system, which SQLite does not do by itself."""
         if self._is_sqlite:
             with closing(self.engine.raw_connection()) as connection:
                 cursor: Any = connection.cursor()
-                cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint;")
+                (free,) = cursor.execute("PRAGMA freelist_count").fetchone()
+                for start in range(0, free, _PAGES_A_SHRINK):
+                    if start:
+                        self.let_others_write()
+                    cursor.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_SHRINK})")
+                cursor.executescript("PRAGMA wal_checkpoint")
 
 
 def _engine(text: str) -> sa.Engine:
@@ -76,9 +89,13 @@ def _engine(text: str) -> sa.Engine:
     def configure(connection: Any, _: Any) -> None:
         connection.isolation_level = None  # We begin transactions ourselves, below.
         if connection.execute("PRAGMA page_count").fetchone() == (0,):
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")  # Only a new file takes it.
+            # Only a new file takes these. Large pages suit chunks of megabytes.
+            connection.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA foreign_keys = ON")
+        # Some builds overwrite what is deleted, so dropping a checkpoint would cost a second one.
+        connection.execute("PRAGMA secure_delete = FAST")
+        connection.execute(f"PRAGMA journal_size_limit = {32 << 20}")
 
     @sa.event.listens_for(engine, "begin")
     def begin(connection: sa.Connection) -> None:

@@ -48,4 +48,3 @@ def delete(session: Session, dataset_id: str) -> None:
             "Delete them first."
         )
     session.delete(dataset)
-    blobs.collect_garbage(session)

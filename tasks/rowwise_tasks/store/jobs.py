@@ -119,7 +119,6 @@ def delete(session: Session, job_id: str) -> None:
     if job.status in ("queued", "running"):
         raise Conflict(f"The job is {job.status}. Cancel it, and delete it once it has stopped.")
     session.delete(job)
-    session.flush()
 
 
 def requeue_expired(session: Session) -> None:

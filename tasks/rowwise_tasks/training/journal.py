@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from sqlalchemy.orm import Session
 
-from rowwise_tasks.store import checkpoints, jobs, packs
+from rowwise_tasks.store import blobs, checkpoints, jobs, packs
 from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.jobs import Lease
 from rowwise_tasks.store.manifest import Manifest, Pack, RunState
@@ -60,3 +60,4 @@ class Journal:
         with self.held() as (session, job):
             checkpoints.commit(session, job, manifest, keep)
             jobs.note(session, job, "checkpoint", f"Saved step {job.iterations}.")
+        blobs.collect_garbage(self.database)

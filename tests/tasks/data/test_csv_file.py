@@ -66,6 +66,7 @@ REFUSED = {
     "Upload an uncompressed CSV": gzip.compress(CLEAN.encode(), mtime=0),
     "2 columns named 'user'": CLEAN.replace("note", "user"),
     "no column 'age'.*add a header line": BODY,
+    "looks like a total": CLEAN + "Total,,10.5,\n",
     "a header but no rows": HEADER,
     "is empty": "\n \n",
 }

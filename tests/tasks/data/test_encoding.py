@@ -27,16 +27,16 @@ def files(api, train, validation):
 
 
 def test_ids_are_text_and_requests_get_the_rows_of_the_file(api, prepare):
-    users = ["7", "007", "NA", "é", "18446744073709551617", "z"]
+    users = ["7", "007", "NA", "é", "18446744073709551617", "5.0"]
     data = files(api, "".join(f"{user},a,1,1\n" for user in users), "new,a,1,1\n,a,1,1\n")
     encoder, train, validation = prepare(data)
     assert sorted(train.ids[1]) == [1, 2, 3, 4, 5, 6]
     assert validation.ids[1].tolist() == [0, 0]
 
-    asked = [*users, 7, 7.0, " 7 ", 18446744073709551617, "new", None]
+    asked = [*users, 7, 7.0, " 7 ", 18446744073709551617, 5, "new", None]
     ids, _ = encoder.encode([{"user": user, "item": "a", "age": 1} for user in asked])
     known = train.ids[1].tolist()
-    assert ids[:, 1].tolist() == [*known, known[0], known[0], known[0], known[4], 0, 0]
+    assert ids[:, 1].tolist() == [*known, known[0], known[0], known[0], known[4], known[5], 0, 0]
 
 
 def test_all_is_learnt_from_the_training_rows_alone(api, prepare):

@@ -81,10 +81,17 @@ def test_a_message_that_may_be_lost_is_sent_again(api, service):
         ]
 
 
-def test_a_blob_of_several_chunks_comes_back_whole(service):
+def test_a_blob_comes_back_whole_and_goes_once_nothing_needs_it(service, monkeypatch):
+    monkeypatch.setattr(blobs, "CHUNK_SIZE", 100_000)
     data = bytes(range(251)) * 40_000
     writer = blobs.BlobWriter(service.database)
     for start in range(0, len(data), 999_999):
         writer.write(data[start : start + 999_999])
     writer.finish()
     assert blobs.BlobReader(service.database, writer.id).read(len(data) + 5) == data
+    with service.database.write() as session:
+        blobs.mark_written(session, {writer.id})
+    recovery.free_storage(service)
+    with service.database.read() as session:
+        assert session.scalar(select(func.count()).select_from(Chunk)) == 0
+    assert all(file.stat().st_size < 10**6 for file in service.config.folder.glob("*.sqlite"))
