@@ -3,13 +3,21 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench install constraints
+.PHONY: demo test test-tensorflow test-jax test-torch lint bench install constraints
 
 demo: $(VENV)/.service
 	$(BIN)/python -m examples.demo
 
-test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses 2
+test:
+	$(MAKE) --jobs 3 test-tensorflow test-jax test-torch
+
+# The plugin and the service.
+test-tensorflow: $(VENV)/.dev
+	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses 2
+
+# The plugin alone, in an environment with that one backend and none of the service.
+test-jax test-torch: test-%: $(VENV)/%/.installed
+	KERAS_BACKEND=$* $(VENV)/$*/bin/pytest -p no:cacheprovider tests/plugin tests/test_doc_examples.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -24,7 +32,8 @@ install: $(VENV)/.service
 
 # Pins whatever is installed now.
 constraints:
-	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+	for env in $(VENV) $(VENV)/jax $(VENV)/torch; do $$env/bin/pip freeze --exclude-editable; done \
+		| sed 's/+.*//' | sort --ignore-case --unique > constraints.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
@@ -38,4 +47,9 @@ $(VENV)/.service: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.dev: $(VENV)/.service
 	$(INSTALL) '.[service,demo,dev]'
+	@touch $@
+
+$(VENV)/%/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(VENV)/$*
+	$(VENV)/$*/bin/pip install --quiet --constraint constraints.txt --editable . $* hypothesis pytest
 	@touch $@

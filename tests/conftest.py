@@ -1,61 +1,19 @@
 import os
+from importlib.util import find_spec
 
 import pytest
-from fastapi.testclient import TestClient
 from hypothesis import settings
 
-from rowwise_app.api.application import create_app
-from rowwise_tasks.config import Config
-from rowwise_tasks.service import Service
-from rowwise_tasks.store import jobs
-from rowwise_tasks.training.trainer import attempt
-
-pytest.register_assert_rewrite("tests.api")
-
-from tests.api import Api  # noqa: E402
-from tests.servers import postgresql_database  # noqa: E402
-
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 for name in [name for name in os.environ if name.startswith("ROWWISE_")]:
     del os.environ[name]  # A developer's own service must never receive a test's job.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
-
-@pytest.fixture
-def database_url(request):
-    """SQLite, unless a test is marked with `on_both_databases`."""
-    if getattr(request, "param", "sqlite") == "sqlite":
-        yield None
-    else:
-        with postgresql_database() as url:
-            yield url
-
-
-@pytest.fixture
-def service(tmp_path, database_url):
-    config = Config(home=tmp_path / "home", database_url=database_url, lease_seconds=3600)
-    opened = Service.open(config)
-    yield opened
-    opened.database.engine.dispose()
-
-
-@pytest.fixture
-def api(service):
-    """The API in this process, with no worker."""
-    with TestClient(create_app(service)) as http:
-        yield Api(http)
-
-
-@pytest.fixture
-def train(api, service):
-    """Runs one attempt of a queued job in this process, which spares TensorFlow's start-up."""
-
-    def run(job, must_leave=lambda: False):
-        with service.database.write() as session:
-            lease = jobs.claim(session, job["id"], seconds=3600, threads=1)
-        attempt(service.database, service.config, lease, must_leave)
-        return api.get(job)
-
-    return run
+# The plugin's tests also run with one other backend installed, and none of the service.
+BACKEND = os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+collect_ignore_glob = [f"*_on_{name}.py" for name in {"tensorflow", "jax", "torch"} - {BACKEND}]
+pytest.register_assert_rewrite("tests.api", "tests.plugin.kit")
+pytest_plugins = ["tests.service_fixtures"] if find_spec("fastapi") else []

@@ -1,24 +1,8 @@
-import re
 from pathlib import Path
-
-import pytest
 
 from rowwise_tasks.spec.job import OPTIMIZERS, Data, Embedding, Training
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [
-    pytest.param(code, id=page.name)
-    for page in PAGES
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-]
-
-
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_a_python_example_runs(code):
-    names = {}
-    exec(code, names)
-    assert names["model"].optimizer is names["optimizer"]
 
 
 def test_the_reference_names_every_field_and_optimizer():

@@ -18,6 +18,7 @@ from rowwise_tasks import processes
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.service import Service
+from rowwise_tasks.store.schema import new_id
 
 _RESTART_SECONDS = 2
 
@@ -35,7 +36,10 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
 
 @contextmanager
 def embedded(config: Config) -> Iterator[Client]:
-    """A service with one worker, on a free loopback port, for as long as the block runs."""
+    """A service with one worker, on a free loopback port, for as long as the block runs.
+
+    Jobs that were waiting before it began are left for `rowwise serve`.
+    """
     # Other users of this machine can reach loopback too.
     config = config.model_copy(update={"api_token": SecretStr(secrets.token_urlsafe())})
     with _listen(config, "127.0.0.1", 0) as listener:
@@ -44,7 +48,7 @@ def embedded(config: Config) -> Iterator[Client]:
         thread.start()
         try:
             with (
-                _local_workers(config, 1, "WARNING"),
+                _local_workers(config, 1, "WARNING", since=new_id("job")),
                 Client(_url(listener), config.token) as client,
             ):
                 yield client
@@ -77,13 +81,13 @@ def _url(listener: socket.socket) -> str:
 
 
 @contextmanager
-def _local_workers(config: Config, count: int, log_level: str) -> Iterator[None]:
+def _local_workers(config: Config, count: int, log_level: str, since: str = "") -> Iterator[None]:
     """Keep this many workers alive. On leaving, each saves its job and hands it back."""
 
     def start() -> subprocess.Popen[str]:
         # A worker logs to standard error. Standard output stays ours, for `train --json`.
         module = "rowwise_tasks.queue.worker"
-        return processes.spawn(config, module, log_level, stdout=subprocess.DEVNULL)
+        return processes.spawn(config, module, log_level, since, stdout=subprocess.DEVNULL)
 
     workers, done = [start() for _ in range(count)], threading.Event()
 

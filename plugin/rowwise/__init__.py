@@ -12,18 +12,37 @@ from wrapt import register_post_import_hook
 if TYPE_CHECKING:
     from rowwise.embedding.collection import EmbeddingCollection
     from rowwise.optimizers.composite import CompositeOptimizer
+    from rowwise.optimizers.drop_stale import DropStaleGradientOptimizer
     from rowwise.optimizers.sm3 import SM3
     from rowwise.optimizers.sparse import SparseOptimizer
     from rowwise.optimizers.yogi import Yogi
-    from rowwise.settings.parameters import AdagradParameters, StochasticGradientDescentParameters
+    from rowwise.settings.parameters import (
+        AdagradMomentumParameters,
+        AdagradParameters,
+        AdamParameters,
+        FtrlParameters,
+        MomentumParameters,
+        ProximalAdagradParameters,
+        ProximalYogiParameters,
+        RMSPropParameters,
+        StochasticGradientDescentParameters,
+    )
     from rowwise.settings.tables import FeatureConfig, TableConfig
 
 __all__ = [
     "SM3",
+    "AdagradMomentumParameters",
     "AdagradParameters",
+    "AdamParameters",
     "CompositeOptimizer",
+    "DropStaleGradientOptimizer",
     "EmbeddingCollection",
     "FeatureConfig",
+    "FtrlParameters",
+    "MomentumParameters",
+    "ProximalAdagradParameters",
+    "ProximalYogiParameters",
+    "RMSPropParameters",
     "SparseOptimizer",
     "StochasticGradientDescentParameters",
     "TableConfig",
@@ -31,15 +50,15 @@ __all__ = [
 ]
 
 _MODULES = {
-    "AdagradParameters": "settings.parameters",
     "CompositeOptimizer": "optimizers.composite",
+    "DropStaleGradientOptimizer": "optimizers.drop_stale",
     "EmbeddingCollection": "embedding.collection",
     "FeatureConfig": "settings.tables",
     "SM3": "optimizers.sm3",
     "SparseOptimizer": "optimizers.sparse",
-    "StochasticGradientDescentParameters": "settings.parameters",
     "TableConfig": "settings.tables",
     "Yogi": "optimizers.yogi",
+    **{name: "settings.parameters" for name in __all__ if name.endswith("Parameters")},
 }
 
 

@@ -18,12 +18,13 @@ class Predictor:
         self._process: subprocess.Popen[str] | None = None
         self._turn = threading.Lock()
 
-    def predict(self, job_id: str, rows: list[dict[str, Any]]) -> list[float]:
+    def predict(self, job_id: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        """`predictions`, and for each column the count of its `unknown_ids`."""
         model = self._best(job_id)
         while True:
             answer = self._ask(model | {"rows": rows})
             if "predictions" in answer:
-                return answer["predictions"]
+                return answer
             if "faults" in answer:
                 faults = answer["faults"]
                 raise Invalid([Fault(("rows", row, column), why) for row, column, why in faults])

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sqlalchemy import select
@@ -10,66 +12,88 @@ from sqlalchemy.orm import Session
 
 from rowwise_tasks.errors import Conflict, Invalid
 from rowwise_tasks.service import Service
-from rowwise_tasks.spec.overrides import validate_restore
+from rowwise_tasks.spec.overrides import length_faults, validate_restore
 from rowwise_tasks.spec.validation import Plan, validate
 from rowwise_tasks.store import checkpoints, datasets, jobs
 from rowwise_tasks.store.manifest import Manifest
-from rowwise_tasks.store.schema import Job
+from rowwise_tasks.store.schema import Checkpoint, Job
 
 
 def submit(service: Service, document: Any, idempotency_key: str | None = None) -> Job:
-    request_hash = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()
-    if earlier := _repeated(service, idempotency_key, request_hash):
-        return earlier
-    plan = validate(service.database, document, service.config.memory_limit)
-    try:
+    def make(**columns: Any) -> Job:
+        plan = validate(service.database, document, service.config.memory_limit)
         with service.database.write() as session:
-            return _create(
-                session,
-                plan,
-                threads=plan.spec.training.threads,
-                idempotency_key=idempotency_key,
-                request_hash=request_hash,
-            )
-    except IntegrityError:
-        if earlier := _repeated(service, idempotency_key, request_hash):
-            return earlier  # The same request, sent twice at once.
-        raise
+            return _create(session, plan, threads=plan.spec.training.threads, **columns)
+
+    return _once(service, idempotency_key, document, make)
 
 
 def restore(
-    service: Service, job_id: str, checkpoint_id: str | None, overrides: dict[str, Any]
+    service: Service,
+    job_id: str,
+    checkpoint_id: str | None,
+    overrides: dict[str, Any],
+    idempotency_key: str | None = None,
+) -> Job:
+    request = job_id, checkpoint_id, overrides
+    return _once(service, idempotency_key, request, partial(_restore, service, *request))
+
+
+def _restore(
+    service: Service,
+    job_id: str,
+    checkpoint_id: str | None,
+    overrides: dict[str, Any],
+    **columns: Any,
 ) -> Job:
     database, limit = service.database, service.config.memory_limit
-    while True:
+
+    def source(session: Session, lock: bool) -> tuple[Job, Checkpoint, Manifest]:
+        parent = jobs.get(session, job_id, lock=lock)
+        checkpoint = checkpoints.find(session, parent, checkpoint_id)
+        return parent, checkpoint, Manifest.load(checkpoint.manifest)
+
+    try:
         with database.read() as session:
-            parent = jobs.get(session, job_id)
-            checkpoint = checkpoints.find(session, parent, checkpoint_id)
-            manifest = Manifest.load(checkpoint.manifest)
-        try:
-            plan = validate_restore(database, parent.spec, overrides, manifest.state, limit)
-        except Invalid as error:
-            raise Invalid([fault.under("overrides") for fault in error.faults]) from None
+            parent, _, manifest = source(session, lock=False)
+        plan = validate_restore(database, parent.spec, overrides, manifest.state, limit)
         with database.write() as session:
-            # With the parent locked, retention cannot take the checkpoint from under us.
-            parent = jobs.get(session, job_id, lock=True)
-            if checkpoint.id not in [c.id for c in checkpoints.newest_first(session, parent)]:
-                continue  # It did so while we validated.
-            job = _create(session, plan, threads=parent.threads, parent_id=parent.id)
+            # With the parent locked, retention cannot take the checkpoint from under us. A
+            # running job may have a newer latest one by now.
+            parent, checkpoint, manifest = source(session, lock=True)
+            if faults := list(length_faults(plan.spec, manifest.state)):
+                raise Invalid(faults)
+            lineage = {"parent_id": parent.id, "parent_checkpoint_id": checkpoint.id}
+            job = _create(session, plan, threads=parent.threads, **lineage, **columns)
             checkpoints.rewind(session, job, manifest)
             job.total_iterations = plan.spec.training.total_steps(manifest.state.steps_per_epoch)
             jobs.note(session, job, "restored", f"From {checkpoint.id} of {parent.id}.")
             return job
+    except Invalid as error:
+        raise Invalid([fault.under("overrides") for fault in error.faults]) from None
 
 
-def _repeated(service: Service, key: str | None, request_hash: str) -> Job | None:
+def _once(service: Service, key: str | None, request: Any, make: Callable[..., Job]) -> Job:
+    """The job that this key has already made, or else a new one."""
     if key is None:
-        return None
-    with service.database.read() as session:
-        job = session.scalar(select(Job).where(Job.idempotency_key == key))
-    if job and job.request_hash != request_hash:
-        raise Conflict(f"This Idempotency-Key made {job.id}, from another spec. Use a new key.")
-    return job
+        return make()
+    request_hash = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
+
+    def earlier() -> Job | None:
+        with service.database.read() as session:
+            job = session.scalar(select(Job).where(Job.idempotency_key == key))
+        if job and job.request_hash != request_hash:
+            raise Conflict(
+                f"This Idempotency-Key made {job.id}, for another request. Use a new key."
+            )
+        return job
+
+    try:
+        return earlier() or make(idempotency_key=key, request_hash=request_hash)
+    except IntegrityError:
+        if job := earlier():
+            return job  # The same request, sent twice at once.
+        raise
 
 
 def _create(session: Session, plan: Plan, **columns: Any) -> Job:

@@ -30,11 +30,13 @@ def test_the_demo_stops_restores_and_reaches_its_score():
     assert float(re.search(r"Validation RMSE: ([\d.]+)", output)[1]) <= 0.88
 
 
-def test_train_prints_the_ended_job_alone(tmp_path):
+def test_train_runs_its_own_job_and_prints_that_alone(tmp_path, api):
+    leftover = api.submit({"training": {"epochs": 10**6}})  # In the same home folder.
     result = rowwise(environment(tmp_path), "train", write_spec(tmp_path), "--json")
     job = json.loads(result.stdout)
     assert (result.returncode, job["status"], job["iterations"]) == (0, "succeeded", 45)
     assert "900 training and 100 validation rows" in result.stderr
+    assert api.get(leftover)["attempt"] == 0
 
 
 def test_train_reports_a_refused_spec_and_a_failed_job_from_a_service(tmp_path):

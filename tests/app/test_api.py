@@ -51,7 +51,7 @@ def test_a_repeated_key_gives_the_same_job(api):
         return api.call("POST", "/v1/jobs", status, json=api.spec(*patches), headers=headers)
 
     assert submit(202)["id"] == submit(202)["id"]
-    assert "another spec" in submit(409, {"name": "other"})["detail"]
+    assert "another request" in submit(409, {"name": "other"})["detail"]
 
 
 def test_errors_are_problem_documents(api):
@@ -59,6 +59,7 @@ def test_errors_are_problem_documents(api):
     as_json = {"content-type": "application/json"}
     cases = [
         (api.http.get("/v1/jobs/nope/events"), 404, "no job 'nope'"),
+        (api.http.get("/v1/jobs?colour=red"), 422, "Unknown query parameter"),
         (api.http.get("/nowhere"), 404, "Not Found"),
         (api.http.get("/v1/jobs?limit=0"), 422, "/limit"),
         (api.http.post("/v1/jobs", content="{", headers=as_json), 422, "not JSON"),
@@ -109,6 +110,13 @@ def test_predictions_come_from_the_best_checkpoint(api, train):
     strangers = [{"user": user, "item": "?", "age": None} for user in ("new", None)]
     assert len(set(api.predict(job, strangers))) == 1
     assert api.predict(job, []) == []
+    answer = api.call(
+        "POST",
+        f"/v1/jobs/{job['id']}/predict",
+        200,
+        json={"rows": [rows[0] | {"user": 1, "age": "NA"}]},
+    )
+    assert answer["unknown_ids"] == {"user": 1}  # The file spells it 001.
     faulty = {"rows": [rows[0], {"user": [], "age": "old"}]}
     faults = api.faults(f"/v1/jobs/{job['id']}/predict", faulty)
     assert set(faults) == {"/rows/1/age", "/rows/1/item", "/rows/1/user"}

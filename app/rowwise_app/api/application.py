@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
 from rowwise_app.api import datasets, history, jobs, problems, views
+from rowwise_app.api.parameters import refuse_unknown_query
 from rowwise_tasks.prediction import Predictor
 from rowwise_tasks.queue import recovery
 from rowwise_tasks.service import Service
@@ -35,7 +36,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service, app.state.predictor = service, Predictor(service)
     problems.handle_errors(app)
     for routes in (datasets, jobs, history):
-        app.include_router(routes.router)
+        app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query)])
     if token := service.config.token:
         _require_token(app, token)
 

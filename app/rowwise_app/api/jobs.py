@@ -26,6 +26,7 @@ def _unparsed(body: Any, _parse: Any) -> Any:
 
 # OpenAPI gets the schema and we get the raw JSON: FastAPI would stop at the faults of form.
 RawSpec = Annotated[JobSpec, WrapValidator(_unparsed), Body()]
+IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 
 
 @router.post("/validate")
@@ -39,7 +40,7 @@ def submit_job(
     service: TheService,
     spec: RawSpec,
     later: BackgroundTasks,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> views.Job:
     job = submission.submit(service, spec, idempotency_key)
     later.add_task(service.announce)
@@ -70,11 +71,16 @@ def cancel_job(service: TheService, job_id: Id) -> views.Job:
 
 @router.post("/{job_id}/restore", status_code=202)
 def restore_job(
-    service: TheService, job_id: Id, later: BackgroundTasks, request: views.Restore | None = None
+    service: TheService,
+    job_id: Id,
+    later: BackgroundTasks,
+    request: views.Restore | None = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> views.Job:
     """Make a new job that goes on from one of this job's checkpoints."""
     request = request or views.Restore()
-    job = submission.restore(service, job_id, request.checkpoint_id, request.overrides or {})
+    overrides = request.overrides or {}
+    job = submission.restore(service, job_id, request.checkpoint_id, overrides, idempotency_key)
     later.add_task(service.announce)
     return views.Job.of(job)
 
@@ -82,7 +88,7 @@ def restore_job(
 @router.post("/{job_id}/predict")
 def predict(predictor: ThePredictor, job_id: Id, request: views.Rows) -> views.Predictions:
     """Score raw rows with the best checkpoint."""
-    return views.Predictions(predictions=predictor.predict(job_id, request.rows))
+    return views.Predictions(**predictor.predict(job_id, request.rows))
 
 
 @router.delete("/{job_id}", status_code=204)

@@ -8,6 +8,7 @@ from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from rowwise_app.api.views import Page
+from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.prediction import Predictor
 from rowwise_tasks.service import Service
 
@@ -21,6 +22,13 @@ async def _service(request: Request) -> Service:
 
 async def _predictor(request: Request) -> Predictor:
     return request.app.state.predictor
+
+
+async def refuse_unknown_query(request: Request) -> None:
+    """FastAPI would pass over a filter that does not exist, and answer as if it had applied."""
+    if unknown := sorted(request.query_params.keys() - {"after", "limit"}):
+        detail = "Unknown query parameter. Lists take `after` and `limit`."
+        raise Invalid([Fault((name,), detail) for name in unknown])
 
 
 TheService = Annotated[Service, Depends(_service)]

@@ -76,9 +76,11 @@ class Job(View):
     optimizers: list[OptimizerProgress]
     metrics: dict[str, float] = Field(description="The latest evaluation.")
     best_metrics: dict[str, float] = Field(description="The evaluation of the best checkpoint.")
+    best_iterations: int | None
     attempt: int
     threads: int | None
     parent_id: str | None
+    parent_checkpoint_id: str | None
     warnings: list[str]
     error: str | None
     created_at: datetime
@@ -139,6 +141,7 @@ class Rows(Request):
 
 class Predictions(BaseModel):
     predictions: list[float]
+    unknown_ids: dict[str, int] = Field(description="By column, how many ids the model lacks.")
 
 
 class Health(BaseModel):

@@ -6,6 +6,7 @@ import signal
 import sys
 from contextlib import AbstractContextManager, suppress
 from enum import StrEnum
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,21 @@ _INTERRUPTED = 130
 
 class Accelerator(StrEnum):
     cpu = "cpu"
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(version("rowwise"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print it.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()

@@ -1,51 +1,81 @@
 """From any form of ids to padded bags, and from bags of rows to activations."""
 
+import math
+from typing import NamedTuple
+
 import keras
 from keras import ops
 
-from rowwise.optimizers.rows import ON_TENSORFLOW
-from rowwise.optimizers.rules import Tensor
-from rowwise.settings.tables import Combiner
-
-if ON_TENSORFLOW:
-    import tensorflow as tf
+from rowwise.backends.active import backend
+from rowwise.backends.portable import Tensor
+from rowwise.settings.tables import FeatureConfig
 
 PADDING = -1
 
 
-def as_bags(x: Tensor, padding: int) -> Tensor:
-    """A dense (batch, bag) tensor from a dense, ragged or sparse one of rank 1 or 2."""
-    if ON_TENSORFLOW and isinstance(x, tf.RaggedTensor):
-        x = x.to_tensor(padding)
-    elif ON_TENSORFLOW and isinstance(x, tf.SparseTensor):
-        x = tf.sparse.to_dense(tf.sparse.reorder(x), padding)
-    return ops.expand_dims(x, -1) if len(x.shape) == 1 else x
+class Bags(NamedTuple):
+    """One feature of a batch. Each is (batch, bag)."""
+
+    ids: Tensor
+    """-1 wherever there is no row to read."""
+    weights: Tensor
+    """0 for padding, and NaN for an id out of range."""
 
 
-def fit_length(bags: Tensor, length: int, padding: int) -> Tensor:
-    padded = ops.pad(bags[:, :length], [[0, 0], [0, length]], constant_values=padding)
-    return ops.reshape(padded[:, :length], (-1, length))
+def range_message(feature: FeatureConfig) -> str:
+    return f"{feature.name!r} takes ids from 0 to {feature.table.vocabulary_size - 1}, not"
 
 
-def require(condition: Tensor, ids: Tensor, message: str) -> None:
-    """Fail with the ids at which `condition` is false. XLA compiles this away."""
-    if ON_TENSORFLOW:
-        wrong = tf.where(condition, tf.zeros_like(ids), ids)
-        farthest = tf.where(tf.reduce_min(wrong) < 0, tf.reduce_min(wrong), tf.reduce_max(wrong))
-        tf.debugging.Assert(tf.reduce_all(condition), [message, farthest])
+def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str) -> Bags:
+    ids = _as_matrix(ids, PADDING)
+    if weights is None:
+        weights = ops.ones_like(ids, dtype)
+    else:
+        weights = ops.cast(_as_matrix(weights, 0), dtype)
+        sizes = zip(ids.shape, weights.shape, strict=False)
+        if len(weights.shape) != 2 or any(
+            None not in pair and pair[0] != pair[1] for pair in sizes
+        ):
+            raise ValueError(
+                f"{feature.name!r} has ids of shape {tuple(ids.shape)} but weights of shape "
+                f"{tuple(weights.shape)}. Give one weight for each id."
+            )
+    present = ops.logical_and(ids >= 0, ids <= feature.table.vocabulary_size - 1)
+    allowed = ops.logical_or(present, ids == PADDING)
+    backend.require(allowed, ids, range_message(feature))
+    weights = ops.where(present, weights, ops.cast(ops.where(allowed, 0.0, math.nan), dtype))
+    ids = ops.where(present, ids, PADDING)
+    if length := feature.max_sequence_length:
+        return Bags(_fit_length(ids, length, PADDING), _fit_length(weights, length, 0))
+    return Bags(ids, weights)
 
 
-def combine(rows: Tensor, weights: Tensor, combiner: Combiner) -> Tensor:
-    """Reduce (batch, bag, width) rows that are already weighted. An empty bag gives zeros."""
+def activation(feature: FeatureConfig, bags: Bags, rows: Tensor) -> Tensor:
+    """From the (batch × bag, width) rows of these bags. An empty bag gives zeros."""
+    shape, table = ops.shape(bags.ids), feature.table
+    weights = bags.weights
+    rows = ops.reshape(rows, (shape[0], shape[1], table.embedding_dim)) * weights[..., None]
+    if feature.max_sequence_length:
+        return rows
     total = ops.sum(rows, axis=1)
-    if combiner == "sum":
+    if table.combiner == "sum":
         return total
-    spread = ops.sum(weights if combiner == "mean" else weights * weights, axis=1, keepdims=True)
+    is_mean = table.combiner == "mean"
+    spread = ops.sum(weights if is_mean else weights * weights, axis=1, keepdims=True)
     empty = ops.equal(spread, 0)
     spread = ops.where(empty, ops.ones_like(spread), spread)
-    divisor = spread if combiner == "mean" else ops.sqrt(spread)
+    divisor = spread if is_mean else ops.sqrt(spread)
     return total * ops.cast(ops.logical_not(empty), total.dtype) / divisor
 
 
-def is_integer(x: Tensor) -> bool:
-    return keras.backend.is_int_dtype(keras.backend.standardize_dtype(x.dtype))
+def _as_matrix(x: Tensor, padding: int) -> Tensor:
+    dtype = keras.backend.standardize_dtype(x.dtype)
+    if keras.backend.is_int_dtype(dtype) and dtype not in ("int32", "int64"):
+        x = ops.cast(x, "int")  # The others cannot hold both padding and any table's size.
+    x = backend.padded(x, padding)
+    return ops.expand_dims(x, -1) if len(x.shape) == 1 else x
+
+
+def _fit_length(x: Tensor, length: int, padding: int) -> Tensor:
+    padded = ops.pad(x[:, :length], [[0, 0], [0, length]], constant_values=padding)
+    return ops.reshape(padded[:, :length], (-1, length))

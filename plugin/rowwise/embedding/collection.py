@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, Self
 
 import keras
+import numpy as np
 from keras import ops
 
+from rowwise.backends.active import backend
+from rowwise.backends.portable import Tensor
 from rowwise.embedding import bags
-from rowwise.optimizers import rows
-from rowwise.optimizers.rules import Tensor
+from rowwise.embedding.bags import Bags
 from rowwise.settings.tables import FeatureConfig, TableConfig
 
 
@@ -29,6 +32,18 @@ class _Table(keras.Layer):
             initializer=table.initializer or default,
             autocast=False,  # Casting would copy the whole table each step.
         )
+        # An optimizer then knows that a dense gradient is worth a warning.
+        self.embeddings.is_row_sparse = True
+
+    def look_up(self, features: Sequence[Bags]) -> list[Tensor]:
+        """The rows of all the features that share this table, read at once."""
+        each = [ops.reshape(feature.ids, (-1,)) for feature in features]
+        ids = ops.concatenate(each)
+        # Padding reads a row that the batch looks up anyway, so no other row seems looked up.
+        spare = ops.max(ops.pad(ids, [[0, 1]]))
+        rows = backend.look_up(self.embeddings, ops.where(ids < 0, spare, ids))
+        ends = list(accumulate(ops.shape(part)[0] for part in each))
+        return [rows[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 @keras.saving.register_keras_serializable("rowwise")
@@ -38,7 +53,7 @@ class EmbeddingCollection(keras.Layer):
     A feature's ids are integers of shape (batch,) or, for bags, (batch, bag): ragged, sparse,
     or dense and padded with -1. Its activation is (batch, embedding_dim) or, for a sequence,
     (batch, max_sequence_length, embedding_dim). Any other id outside the table raises an error
-    or, under XLA, which cannot raise, gives NaN.
+    or, in compiled code, which cannot raise, gives NaN.
 
     Args:
         features: The inputs, each with its table. Features may share a table.
@@ -49,11 +64,16 @@ class EmbeddingCollection(keras.Layer):
         # Automatic casting would round weights, and turn float ids into other ids.
         super().__init__(**{"autocast": False, **kwargs})
         self._features = tuple(features)
-        tables = _distinct_tables(self._features)
-        self.tables = [_Table(table, dtype=self.dtype_policy) for table in tables]
+        self._table_count = len(tables := _distinct_tables(self._features))
+        for index, table in enumerate(tables):
+            # One attribute each, since `tf.train.Checkpoint` does not look into a layer's lists.
+            setattr(self, f"table_{index}", _Table(table, dtype=self.dtype_policy))
+
+    def _tables(self) -> list[_Table]:
+        return [getattr(self, f"table_{index}") for index in range(self._table_count)]
 
     def build(self, input_shape: Any = None) -> None:
-        for table in self.tables:
+        for table in self._tables():
             if not table.built:
                 table.build()
 
@@ -62,10 +82,26 @@ class EmbeddingCollection(keras.Layer):
     ) -> dict[str, Tensor]:
         weights = weights or {}
         self._check(inputs, weights)
-        return {
-            feature.name: self._look_up(feature, inputs[feature.name], weights.get(feature.name))
-            for feature in self._features
-        }
+        activations = {}
+        for layer in self._tables():
+            features = [feature for feature in self._features if feature.table.name == layer.name]
+            found = [
+                bags.read(f, inputs[f.name], weights.get(f.name), layer.embeddings.dtype)
+                for f in features
+            ]
+            for feature, bag, rows in zip(features, found, layer.look_up(found), strict=True):
+                activations[feature.name] = bags.activation(feature, bag, rows)
+        return {f.name: ops.cast(activations[f.name], self.compute_dtype) for f in self._features}
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        # JAX turns int64 into int32 without a word, which could bring a far id into range.
+        for feature in self._features if isinstance(inputs, Mapping) else ():
+            ids = inputs.get(feature.name)
+            if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu":
+                wrong = ids[(ids < bags.PADDING) | (ids >= feature.table.vocabulary_size)]
+                if wrong.size:
+                    raise ValueError(f"{bags.range_message(feature)} {wrong[0]}.")
+        return super().__call__(inputs, *args, **kwargs)
 
     def compute_output_spec(
         self, inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor] | None = None
@@ -86,35 +122,12 @@ class EmbeddingCollection(keras.Layer):
         if strays := [name for name in weights if name not in names]:
             raise ValueError(f"Got weights for {strays}, but the features are {names}.")
         for name, ids in inputs.items():
-            if not bags.is_integer(ids) or len(ids.shape) not in (1, 2):
+            dtype = keras.backend.standardize_dtype(ids.dtype)
+            if not keras.backend.is_int_dtype(dtype) or len(ids.shape) not in (1, 2):
                 raise ValueError(
                     f"The ids of {name!r} must be integers of shape (batch,) or (batch, bag); "
-                    f"got {keras.backend.standardize_dtype(ids.dtype)} of shape {ids.shape}."
+                    f"got {dtype} of shape {ids.shape}."
                 )
-
-    def _look_up(self, feature: FeatureConfig, ids: Tensor, weights: Tensor | None) -> Tensor:
-        size, length = feature.table.vocabulary_size, feature.max_sequence_length
-        variable = next(t.embeddings for t in self.tables if t.name == feature.table.name)
-        if keras.backend.standardize_dtype(ids.dtype) != "int32":
-            ids = ops.cast(ids, "int64")
-        ids = bags.as_bags(ids, bags.PADDING)
-        if weights is None:
-            weights = ops.ones_like(ids, variable.dtype)
-        else:
-            weights = bags.as_bags(ops.cast(weights, variable.dtype), 0)
-        if length:
-            ids = bags.fit_length(ids, length, bags.PADDING)
-            weights = bags.fit_length(weights, length, 0)
-
-        present = ops.logical_and(ids >= 0, ids < size)
-        allowed = ops.logical_or(present, ops.equal(ids, bags.PADDING))
-        bags.require(allowed, ids, f"{feature.name!r} takes ids from 0 to {size - 1}, not")
-        weights = ops.where(present, weights, ops.where(allowed, 0.0, math.nan))
-        # Padding reads a row that the batch looks up anyway, so no other row seems looked up.
-        spare = ops.max(ops.where(present, ids, 0), initial=0)
-        found = rows.gather(variable, ops.where(present, ids, spare)) * weights[..., None]
-        activation = found if length else bags.combine(found, weights, feature.table.combiner)
-        return ops.cast(activation, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
@@ -122,7 +135,7 @@ class EmbeddingCollection(keras.Layer):
             **super().get_config(),
             "tables": [
                 layer.table.arguments() | {"initializer": serialize(layer.table.initializer)}
-                for layer in self.tables
+                for layer in self._tables()
             ],
             "features": [f.arguments() | {"table": f.table.name} for f in self._features],
         }

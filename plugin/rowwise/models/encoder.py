@@ -15,6 +15,8 @@ from rowwise.settings.models import Architecture, Family, Table, Task
 
 Array = NDArray[Any]
 
+MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "?")
+"""How a missing number may be spelt, in any case."""
 _FARTHEST = 1e4
 
 
@@ -111,23 +113,28 @@ class Encoder:
 
 
 def _row(vocabulary: Vocabulary, value: Any) -> int:
-    """42, 42.0 and "42" are one id."""
+    return next(filter(None, map(vocabulary.row, _spellings(value))), UNKNOWN_ROW)
+
+
+def _spellings(value: Any) -> list[str]:
+    """How a file may have spelt this JSON value, likeliest first. 42, 42.0 and "42" agree."""
     if value is None:
-        return UNKNOWN_ROW
-    if isinstance(value, str):
-        return vocabulary.row(value.strip())
-    if isinstance(value, bool) or not isinstance(value, int | float):
+        return []
+    if isinstance(value, bool):
+        return [str(value).lower(), str(value), str(value).upper()]
+    if not isinstance(value, str | int | float):
         raise ValueError(f"An id is text or a number, not {value!r}. Spell it as the file does.")
     if isinstance(value, float) and value.is_integer():
         if abs(value) > 2**53:
             raise ValueError(f"{value!r} has lost its last digits. Send the id as text.")
         value = int(value)
-    # A number has no spelling, and pandas writes 42.0 in any column that has a blank.
-    return vocabulary.row(str(value)) or vocabulary.row(f"{value}.0")
+    text = str(value).strip()
+    # pandas writes 42.0 in any column that has a blank.
+    return [text, f"{text}.0"] if text.removeprefix("-").isdecimal() else [text]
 
 
 def _number(value: Any) -> float:
-    if value is None or (isinstance(value, str) and not value.strip()):
+    if value is None or (isinstance(value, str) and value.strip().lower() in MISSING):
         return math.nan
     try:
         return float(value)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from keras import ops
 
-from rowwise.optimizers.rules import Tensor
+from rowwise.backends.portable import Tensor
 from rowwise.settings.models import Factorization, Family, Mlp
 
 

@@ -1,6 +1,6 @@
-"""A trained model: raw rows in, predictions out."""
+"""A trained model: its encoder and its weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,8 @@ class TrainedModel:
     weights: Mapping[str, Array]
     """By logical name."""
 
-    def predict(self, rows: Sequence[Mapping[str, Any]]) -> list[float]:
-        """A probability for each row or, in a regression, a value on the label's scale."""
-        ids, numeric = self.encoder.encode(rows)
+    def predict(self, ids: Array, numeric: Array) -> list[float]:
+        """For encoded rows: a probability or, in a regression, a value on the label's scale."""
         family = self.architecture.family
 
         def look_up(part: str) -> Any:

@@ -1,160 +1,163 @@
-"""The optimizer that runs a rule on the rows of a gradient, and touches no others."""
+"""What all our optimizers share: their list of variables, their saving, and their summary."""
 
-import dataclasses
+import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
 
-from rowwise.optimizers import rows
+from rowwise.backends.active import backend
+from rowwise.backends.portable import Tensor, Variable
+from rowwise.optimizers import keras_hooks, state
 from rowwise.optimizers.keras_hooks import HookedOptimizer
-from rowwise.optimizers.rows import Variable
-from rowwise.optimizers.rules import Slots, Tensor, Update
-from rowwise.settings.optimizers import KerasOptimizerSettings, OptimizerSettings
+from rowwise.optimizers.slots import path_of, slots_of
+from rowwise.optimizers.summary import summarize
 
-S = TypeVar("S", bound=OptimizerSettings)
-
-
-def path_of(variable: Variable) -> str:
-    return variable.path if hasattr(variable, "path") else variable.name.removesuffix(":0")
+Pairs = list[tuple[Tensor, Variable]]
 
 
-def pair_up(grads: Sequence[Tensor], variables: list[Variable]) -> list[tuple[Tensor, Variable]]:
-    if len(grads) != len(variables):
-        raise ValueError(f"Got {len(grads)} gradients for {len(variables)} variables.")
-    return list(zip(grads, variables, strict=True))
+@dataclass(eq=False)
+class _Ledger:
+    """A plain object, whose contents Keras and TensorFlow neither wrap nor save."""
+
+    variables: dict[Hashable, Variable] = field(default_factory=dict)
+    waiting_state: dict[str, Any] | None = None
+    """State that was read before there were variables to give it to."""
 
 
-def keras_arguments(kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Those of an optimizer's further arguments that its settings check."""
-    names = [field.name for field in dataclasses.fields(KerasOptimizerSettings)]
-    return {name: kwargs[name] for name in names if name in kwargs}
+class Optimizer(HookedOptimizer):
+    """Unlike Keras' own, it takes new variables at any time, as when a layer is unfrozen."""
 
+    built: bool
 
-class RowOptimizer(HookedOptimizer, Generic[S]):
-    """Subclasses give `row_rule`, and the other hooks where the defaults do not fit."""
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._ledger = _Ledger()
 
-    def __init__(self, settings: S, **kwargs: Any) -> None:
-        rate = settings.learning_rate
-        super().__init__(learning_rate=rate if callable(rate) else float(rate), **kwargs)
-        self._settings = settings
-        self._slots_of: dict[Hashable, Slots] = {}
-        self._is_table: dict[Hashable, bool] = {}
-
-    def row_rule(self, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
+    def take(self, variables: list[Variable]) -> None:
+        """Make the state for these, which are all the variables so far. Some are new."""
         raise NotImplementedError
 
-    def dense_rule(self, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
-        return self.row_rule(w, g, slots, lr)
+    def leaves(self) -> list[Any]:
+        """The optimizers, at any depth, that hold slots and a learning rate."""
+        return [self]
 
-    def row_slots(self, slots: Slots) -> Slots:
-        """The slots that `row_rule` reads. Each has one entry for each row."""
-        return slots
+    def wrappers(self) -> list[Any]:
+        """The optimizers, at any depth and outermost first, that only pass gradients on."""
+        return []
 
-    def idle_rule(self, slots: Slots) -> Slots:
-        """New values for those slots that change even in rows that were not looked up."""
-        return {}
+    def key_of(self, variable: Variable) -> Hashable:
+        return keras_hooks.key_of(self, variable)
 
-    def is_table(self, variable: Variable) -> bool:
-        return isinstance(variable, keras.Variable) and variable.name == "embeddings"
+    def known_variables(self) -> list[Variable]:
+        """Those that `build` and `apply` were given, in the model's order."""
+        return list(self._ledger.variables.values())
+
+    def owned_variables(self) -> list[Variable]:
+        """With those that a selector named, though no call has carried them yet."""
+        in_leaves = (v for leaf in self.leaves() for v in keras_hooks.built_for(leaf))
+        return list((self._ledger.variables | {self.key_of(v): v for v in in_leaves}).values())
 
     def build(self, variables: Sequence[Variable]) -> None:
-        if self.built:
+        ledger, given = self._ledger, {self.key_of(variable): variable for variable in variables}
+        if self.built and given.keys() <= ledger.variables.keys():
             return
-        super().build(list(variables))
-        for variable in variables:
-            key, shape = self.variable_key(variable), tuple(variable.shape)
-            self._is_table[key] = self.is_table(variable)
-            slots = self._settings.slots(shape, table=self._is_table[key])
-            self._slots_of[key] = {
-                name: self.add_variable(
-                    slot.shape,
-                    keras.initializers.Constant(slot.initial),
-                    variable.dtype,
-                    name=f"{path_of(variable).replace('/', '_')}_{name}",
-                )
-                for name, slot in slots.items()
-            }
+        merged = given if ledger.variables.keys() <= given.keys() else ledger.variables | given
+        self.take(list(merged.values()))
+        ledger.variables, self.built = merged, True
+        if ledger.waiting_state is not None:
+            with backend.outside_trace():
+                state.load_slots(self, ledger.waiting_state)
+            ledger.waiting_state = None
+
+    def pair_up(self, grads: Sequence[Tensor], variables: Sequence[Variable] | None) -> Pairs:
+        """The arguments of a call to `apply`, for which the optimizer is then built."""
+        if variables is None and not self.built:
+            raise ValueError(
+                "Pass the variables with their gradients, or call `optimizer.build(variables)`."
+            )
+        variables = self.known_variables() if variables is None else list(variables)
+        if len(grads) != len(variables):
+            raise ValueError(f"Got {len(grads)} gradients for {len(variables)} variables.")
+        self.build(variables)
+        return list(zip(grads, variables, strict=True))
+
+    def stateless_apply(
+        self,
+        optimizer_variables: Sequence[Tensor],
+        grads: Sequence[Tensor],
+        trainable_variables: Sequence[Tensor],
+        **options: Any,
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        # Only values are given. They are those of the variables that are not frozen.
+        variables = [variable for variable in self.known_variables() if variable.trainable]
+        if [tuple(v.shape) for v in variables] != [tuple(x.shape) for x in trainable_variables]:
+            raise ValueError(
+                f"{self.name} knows {len(variables)} trainable variables, and got the values of "
+                f"{len(trainable_variables)} that do not fit them. A stateless step cannot add "
+                "slots. After unfreezing a layer, call "
+                "`optimizer.build(model.trainable_variables)`."
+            )
+        mapping = [
+            *zip(variables, trainable_variables, strict=True),
+            *zip(self.variables, optimizer_variables, strict=True),
+        ]
+        with keras.StatelessScope(mapping) as scope:
+            self.apply(grads, variables, **options)
+        current = scope.get_current_value
+        return list(map(current, variables)), list(map(current, self.variables))
+
+    def finalize_variable_values(self, var_list: Sequence[Variable]) -> None:
+        # Keras pairs variables with their averages by position, so each leaf gets its own list.
+        for leaf in self.leaves():
+            if leaf.built:
+                finalize = keras.optimizers.Optimizer if isinstance(leaf, Optimizer) else type(leaf)
+                finalize.finalize_variable_values(leaf, keras_hooks.built_for(leaf))
 
     def get_slot(self, variable: Variable, name: str) -> Variable:
-        """The state called `name` that this optimizer keeps for `variable`."""
-        slots = self._slots_of.get(self.variable_key(variable))
-        if slots is None:
-            raise ValueError(f"{self.name} was not built for {path_of(variable)}.")
-        if name not in slots:
-            raise KeyError(f"{path_of(variable)} has no slot {name!r}. It has: {list(slots)}.")
-        return slots[name]
+        """The state called `name` that the variable's owner keeps for it."""
+        key = self.key_of(variable)
+        for leaf in self.leaves():
+            if key in map(self.key_of, keras_hooks.built_for(leaf)):
+                slots = {
+                    slot.name: slot.value
+                    for slot in slots_of(leaf)
+                    if slot.owner is not None and self.key_of(slot.owner) == key
+                }
+                if name not in slots:
+                    path = path_of(variable)
+                    raise KeyError(f"{path} has no slot {name!r}. It has: {list(slots)}.")
+                return slots[name]
+        raise ValueError(f"{self.name} was not built for {path_of(variable)}.")
 
-    def apply(
-        self, grads: Sequence[Tensor], trainable_variables: list[Variable] | None = None
-    ) -> None:
-        if len(grads) == 0:
-            return
-        # Keras clips before it calls `update_step`, and repeats must be summed before that.
-        variables = self.variables_or_built(trainable_variables)
-        super().apply([rows.sum_repeats(*pair) for pair in pair_up(grads, variables)], variables)
+    def summary(self, print_fn: Callable[[str], Any] = print) -> None:
+        """Print each variable, its owner, and the memory that its slots take."""
+        if not self.built:
+            raise ValueError(
+                f"{self.name} has no variables yet. Train for a step, or call "
+                "`optimizer.build(model.trainable_variables)`."
+            )
+        print_fn(summarize(self))
 
-    def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        key = self.variable_key(variable)
-        slots = dict(self._slots_of[key])
-        if rows.is_sparse(gradient):
-            # Replicas' gradients are joined after `apply`, so ids may repeat once more.
-            gradient = rows.sum_repeats(gradient, variable)
-            self._update_rows(gradient, variable, self.row_slots(slots), learning_rate)
-        elif self._is_table[key]:
-            self._update_nonzero_rows(gradient, variable, self.row_slots(slots), learning_rate)
+    def export_state(self) -> dict[str, Any]:
+        return self._ledger.waiting_state or state.export(self)
+
+    def import_state(self, saved: dict[str, Any]) -> None:
+        state.load_counts(self, saved)
+        if self.built:
+            state.load_slots(self, saved)
         else:
-            weights, changed = _compute(self.dense_rule, variable, gradient, slots, learning_rate)
-            self._assign_all(variable, weights, slots, changed)
+            self._ledger.waiting_state = saved
 
-    def _update_rows(self, gradient: Tensor, variable: Variable, slots: Slots, lr: Tensor) -> None:
-        ids = gradient.indices
-        gathered = {name: rows.gather(slot, ids) for name, slot in slots.items()}
-        weights = rows.gather(variable, ids)
-        weights, changed = _compute(self.row_rule, weights, gradient.values, gathered, lr)
-        for name, value in self.idle_rule(slots).items():
-            self.assign(slots[name], value)
-        rows.scatter(variable, ids, weights)
-        for name, value in changed.items():
-            rows.scatter(slots[name], ids, value)
+    def save_own_variables(self, store: Any) -> None:
+        for name, value in self.export_state().items():
+            store[name] = value.numpy() if isinstance(value, keras.Variable) else value
 
-    def _update_nonzero_rows(self, g: Tensor, variable: Variable, slots: Slots, lr: Tensor) -> None:
-        """A table's dense gradient: a row of zeros stands for a row that was not looked up."""
-        rank = len(variable.shape)
-        looked_up = ops.not_equal(g, 0)
-        if rank > 1:
-            looked_up = ops.any(looked_up, axis=list(range(1, rank)))
-
-        def choose(new: Tensor, old: Tensor) -> Tensor:
-            mask = looked_up[(..., *[None] * (len(old.shape) - 1))]
-            return ops.where(mask, ops.cast(new, old.dtype), old)
-
-        weights, changed = _compute(self.row_rule, variable, g, slots, lr)
-        idle = slots | self.idle_rule(slots)
-        changed = {name: choose(value, idle[name]) for name, value in changed.items()}
-        self._assign_all(variable, choose(weights, variable), slots, changed)
-
-    def _assign_all(self, variable: Variable, w: Tensor, slots: Slots, changed: Slots) -> None:
-        self.assign(variable, w)
-        for name, value in changed.items():
-            self.assign(slots[name], value)
-
-    def get_config(self) -> dict[str, Any]:
-        config = super().get_config()
-        # Keras reports its float32 copy of the rate. While that is unchanged, give the exact one.
-        given, current = self._settings.learning_rate, config["learning_rate"]
-        if not callable(given) and float(np.float32(given)) == current:
-            config["learning_rate"] = float(given)
-        return self._settings.arguments() | config
-
-
-def _compute(rule: Callable[..., Update], w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
-    # Squared gradients underflow in 16 bits, so those variables are computed in float32.
-    dtype = "float64" if keras.backend.standardize_dtype(w.dtype) == "float64" else "float32"
-
-    def read(x: Tensor) -> Tensor:
-        return ops.convert_to_tensor(ops.cast(x, dtype))
-
-    return rule(read(w), read(g), {name: read(slot) for name, slot in slots.items()}, read(lr))
+    def load_own_variables(self, store: Any) -> None:
+        names = list(store.keys())
+        if state.INDEX in names:
+            self.import_state({name: np.asarray(store[name]) for name in names})
+        else:
+            warnings.warn(f"The file has no state for the optimizer {self.name}.", stacklevel=2)

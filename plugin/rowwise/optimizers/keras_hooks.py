@@ -1,29 +1,84 @@
-"""Every use of a private part of Keras' optimizer. A test fails when Keras changes one."""
+"""Every use of a private part of Keras' optimizer. Tests fail when Keras changes one."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import keras
 
-from rowwise.optimizers import rows
-from rowwise.optimizers.rows import Variable
-from rowwise.optimizers.rules import Tensor
+from rowwise.backends.active import backend
+from rowwise.backends.portable import DistinctRows, Tensor, Variable
 
 
-class HookedOptimizer(keras.optimizers.Optimizer):
-    def variable_key(self, variable: Variable) -> Hashable:
-        """The same for a Keras variable, its `tf.Variable`, and each replica of that."""
-        return self._var_key(variable)
+def key_of(optimizer: Any, variable: Variable) -> Hashable:
+    """The same for a Keras variable, its `tf.Variable`, and each replica of that."""
+    return optimizer._var_key(variable)
 
-    def variables_or_built(self, variables: list[Variable] | None) -> list[Variable]:
-        """The variables of a call to `apply`, which may leave them out once built."""
-        if variables is None and not self.built:
-            raise ValueError(
-                "Pass the variables with their gradients, or call `optimizer.build(variables)`."
-            )
-        return list(self._trainable_variables if variables is None else variables)
+
+def built_for(optimizer: Any) -> list[Variable]:
+    return list(optimizer._trainable_variables)
+
+
+def step_counter(optimizer: Any) -> Variable:
+    """Unlike `iterations`, this is a variable under `gradient_accumulation_steps` too."""
+    return optimizer._iterations
+
+
+def rate_variable(optimizer: Any) -> Variable | None:
+    """None if the rate is a schedule."""
+    rate = optimizer._learning_rate
+    return rate if isinstance(rate, keras.Variable) else None
+
+
+def state_attributes(optimizer: Any) -> dict[str, Any]:
+    """Where Keras keeps slots: in lone variables, and in lists that run beside its variables."""
+    slots = set(map(id, slot_variables(optimizer)))
+    return {
+        name: list(value) if isinstance(value, list) else value
+        for name, value in vars(optimizer).items()
+        if name != "_variables"
+        and not name.startswith("_self_")
+        and any(id(item) in slots for item in (value if isinstance(value, list) else [value]))
+    }
+
+
+def grow(optimizer: Any, variables: Sequence[Variable], build: Callable[[Any], None]) -> None:
+    """Build any Keras optimizer for those of these variables that are new to it.
+
+    Keras builds an optimizer once. We run its `build` again, and put the state that it had back
+    in place of the fresh copies, so functions that are already compiled stay right.
+    """
+    known = {key_of(optimizer, variable): variable for variable in built_for(optimizer)}
+    wanted = known | {key: v for v in variables if (key := key_of(optimizer, v)) not in known}
+    if optimizer.built and len(wanted) == len(known):
+        return
+    before = state_attributes(optimizer) if optimizer.built else {}
+    optimizer.built = False
+    with backend.outside_trace():
+        build(list(wanted.values()))
+    for name, old in before.items():
+        new = getattr(optimizer, name)
+        is_list = isinstance(old, list)
+        setattr(optimizer, name, [*old, *list(new)[len(old) :]] if is_list else old)
+        for kept, spare in zip(old, new, strict=False) if is_list else [(old, new)]:
+            if spare is not kept and spare is not None:
+                optimizer._untrack_variable(spare)
+
+
+def slot_variables(optimizer: Any) -> list[Variable]:
+    """All state but the step counter and the rate, in the order of its making."""
+    others = step_counter(optimizer), rate_variable(optimizer)
+    return [v for v in optimizer.variables if not any(v is other for other in others)]
+
+
+class HookedOptimizer(backend.Trackable, keras.optimizers.Optimizer):  # type: ignore[name-defined]
+    def clipped(self, grads: list[Tensor]) -> list[Tensor]:
+        return self._clip_gradients(grads)
 
     def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
         # Keras would turn a sparse gradient into a whole table. With repeats summed, its rows
         # alone have the same norm.
-        clipped = super()._clip_gradients([rows.values_of(grad) for grad in grads])
-        return [rows.with_values(*pair) for pair in zip(grads, clipped, strict=True)]
+        values = [grad.values if isinstance(grad, DistinctRows) else grad for grad in grads]
+        return [
+            grad.with_values(clipped) if isinstance(grad, DistinctRows) else clipped
+            for grad, clipped in zip(grads, super()._clip_gradients(values), strict=True)
+        ]

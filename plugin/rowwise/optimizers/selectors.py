@@ -6,15 +6,12 @@ from typing import Any
 
 import keras
 
-from rowwise.optimizers.base import path_of
-from rowwise.optimizers.rows import Variable
+from rowwise.backends.portable import Variable
+from rowwise.optimizers.slots import path_of
 
 
 class Selector:
-    """A glob, a layer, a variable, a callable that returns variables, or a list of those.
-
-    It is a plain object so that Keras does not save a selected layer as the optimizer's state.
-    """
+    """A glob, a layer, a variable, a callable that returns variables, or a list of those."""
 
     def __init__(self, given: Any) -> None:
         self._parts = _flatten(given)

@@ -4,9 +4,10 @@ from typing import Any
 
 import keras
 
+from rowwise.backends.portable import Tensor
 from rowwise.optimizers import rules
-from rowwise.optimizers.base import RowOptimizer, keras_arguments
-from rowwise.optimizers.rules import Slots, Tensor, Update
+from rowwise.optimizers.row_optimizer import RowOptimizer, keras_arguments
+from rowwise.optimizers.rules import Slots, Update
 from rowwise.settings.optimizers import SM3Settings
 
 

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import keras
 
+from rowwise.backends.portable import Tensor, Variable
 from rowwise.optimizers import rules
-from rowwise.optimizers.base import RowOptimizer
-from rowwise.optimizers.rows import Variable
-from rowwise.optimizers.rules import Slots, Tensor, Update
+from rowwise.optimizers.row_optimizer import RowOptimizer
+from rowwise.optimizers.rules import Slots, Update
 from rowwise.settings.parameters import PARAMETERS, Parameters
 
 _RULE_NAMES = {kind: name for name, kind in PARAMETERS.items()}
@@ -37,6 +37,11 @@ class SparseOptimizer(RowOptimizer[Parameters]):
     def parameters(self) -> Parameters:
         return self._settings
 
+    @property
+    def kind(self) -> str:
+        """Saved slots go only to an optimizer of the same kind."""
+        return _RULE_NAMES[type(self._settings)]
+
     def is_table(self, variable: Variable) -> bool:
         return True
 
@@ -44,7 +49,7 @@ class SparseOptimizer(RowOptimizer[Parameters]):
         return rules.table_rule(self._settings, w, g, slots, lr)
 
     def get_config(self) -> dict[str, Any]:
-        return {"rule": _RULE_NAMES[type(self._settings)], **super().get_config()}
+        return {"rule": self.kind, **super().get_config()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:

@@ -54,6 +54,7 @@ _FLAG = Check("true or false", lambda x: isinstance(x, bool))
 Number = Annotated[float, number("a number")]
 Positive = Annotated[float, _POSITIVE]
 NotNegative = Annotated[float, _NOT_NEGATIVE]
+NotPositive = Annotated[float, number("a number of 0 or less", lambda x: x <= 0)]
 Decay = Annotated[float, number("a number from 0 up to, but not, 1", lambda x: 0 <= x < 1)]
 Fraction = Annotated[float, number("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 Flag = Annotated[bool, _FLAG]

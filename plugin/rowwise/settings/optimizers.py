@@ -28,7 +28,7 @@ class Slot(NamedTuple):
 @dataclass(frozen=True)
 class OptimizerSettings(Settings):
     slot_switches: ClassVar[tuple[str, ...]] = ()
-    """The arguments that add a slot when they are neither 0 nor false."""
+    """The arguments that add a slot, or change its meaning, unless they are 0 or false."""
 
     learning_rate: Rate
 
@@ -45,12 +45,17 @@ class OptimizerSettings(Settings):
         return True
 
     @property
+    def is_lazy(self) -> bool:
+        """Whether the rule leaves the weights of a row that was not looked up."""
+        return True
+
+    @property
     def walks_table(self) -> bool:
         """Whether a step costs what the table holds, not what the batch touches."""
-        return False
+        return not self.is_lazy
 
 
-_CLIP_MODES = ("clipnorm", "clipvalue", "global_clipnorm")
+CLIP_MODES = ("clipnorm", "clipvalue", "global_clipnorm")
 _NO_AVERAGE = "a job evaluates and serves its weights as trained, with no moving average."
 
 
@@ -74,7 +79,7 @@ class KerasOptimizerSettings(OptimizerSettings):
 
     @classmethod
     def conflicts(cls, values: Mapping[str, Any]) -> Iterator[Fault]:
-        modes = [mode for mode in _CLIP_MODES if values.get(mode) is not None]
+        modes = [mode for mode in CLIP_MODES if values.get(mode) is not None]
         if len(modes) > 1:
             yield Fault(modes[-1], f"{' and '.join(modes)} exclude each other. Keep one.")
 
@@ -85,6 +90,11 @@ class KerasOptimizerSettings(OptimizerSettings):
     @property
     def walks_table(self) -> bool:
         return self.weight_decay is not None
+
+
+def yogi_slots(shape: Shape, beta1: float, initial_accumulator: float) -> dict[str, Slot]:
+    first_moment = {"m": Slot(shape)} if beta1 > 0 else {}
+    return {"v": Slot(shape, initial_accumulator), **first_moment}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +112,7 @@ class YogiSettings(KerasOptimizerSettings):
     lazy: Flag = False
 
     def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
-        slots = {"v": Slot(shape, self.initial_accumulator_value)}
-        if self.beta1 > 0:
-            slots["m"] = Slot(shape)
-        return slots
+        return yogi_slots(shape, self.beta1, self.initial_accumulator_value)
 
     @property
     def decays_idle_rows(self) -> bool:

@@ -5,14 +5,19 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from rowwise.settings.checks import (
+    Decay,
     Fault,
     Flag,
+    Fraction,
+    NotNegative,
+    NotPositive,
     OptionalFlag,
     OptionalNotNegative,
     OptionalNumber,
     Positive,
+    Rate,
 )
-from rowwise.settings.optimizers import OptimizerSettings, Shape, Slot
+from rowwise.settings.optimizers import OptimizerSettings, Shape, Slot, yogi_slots
 
 _GRADIENT_LIMITS = ("clip_gradient_min", "clip_gradient_max")
 
@@ -66,24 +71,180 @@ class StochasticGradientDescentParameters(Parameters):
 
 
 @dataclass(frozen=True)
-class AdagradParameters(Parameters):
-    """a += g²; w -= lr * g / √a. Its slot is `accumulator`.
+class _Accumulating(Parameters):
+    """use_gradient_accumulation: Whether a TPU sums repeated ids. Other devices always do."""
+
+    _: KW_ONLY
+    use_gradient_accumulation: Flag = True
+
+
+@dataclass(frozen=True)
+class AdagradParameters(_Accumulating):
+    """a += g²; w -= lr·g/√a. Its slot is `accumulator`.
 
     Attributes:
         initial_accumulator: Where `a` starts. Under a mean loss, 1 to 10 over batch_size²
             suits a table; at the default it hardly moves.
-        use_gradient_accumulation: Whether a TPU sums repeated ids. Other devices always do.
     """
 
     initial_accumulator: Positive = 0.1
-    use_gradient_accumulation: Flag = True
 
     def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
         return {"accumulator": Slot(shape, self.initial_accumulator)}
 
 
+@dataclass(frozen=True)
+class ProximalAdagradParameters(AdagradParameters):
+    """Adagrad, and then a proximal step: L1 shrinks weights to exactly 0, and L2 scales them."""
+
+    l1_regularization_strength: NotNegative = 0.0
+    l2_regularization_strength: NotNegative = 0.0
+
+
+@dataclass(frozen=True)
+class AdamParameters(_Accumulating):
+    """Adam without bias correction. Its slots are `m` and `v`.
+
+    Attributes:
+        lazy_adam: Update only the rows looked up. If false, every row is updated in every step,
+            with a gradient of 0 for the rest.
+        sum_inside_sqrt: Divide by √(v + ε²), and not by √v + ε.
+    """
+
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    epsilon: Positive = 1e-8
+    lazy_adam: Flag = True
+    sum_inside_sqrt: Flag = True
+
+    @classmethod
+    def conflicts(cls, values: Mapping[str, Any]) -> Iterator[Fault]:
+        yield from super().conflicts(values)
+        if values.get("lazy_adam") is False and values.get("use_gradient_accumulation") is False:
+            yield Fault(
+                "lazy_adam",
+                "Adam that is not lazy needs gradient accumulation. Set lazy_adam or "
+                "use_gradient_accumulation to true.",
+            )
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        return {"m": Slot(shape), "v": Slot(shape)}
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.lazy_adam
+
+
+@dataclass(frozen=True)
+class FtrlParameters(_Accumulating):
+    """FTRL-Proximal (McMahan et al. 2013). Its slots are `accumulator` and `linear`.
+
+    Attributes:
+        learning_rate_power: How the rate falls with the accumulator. At 0 it is fixed.
+        multiply_linear_by_learning_rate: Keep `linear` times the rate, which stays right when
+            the rate changes, and allows a rate of 0.
+        beta: The paper's β, added to the accumulator's power.
+        allow_zero_accumulator: Whether a TPU guards against an accumulator of 0. Other devices
+            always do.
+    """
+
+    slot_switches = ("multiply_linear_by_learning_rate",)
+
+    learning_rate_power: NotPositive = -0.5
+    initial_accumulator_value: NotNegative = 0.1
+    l1_regularization_strength: NotNegative = 0.0
+    l2_regularization_strength: NotNegative = 0.0
+    _: KW_ONLY
+    multiply_linear_by_learning_rate: Flag = False
+    beta: NotNegative = 0.0
+    allow_zero_accumulator: Flag = False
+
+    @classmethod
+    def conflicts(cls, values: Mapping[str, Any]) -> Iterator[Fault]:
+        yield from super().conflicts(values)
+        if values.get("learning_rate") == 0 and not values.get("multiply_linear_by_learning_rate"):
+            yield Fault(
+                "learning_rate",
+                "FTRL divides by learning_rate. Raise it above 0, or set "
+                "multiply_linear_by_learning_rate to true.",
+            )
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        return {"accumulator": Slot(shape, self.initial_accumulator_value), "linear": Slot(shape)}
+
+
+@dataclass(frozen=True)
+class ProximalYogiParameters(_Accumulating):
+    """`Yogi`, but lazy, with the hard sign and no bias correction. Its slots are `v` and `m`."""
+
+    slot_switches = ("beta1",)
+
+    learning_rate: Rate = 0.01
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    epsilon: Positive = 1e-3
+    l1_regularization_strength: NotNegative = 0.0
+    l2_regularization_strength: NotNegative = 0.0
+    initial_accumulator_value: NotNegative = 1e-6
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        return yogi_slots(shape, self.beta1, self.initial_accumulator_value)
+
+
+@dataclass(frozen=True)
+class MomentumParameters(_Accumulating):
+    """a = μ·a + g; w -= lr·a or, with Nesterov's form, lr·(g + μ·a). Its slot is `momentum`."""
+
+    momentum: NotNegative
+    use_nesterov: Flag = False
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        return {"momentum": Slot(shape)}
+
+
+@dataclass(frozen=True)
+class RMSPropParameters(_Accumulating):
+    """s = ρ·s + (1-ρ)g²; m = μ·m + lr·g/√(s + ε); w -= m.
+
+    Its slots are `mean_square` and `momentum`.
+    """
+
+    rho: Fraction
+    momentum: NotNegative
+    epsilon: Positive
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        return {"mean_square": Slot(shape), "momentum": Slot(shape)}
+
+
+@dataclass(frozen=True)
+class AdagradMomentumParameters(_Accumulating):
+    """Momentum over Adagrad's steps. Its slots are `accumulator` and `momentum`.
+
+    Attributes:
+        exponent: A step is g·(a + ε)^(-1/exponent).
+        beta2: At 1 the accumulator is a sum of squares, and below that a running mean.
+    """
+
+    momentum: NotNegative
+    use_nesterov: Flag = False
+    exponent: Positive = 2
+    beta2: Fraction = 1
+    epsilon: Positive = 1e-10
+
+    def slots(self, shape: Shape, *, table: bool) -> dict[str, Slot]:
+        return {"accumulator": Slot(shape), "momentum": Slot(shape)}
+
+
 PARAMETERS: Mapping[str, type[Parameters]] = {
     "sparse_sgd": StochasticGradientDescentParameters,
     "sparse_adagrad": AdagradParameters,
+    "sparse_proximal_adagrad": ProximalAdagradParameters,
+    "sparse_adam": AdamParameters,
+    "sparse_ftrl": FtrlParameters,
+    "sparse_proximal_yogi": ProximalYogiParameters,
+    "sparse_momentum": MomentumParameters,
+    "sparse_rmsprop": RMSPropParameters,
+    "sparse_adagrad_momentum": AdagradMomentumParameters,
 }
 """By a job's optimizer `type`, which is also the name in a saved Keras model."""

@@ -13,6 +13,7 @@ from rowwise.settings.checks import (
     Flag,
     Fraction,
     NotNegative,
+    NotPositive,
     Number,
     OptionalNotNegative,
     OptionalPositive,
@@ -23,7 +24,6 @@ from rowwise.settings.checks import (
 )
 from rowwise.settings.optimizers import KerasOptimizerSettings, Shape, Slot
 
-NotPositive = Annotated[float, number("a number of 0 or less", lambda x: x <= 0)]
 Blend = Annotated[float, number("a number above 0 and up to 1", lambda x: 0 < x <= 1)]
 settings = dataclass(frozen=True, kw_only=True)
 

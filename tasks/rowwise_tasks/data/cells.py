@@ -5,7 +5,9 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_MISSING = pa.array(["", "na", "n/a", "null", "none", "nan", "#n/a", "?"])
+from rowwise.models.encoder import MISSING
+
+_MISSING = pa.array(MISSING)
 _PADDED_QUOTE = r'^\s+"([^"]*)"\s*$'
 _TRUTHS = {"true": "1", "false": "0"}
 

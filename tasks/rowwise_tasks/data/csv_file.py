@@ -134,7 +134,10 @@ class CsvFile:
             raise self._not_in_encoding(error) from None
         except pa.ArrowInvalid as error:
             self._check_structure()
-            raise BadFile(f"{self._name} cannot be read as CSV: {error}") from None
+            raise BadFile(
+                f"{self._name} cannot be read: {error}. A quote must follow its delimiter with no "
+                "space, if the cell holds that delimiter too."
+            ) from None
         if last and b"\n" in last:
             self._check_structure()  # An open quote in the last column swallows the rest.
 

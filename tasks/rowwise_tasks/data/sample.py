@@ -31,6 +31,8 @@ class Head(NamedTuple):
 
 class Sample(NamedTuple):
     ids: dict[str, pa.ChunkedArray]
+    label_values: set[float]
+    """Up to two of them, which is enough to tell that a binary label has both classes."""
     rows: int
     file_rows: int
     """An estimate, unless the sample is the whole file."""
@@ -54,13 +56,13 @@ def first_lines(database: Database, dataset: Dataset) -> list[list[str]]:
 
 def read(head: Head, file: CsvFile, columns: Columns) -> Sample:
     if not columns.names:
-        return Sample({}, 0, 0)
+        return Sample({}, set(), 0, 0)
     blocks = _BLOCKS_OF_A_CUT_HEAD if head.file_bytes > _HEAD_BYTES else None
     table = pa.Table.from_batches(islice(file.batches(columns), blocks), columns.schema)
     scale = head.file_bytes / (blocks * BLOCK_BYTES) if blocks else 1
-    return Sample(
-        dict(zip(columns.ids, table.columns, strict=False)), len(table), round(len(table) * scale)
-    )
+    ids = dict(zip(columns.ids, table.columns, strict=False))
+    labels = set(table["label"].unique()[:2].to_pylist()) if columns.label else set()
+    return Sample(ids, labels, len(table), round(len(table) * scale))
 
 
 def estimate_ids(ids: pa.ChunkedArray, share_seen: float, min_count: int) -> int:

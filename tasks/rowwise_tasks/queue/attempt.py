@@ -50,7 +50,8 @@ def run_job(service: Service, job_id: str, leaving: threading.Event) -> None:
         else:
             jobs.retry(session, job, _cause(trainer.returncode, last_lines))
     log.info("%s: attempt %d is over.", *lease)
-    service.announce()
+    if not leaving.is_set():  # Or this very worker might take the message, and drop it.
+        service.announce()
 
 
 def _hold_lease(

@@ -20,12 +20,13 @@ from rowwise_tasks.queue.broker import RUN_JOB, queue_of
 from rowwise_tasks.service import Service
 
 
-def work(service: Service, accelerator: str, log_level: str) -> None:
+def work(service: Service, accelerator: str, log_level: str, since: str = "") -> None:
+    """`since` is a job id. Earlier jobs are left to other workers."""
     celery, leaving = service.broker.celery, threading.Event()
 
     @celery.task(name=RUN_JOB, shared=False, lazy=False)
     def run_job(job_id: str) -> None:
-        if not leaving.is_set():
+        if job_id > since and not leaving.is_set():
             attempt.run_job(service, job_id, leaving)
 
     signals.worker_shutting_down.connect(lambda **_: leaving.set(), weak=False)
@@ -50,4 +51,4 @@ if __name__ == "__main__":
     # Celery's advice to root is to use its `--uid` flag, which nobody here can pass.
     warnings.simplefilter("ignore", SecurityWarning)
     processes.when_parent_is_gone(lambda: os.kill(os.getpid(), signal.SIGTERM))
-    work(Service.open(Config.load()), "cpu", log_level=sys.argv[1])
+    work(Service.open(Config.load()), "cpu", *sys.argv[1:])

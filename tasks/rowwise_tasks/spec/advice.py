@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from rowwise.settings import stock
+from rowwise.settings import parameters, stock
 from rowwise.settings.models import Architecture, Factorization
 from rowwise.settings.optimizers import OptimizerSettings, SM3Settings
-from rowwise.settings.parameters import AdagradParameters, StochasticGradientDescentParameters
 from rowwise.settings.stacks import Layout
 from rowwise_tasks.errors import Fault
 from rowwise_tasks.spec.defaults import suitable_accumulator
@@ -14,12 +13,16 @@ from rowwise_tasks.spec.job import JobSpec
 
 # The first step of a row, as a share of one example's gradient. 0.03 trains well.
 _FEEBLE_STEP = 0.005
+_FEEBLE_RATES: dict[type, float] = {stock.Adadelta: 0.01}  # Its paper uses a rate of 1.
 _LARGE_TABLES = 1_000_000
 _ACCUMULATORS: dict[type, str] = {
-    AdagradParameters: "initial_accumulator",
+    parameters.AdagradParameters: "initial_accumulator",
+    parameters.ProximalAdagradParameters: "initial_accumulator",
+    parameters.FtrlParameters: "initial_accumulator_value",
     stock.Adagrad: "initial_accumulator_value",
     stock.Ftrl: "initial_accumulator_value",
 }
+_UNSCALED = parameters.StochasticGradientDescentParameters, parameters.MomentumParameters, stock.SGD
 
 
 def advise(spec: JobSpec, architecture: Architecture, layout: Layout) -> Iterator[Fault]:
@@ -38,6 +41,14 @@ def advise(spec: JobSpec, architecture: Architecture, layout: Layout) -> Iterato
             "A factorization of one feature has no pairs, and learns biases alone. Add a "
             "feature, or use 'mlp'.",
         )
+    if len(set(spec.data.dataset_ids)) < len(spec.data.dataset_ids):
+        yield Fault(
+            ("data",),
+            "One data set is named twice, so its rows count twice, or validate themselves.",
+        )
+    for name, table in architecture.tables.items():
+        if table.rows == 1:
+            yield Fault(("embedding",), f"The table {name!r} will know no id. Lower its min_count.")
     shared = spec.embedding.embedding_dim
     if shared and shared not in spec.embedding.widths.values():
         yield Fault(("embedding", "embedding_dim"), "It has no effect: each table sets its own.")
@@ -45,8 +56,10 @@ def advise(spec: JobSpec, architecture: Architecture, layout: Layout) -> Iterato
 
 def _on_any_variables(settings: OptimizerSettings, only_tables: bool) -> Iterator[Fault]:
     arguments = settings.arguments()
-    if settings.learning_rate == 0:
-        yield Fault(("learning_rate",), "At 0, these variables will not train.")
+    rate = settings.learning_rate
+    if rate < _FEEBLE_RATES.get(type(settings), 1e-6):
+        how = "hardly" if rate else "not"
+        yield Fault(("learning_rate",), f"At {rate}, these variables will {how} train. Raise it.")
     if arguments.get("use_gradient_accumulation") is False:
         yield Fault(
             ("use_gradient_accumulation",),
@@ -59,6 +72,8 @@ def _on_any_variables(settings: OptimizerSettings, only_tables: bool) -> Iterato
             ("multiply_weight_decay_factor_by_learning_rate",),
             "It has no effect without a weight_decay_factor.",
         )
+    if arguments.get("allow_zero_accumulator"):
+        yield Fault(("allow_zero_accumulator",), "It has no effect off a TPU: 0 is always safe.")
     if isinstance(settings, SM3Settings) and settings.momentum and only_tables:
         yield Fault(("momentum",), "It has no effect: SM3 updates tables without momentum.")
 
@@ -74,7 +89,7 @@ def _on_tables(settings: OptimizerSettings, batch_size: int, floats: int) -> Ite
                 f"loss is a mean, so one example's gradient is 1/{batch_size} of its own. Set "
                 f"{field} to about {suitable}.",
             )
-    if isinstance(settings, StochasticGradientDescentParameters | stock.SGD):
+    if isinstance(settings, _UNSCALED):
         momentum = getattr(settings, "momentum", 0)
         if 0 < step < _FEEBLE_STEP / 5 * (1 - momentum):
             yield Fault(
@@ -86,6 +101,6 @@ def _on_tables(settings: OptimizerSettings, batch_size: int, floats: int) -> Ite
     if settings.walks_table and floats > _LARGE_TABLES:
         yield Fault(
             ("type",),
-            f"Each step will walk all {floats:,} weights of its tables. The sparse_* types, sm3 "
-            "and yogi with lazy: true, all without weight_decay, touch only the rows looked up.",
+            f"Each step will walk all {floats:,} weights of its tables. The lazy sparse_* types, "
+            "sm3 and yogi with lazy: true, without weight_decay, touch only the rows looked up.",
         )

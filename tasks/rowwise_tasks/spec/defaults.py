@@ -1,4 +1,4 @@
-"""What a job gets where its spec is silent. The stored spec shows it, and so never drifts."""
+"""What a job gets where its spec is silent. The stored spec shows it."""
 
 from typing import Any
 
@@ -12,8 +12,11 @@ def with_defaults(spec: JobSpec) -> JobSpec:
     changes: dict[str, Any] = {}
     if spec.optimizer is None:
         changes["optimizer"] = default_layout(spec)
+    # In a merge patch, null asks for the default. So "off" is stored as 0.
+    training = {"checkpoint_every_seconds": spec.training.checkpoint_every_seconds or 0}
     if spec.training.epochs is None and spec.training.max_steps is None:
-        changes["training"] = spec.training.model_copy(update={"epochs": _EPOCHS})
+        training["epochs"] = _EPOCHS
+    changes["training"] = spec.training.model_copy(update=training)
     if spec.data.validation is None and spec.data.validation_fraction is None:
         changes["data"] = spec.data.model_copy(update={"validation_fraction": _VALIDATION_FRACTION})
     widths = spec.embedding.widths

@@ -124,7 +124,7 @@ class Typed(Section):
 
 
 class Model(Typed):
-    type: str = Field(json_schema_extra={"enum": list(FAMILIES)})
+    type: str = Field(default="factorization", json_schema_extra={"enum": list(FAMILIES)})
 
     def family(self) -> Family:
         return FAMILIES[self.type](**self.arguments)
@@ -146,7 +146,7 @@ class Training(Section):
     eval_every_steps: Count | None = None
     early_stopping_patience: Count | None = None
     checkpoint_every_steps: Count | None = None
-    checkpoint_every_seconds: Annotated[float, Field(gt=0)] | None = 300
+    checkpoint_every_seconds: Annotated[float, Field(ge=0)] | None = 300
     keep_checkpoints: Count = 3
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
 
@@ -159,7 +159,7 @@ class JobSpec(Section):
     name: Name = "job"
     data: Data
     embedding: Embedding
-    model: Model = Model(type="factorization")
+    model: Model = Model()
     optimizer: dict[Name, Optimizer] | None = None
     training: Training = Training()
     accelerator: Literal["cpu"] = "cpu"
@@ -169,10 +169,8 @@ class JobSpec(Section):
         return dict(sorted((self.optimizer or {}).items()))
 
     def document(self) -> dict[str, Any]:
-        """As JSON. Unset fields are left out, but a null that turns a default off stays."""
+        """As JSON. Unset fields are left out, but an argument that is set to null stays."""
         document = self.model_dump(mode="json", exclude_none=True)
         for name, optimizer in self.optimizers.items():
             document["optimizer"][name] |= optimizer.arguments
-        if self.training.checkpoint_every_seconds is None:
-            document["training"]["checkpoint_every_seconds"] = None
         return document

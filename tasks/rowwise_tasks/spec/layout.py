@@ -35,7 +35,8 @@ def layout_faults(spec: JobSpec, variables: Collection[str], complete: bool) -> 
             yield Fault(
                 path,
                 f"The glob {glob!r} matches no variable. Correct it or remove it. "
-                f"The variables are {_listed(variables)}.",
+                + ("A bracket opens a set of letters; write [[] to match one. " * ("[" in glob))
+                + f"The variables are {_listed(variables)}.",
             )
     orphans = [variable for variable, claim in claims.items() if not claim]
     if orphans and UNREADABLE not in globs.values():

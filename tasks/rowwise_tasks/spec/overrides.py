@@ -7,9 +7,13 @@ from typing import Any
 import json_merge_patch
 from pydantic_core import to_jsonable_python
 
+from rowwise.settings.models import FAMILIES
 from rowwise.settings.optimizers import OptimizerSettings
 from rowwise_tasks.errors import Fault, Invalid
-from rowwise_tasks.spec.job import JobSpec, Path
+from rowwise_tasks.spec import parsing
+from rowwise_tasks.spec.consistency import argument_faults
+from rowwise_tasks.spec.defaults import with_defaults
+from rowwise_tasks.spec.job import OPTIMIZERS, JobSpec, Path
 from rowwise_tasks.spec.layout import layout_of
 from rowwise_tasks.spec.validation import Plan, validate
 from rowwise_tasks.store.database import Database
@@ -31,20 +35,28 @@ def validate_restore(
     database: Database, stored: dict[str, Any], patch: dict[str, Any], state: RunState, limit: int
 ) -> Plan:
     """The plan of a job that goes on from `state`. Faults point into the patched spec."""
-    plan = validate(database, json_merge_patch.merge(copy.deepcopy(stored), patch), limit)
-    saved = JobSpec.model_validate(stored)
-    faults = list(_fixed_faults(saved, plan.spec)) or list(_optimizer_faults(saved, plan))
-    if faults := [*faults, *_length_faults(plan.spec, state)]:
-        raise Invalid(faults)
+    document = json_merge_patch.merge(copy.deepcopy(stored), patch)
+    saved, spec = JobSpec.model_validate(stored), with_defaults(parsing.parse(document)[0])
+    fixed = list(_fixed_faults(saved, spec))
+    misfits = [*fixed, *_optimizer_faults(saved, spec), *length_faults(spec, state)]
+    try:
+        plan = validate(database, document, limit)
+    except Invalid as error:
+        raise Invalid([*error.faults, *parsing.unexplained(misfits, error.faults)]) from None
+    if not fixed:  # Otherwise the variables themselves may be others.
+        misfits += _ownership_faults(saved, plan)
+    if misfits:
+        raise Invalid(misfits)
     plan.warnings.extend(map(str, _nothing_left(plan.spec, state)))
     return plan
 
 
 def _fixed_faults(saved: JobSpec, spec: JobSpec) -> Iterator[Fault]:
+    defaults = to_jsonable_python(FAMILIES[saved.model.type]().arguments())
+
     def resolved(spec: JobSpec) -> dict[str, Any]:
-        document = spec.model_dump(mode="json")
-        document["model"] |= to_jsonable_python(spec.model.family().arguments())
-        return document
+        document = spec.model_dump()
+        return document | {"model": defaults | document["model"]}
 
     changes = list(_changes(resolved(saved), resolved(spec)))
     if ("model", "type") in changes:  # Its arguments differ as a matter of course.
@@ -63,37 +75,38 @@ def _changes(old: Any, new: Any, path: Path = ()) -> Iterator[Path]:
         yield path
 
 
-def _optimizer_faults(saved: JobSpec, plan: Plan) -> Iterator[Fault]:
-    before, after = layout_of(saved, plan.layout.owners), plan.layout
-    if moved := [path for path, owner in after.owners.items() if before.owners[path] != owner]:
+def _ownership_faults(saved: JobSpec, plan: Plan) -> Iterator[Fault]:
+    before = layout_of(saved, plan.layout.owners).owners
+    if moved := [path for path, owner in plan.layout.owners.items() if before[path] != owner]:
         yield Fault(
             ("optimizer",),
             f"A restore cannot give {', '.join(moved)} to another optimizer: the checkpoint "
             f"holds the slots and step counts of this layout. {_OR_NEW}",
         )
-        return
-    for name, settings in after.optimizers.items():
-        old = before.optimizers[name]
-        if type(old) is not type(settings):
-            yield Fault(
-                ("optimizer", name, "type"),
-                f"The checkpoint holds the slots of {saved.optimizers[name].type!r}. {_OR_NEW}",
-            )
-            continue
-        for field in _changes(old.arguments(), settings.arguments()):
-            if reason := _bound_to_slots(old, settings, str(field[0])):
-                yield Fault(("optimizer", name, *field), f"{reason} {_OR_NEW}")
+
+
+def _optimizer_faults(saved: JobSpec, spec: JobSpec) -> Iterator[Fault]:
+    for name in sorted(saved.optimizers.keys() & spec.optimizers.keys()):
+        before, after = saved.optimizers[name], spec.optimizers[name]
+        if before.type != after.type:
+            detail = f"The checkpoint holds the slots of {before.type!r}. {_OR_NEW}"
+            yield Fault(("optimizer", name, "type"), detail)
+        elif not argument_faults(after, OPTIMIZERS):
+            old, new = before.settings(), after.settings()
+            for field in _changes(old.arguments(), new.arguments()):
+                if reason := _bound_to_slots(old, new, str(field[0])):
+                    yield Fault(("optimizer", name, *field), f"{reason} {_OR_NEW}")
 
 
 def _bound_to_slots(old: OptimizerSettings, new: OptimizerSettings, field: str) -> str | None:
     if field.startswith("initial_accumulator"):
         return "It would have no effect, as the accumulators come from the checkpoint."
     if old.slot_choices().get(field) != new.slot_choices().get(field):
-        return "It would add or remove a slot, and the checkpoint holds the present ones."
+        return "It would add, remove or redefine a slot, and the checkpoint holds the present ones."
     return None
 
 
-def _length_faults(spec: JobSpec, state: RunState) -> Iterator[Fault]:
+def length_faults(spec: JobSpec, state: RunState) -> Iterator[Fault]:
     training, done = spec.training, state.iterations
     needed = {"max_steps": done, "epochs": -(-done // state.steps_per_epoch)}
     for field, least in needed.items():

@@ -21,7 +21,7 @@ _REQUIRED: dict[str | int, tuple[str, Any]] = {
     "task": ("'regression' or 'binary'", "regression"),
     "embedding": ('the id columns, as in {"columns": ["user", "item"]}', {}),
     "table": ("the name of one of embedding.tables", UNREADABLE),
-    "type": ("the kind of model or optimizer", UNREADABLE),
+    "type": ("a kind of optimizer, such as 'sparse_adagrad' or 'yogi'", UNREADABLE),
     "variables": ('a list of globs, such as ["tables/*"]', [UNREADABLE]),
 }
 

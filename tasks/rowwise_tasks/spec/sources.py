@@ -1,6 +1,6 @@
 """Holds a spec against the start of its files: their columns, their cells, and how many ids."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -47,6 +47,8 @@ def survey(database: Database, spec: JobSpec, at_fault: Collection[Path]) -> Sur
             result.faults.append(Fault(path, f"{error} {advice}"))
         except BadFile as error:
             result.faults.append(Fault(path, str(error)))
+    if not result.faults and samples and all(0 < s.rows == s.file_rows for s in samples):
+        result.faults += _doomed(spec, samples)
     for name, table in spec.embedding.all_tables.items():
         columns = [column for column, owner in spec.embedding.table_of.items() if owner == name]
         ids = [s.ids[column] for s in samples for column in columns if column in s.ids]
@@ -55,6 +57,17 @@ def survey(database: Database, spec: JobSpec, at_fault: Collection[Path]) -> Sur
         known = sample.estimate_ids(pa.chunked_array(chunks, pa.string()), seen, table.min_count)
         result.table_rows[name] = known + 1
     return result
+
+
+def _doomed(spec: JobSpec, whole_files: list[sample.Sample]) -> Iterator[Fault]:
+    """What the trainer would fail on, and can be seen here because all rows were read."""
+    rows, fraction = sum(s.rows for s in whole_files), spec.data.validation_fraction
+    if fraction and round(rows * fraction) in (0, rows):
+        detail = f"Of {rows} rows, it leaves one split with none. Change it, or add rows."
+        yield Fault(("data", "validation_fraction"), detail)
+    if spec.data.task == "binary" and len(set().union(*(s.label_values for s in whole_files))) == 1:
+        detail = "All training rows are of one class, and a binary task needs both. Add rows."
+        yield Fault(("data", "label"), detail)
 
 
 def _present(spec: JobSpec, file: CsvFile) -> Columns:

@@ -70,6 +70,7 @@ def _family(spec: JobSpec) -> tuple[Family, bool]:
 def _hides_variables(fault: Fault) -> bool:
     return fault.path in (
         ("model",),
+        ("model", "type"),
         ("data",),
         ("data", "numeric"),
         ("embedding", "tables"),

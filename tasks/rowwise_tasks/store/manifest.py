@@ -46,6 +46,8 @@ class Manifest(BaseModel):
     state: RunState
     variables: Pack
     encoder: Pack
+    made_with: dict[str, str]
+    """The libraries and the processor, on which a result's last bits depend."""
     best: "Manifest | None" = None
     """The best checkpoint so far, if that is an earlier one. A restored job needs it too."""
 

@@ -80,6 +80,7 @@ class Job(Base):
     accelerator: Mapped[str]
     parent_id: Mapped[str | None]
     """No foreign key: a job outlives the one that it was restored from."""
+    parent_checkpoint_id: Mapped[str | None]
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     request_hash: Mapped[str | None]
 

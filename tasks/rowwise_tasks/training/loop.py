@@ -12,7 +12,7 @@ from rowwise_tasks.store import jobs, packs
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.training.evaluation import evaluate, merit
 from rowwise_tasks.training.journal import Journal
-from rowwise_tasks.training.start import Start
+from rowwise_tasks.training.start import Start, environment
 from rowwise_tasks.training.variables import Part
 
 _LOSS_EVERY_STEPS = 100
@@ -35,6 +35,7 @@ class Run:
             on_schedule = state.iterations % self._eval_every == 0
             if on_schedule or state.iterations % _LOSS_EVERY_STEPS == 0:
                 self._record_loss()
+                state.loss_sum, state.loss_steps = 0.0, 0
             if on_schedule and self._evaluate():
                 self._count_patience()
             if state.best_iterations == state.iterations or self._checkpoint_is_due:
@@ -42,7 +43,7 @@ class Run:
             if journal.report_is_due:
                 self._report()
         if self._is_over and state.metrics_iterations != state.iterations:
-            # This one spends no patience, so a restore that trains on stops where it would have.
+            # Off the schedule, these spend no patience and reset no sum: a restore may train on.
             self._record_loss()
             self._evaluate()
         self._checkpoint()
@@ -69,7 +70,7 @@ class Run:
         steps = self._training.checkpoint_every_steps
         seconds = self._training.checkpoint_every_seconds
         by_steps = steps is not None and self._state.iterations % steps == 0
-        return by_steps or (seconds is not None and time.monotonic() - self._saved_at >= seconds)
+        return by_steps or 0 < (seconds or 0) <= time.monotonic() - self._saved_at
 
     def _step(self) -> None:
         start, state = self._start, self._state
@@ -87,7 +88,6 @@ class Run:
         state = self._state
         if state.loss_steps:
             self._journal.record(state.iterations, {"loss": state.loss_sum / state.loss_steps})
-            state.loss_sum, state.loss_steps = 0.0, 0
 
     def _evaluate(self) -> bool:
         """False if the job has no validation rows."""
@@ -133,7 +133,10 @@ class Run:
             }
         )
         manifest = Manifest(
-            state=self._state.model_copy(deep=True), variables=pack, encoder=encoder
+            state=self._state.model_copy(deep=True),
+            variables=pack,
+            encoder=encoder,
+            made_with=environment(),
         )
         journal.commit(manifest, self._training.keep_checkpoints)
         self._saved, self._saved_at = manifest, time.monotonic()

@@ -8,6 +8,7 @@ from typing import Any
 
 from rowwise.models.encoder import BadRows, Encoder
 from rowwise.models.trained import TrainedModel
+from rowwise.models.vocabulary import UNKNOWN_ROW
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.job import JobSpec
@@ -31,7 +32,10 @@ def load(database: Database, spec_json: str, manifest_json: str) -> TrainedModel
 def answer(database: Database, request: dict[str, Any]) -> dict[str, Any]:
     try:
         model = load(database, json.dumps(request["spec"]), json.dumps(request["manifest"]))
-        return {"predictions": model.predict(request["rows"])}
+        ids, numeric = model.encoder.encode(request["rows"])
+        counts = zip(model.encoder.features, (ids == UNKNOWN_ROW).sum(axis=0).tolist(), strict=True)
+        unknown = {column: count for column, count in counts if count}
+        return {"predictions": model.predict(ids, numeric), "unknown_ids": unknown}
     except BadRows as error:
         return {"faults": error.faults}
     except Refusal as error:

@@ -1,7 +1,11 @@
 """Sets an attempt up: from the newest checkpoint that verifies, or else from step 0."""
 
+import platform
 from dataclasses import dataclass
 from functools import partial
+
+import keras
+import tensorflow as tf
 
 from rowwise.models.encoder import Encoder
 from rowwise.models.initial import initial_value
@@ -33,6 +37,10 @@ class Start:
     order: RowOrder
     state: RunState
     checkpoint: Manifest | None
+
+
+def environment() -> dict[str, str]:
+    return {"keras": keras.__version__, "tensorflow": tf.__version__, "machine": platform.machine()}
 
 
 def start(journal: Journal, config: Config) -> Start:
@@ -71,6 +79,11 @@ def start(journal: Journal, config: Config) -> Start:
             jobs.note(session, job, "warning", warning)
         if checkpoint:
             jobs.note(session, job, "resumed", f"Going on from step {state.iterations}.")
+        if checkpoint and checkpoint.made_with != environment():
+            change = f"made with {checkpoint.made_with}, and this worker has {environment()}"
+            jobs.note(
+                session, job, "warning", f"The checkpoint was {change}. Last bits may differ."
+            )
     return Start(spec, encoder, learner, train, validation, order, state, checkpoint)
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from rowwise.backends.active import backend
+from rowwise.backends.on_tensorflow import DistinctRows
+from rowwise.backends.portable import Tensor
 from rowwise.embedding import lookups
 from rowwise.embedding.lookups import Lookup
 from rowwise.models import families
 from rowwise.models.encoder import Array
-from rowwise.optimizers.rows import DistinctRows, gather
-from rowwise.optimizers.rules import Tensor
 from rowwise.settings.models import Architecture
 from rowwise.settings.stacks import Layout
 from rowwise.settings.stock import StockSettings
@@ -55,7 +56,9 @@ class Learner:
 
     def gather(self, found: Sequence[Lookup]) -> list[Tensor]:
         """The distinct rows that the batch reads, for each stack."""
-        return [gather(t, f.rows) for t, f in zip(self.variables.tables, found, strict=True)]
+        return [
+            backend.gather(t, f.rows) for t, f in zip(self.variables.tables, found, strict=True)
+        ]
 
     def compute(
         self,
@@ -102,7 +105,7 @@ class Learner:
 
     def _score_ids(self, ids: Tensor, numeric: Tensor) -> Tensor:
         looked_up = [
-            gather(table, tf.gather(ids, reader.features, axis=1) + reader.first_rows)
+            backend.gather(table, tf.gather(ids, reader.features, axis=1) + reader.first_rows)
             for table, reader in zip(self.variables.tables, self._readers, strict=True)
         ]
         return self._forward(looked_up, numeric)

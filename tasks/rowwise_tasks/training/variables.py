@@ -7,8 +7,9 @@ import keras
 import numpy as np
 
 import rowwise
+from rowwise.backends.portable import Variable
 from rowwise.models.encoder import Array
-from rowwise.optimizers.rows import Variable
+from rowwise.optimizers.slots import slots_of
 from rowwise.settings.models import Architecture
 from rowwise.settings.optimizers import OptimizerSettings, Shape, SM3Settings, YogiSettings
 from rowwise.settings.parameters import Parameters
@@ -74,19 +75,17 @@ class Variables:
         }
 
     def _slots_of(self, name: str) -> dict[str, Part]:
-        """A slot is `<variable>:<slot>`. Keras names it after its variable, and tells no more."""
-        child, paths = self.children[name], self._owned[name]
-        slots: dict[str, Part] = {}
-        state = [v for v in child.variables if v.name not in ("iteration", "learning_rate")]
-        for index, slot in enumerate(state):
-            keys = {}
+        """A slot is `<variable>:<slot>`. State that names no variable goes with the first."""
+        paths = self._owned[name]
+        slots = {}
+        for owner, slot, value in slots_of(self.children[name]):
+            if owner is None:
+                slots[f"{paths[0]}:{slot}"] = Part(value)
             for path in paths:
-                weight = self.weights[path]
-                prefix = f"{weight.variable.path.replace('/', '_')}_"
-                if slot.name.startswith(prefix):
-                    keys[f"{path}:{slot.name.removeprefix(prefix)}"] = Part(slot, weight.rows)
-            # State that belongs to no variable, such as Nadam's product, goes by its position.
-            slots |= keys or {f"{paths[0]}:state_{index}": Part(slot)}
+                if self.weights[path].variable is owner:
+                    is_by_row = value.shape[:1] == owner.shape[:1]
+                    rows = self.weights[path].rows if is_by_row else None
+                    slots[f"{path}:{slot}"] = Part(value, rows)
         return slots
 
     def load_slots(self, read: Read) -> None:

@@ -1,17 +1,18 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 from rowwise import EmbeddingCollection, FeatureConfig, TableConfig
+from tests.plugin import kit
+from tests.plugin.kit import BACKEND, OPTIMIZERS, assert_close, compiled, gradients, value
 
 ROWS = np.arange(10, dtype="f").reshape(5, 2)
-BAGS = tf.ragged.constant([[1, 3], [], [4]])
-WEIGHTS = tf.ragged.constant([[1.0, 2.0], [], [0.5]])
-FORMS = {
-    "ragged": lambda x, padding: x,
-    "sparse": lambda x, padding: x.to_sparse(),
-    "dense": lambda x, padding: x.to_tensor(padding),
+BAGS = np.int32([[0, 3], [-1, -1], [4, -1]])
+WEIGHTS = np.float32([[1, 2], [9, 9], [0.5, 9]])
+COMBINED = {
+    combiner: [(ROWS[0] + 2 * ROWS[3]) / first, [0, 0], 0.5 * ROWS[4] / last]
+    for combiner, first, last in [("sum", 1, 1), ("mean", 3, 0.5), ("sqrtn", 5**0.5, 0.5)]
 }
 
 
@@ -22,72 +23,106 @@ def layer(combiner="mean", length=0):
     return made
 
 
+def sparse_form(x):
+    places = np.argwhere(BAGS >= 0)
+    if BACKEND == "tensorflow":
+        return kit.tf.SparseTensor(places, x[BAGS >= 0], BAGS.shape)
+    if BACKEND == "jax":
+        return kit.BCOO((x[BAGS >= 0], places), shape=BAGS.shape)
+    return kit.torch.sparse_coo_tensor(places.T, x[BAGS >= 0], BAGS.shape, check_invariants=True)
+
+
 def test_features_share_a_table_that_starts_at_one_over_root_width():
     table = TableConfig("items", 2000, 16)
     collection = EmbeddingCollection([FeatureConfig(n, table) for n in "ab"], name="all")
-    out = collection({"a": np.array([3, 4]), "b": np.array([[3], [4]])})
+    out = collection({"a": np.array([3, 4]), "b": np.uint8([[5], [255]])})
     (variable,) = collection.weights
     assert variable.path == "all/items/embeddings"
-    assert 0.45 < np.abs(variable.numpy()).max() <= 0.5
-    np.testing.assert_array_equal(out["a"], variable.numpy()[[3, 4]])
-    np.testing.assert_array_equal(out["b"], out["a"])
+    assert value(variable).std() == pytest.approx(0.88 / 4, rel=0.02)  # Cut at 2σ, 0.88σ is left.
+    assert_close([out["a"], out["b"]], [value(variable)[[3, 4]], value(variable)[[5, 255]]])
 
 
-@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-@pytest.mark.parametrize(
-    ("combiner", "divisors"), [("sum", (1, 1)), ("mean", (3, 0.5)), ("sqrtn", (5**0.5, 0.5))]
-)
-def test_weighted_bags_are_combined(form, combiner, divisors):
-    out = layer(combiner)({"f": form(BAGS, -1)}, weights={"f": form(WEIGHTS, 9.0)})["f"]
-    expected = [(ROWS[1] + 2 * ROWS[3]) / divisors[0], [0, 0], 0.5 * ROWS[4] / divisors[1]]
-    np.testing.assert_allclose(out, expected, rtol=1e-6)
+@pytest.mark.parametrize("form", [np.asarray, sparse_form])
+@pytest.mark.parametrize("combiner", COMBINED)
+def test_weighted_bags_are_combined(form, combiner):
+    out = layer(combiner)({"f": form(BAGS)}, weights={"f": form(WEIGHTS)})["f"]
+    assert_close([out], [COMBINED[combiner]], atol=1e-6)
+
+
+def test_weights_that_sum_to_zero_give_zeros():
+    assert_close([layer()({"f": BAGS[:1]}, weights={"f": np.float32([[1, -1]])})["f"]], [0])
 
 
 @pytest.mark.parametrize("length", [1, 3])
 def test_a_sequence_is_cut_or_padded(length):
     expected = np.zeros((3, 3, 2))
-    expected[0, :2], expected[2, 0] = ROWS[[1, 3]], ROWS[4]
-    np.testing.assert_array_equal(layer(length=length)({"f": BAGS})["f"], expected[:, :length])
+    expected[0, :2], expected[2, 0] = ROWS[[0, 3]], ROWS[4]
+    assert_close([layer(length=length)({"f": BAGS})["f"]], [expected[:, :length]])
 
 
-def test_the_gradient_is_sparse_and_padding_adds_no_row_to_it():
+def test_padding_makes_no_row_seem_looked_up():
     collection = layer()
-    with tf.GradientTape() as tape:
-        out = collection({"f": BAGS})["f"]
-    (gradient,) = tape.gradient(out, collection.trainable_variables)
-    assert set(gradient.indices.numpy()) == {1, 3, 4}
+    ids = ops.convert_to_tensor(np.int32([[1, -1], [3, -1]]))
+    grads = gradients(lambda: ops.sum(collection({"f": ids})["f"]), collection.weights)
+    OPTIMIZERS["sgd"]().apply(grads, collection.weights)
+    assert (value(collection.weights[0]) != ROWS).any(1).tolist() == [
+        False,
+        True,
+        False,
+        True,
+        False,
+    ]
 
 
-@pytest.mark.parametrize("wrong", [5, -2, 2**32 + 1])
+@pytest.mark.parametrize("wrong", [5, -2])
 def test_an_id_out_of_range_is_never_read_as_another_row(wrong):
-    ids, collection = {"f": tf.constant([0, wrong], tf.int64)}, layer()
-    for call in (collection, tf.function(collection)):
-        with pytest.raises(tf.errors.InvalidArgumentError, match=f"(?s)from 0 to 4.*{wrong}"):
-            call(ids)
-    compiled = tf.function(collection, jit_compile=True)(ids)["f"].numpy()
-    np.testing.assert_array_equal(compiled, [ROWS[0], [np.nan, np.nan]])
+    ids, collection = np.int32([0, wrong]), layer()
+    for given in (ids, ops.convert_to_tensor(ids)):
+        with pytest.raises(ValueError, match=f"'f' takes ids from 0 to 4, not {wrong}"):
+            collection({"f": given})
+    out = keras.Variable(np.zeros((2, 2), "f"))
+    compiled(lambda x: out.assign(collection({"f": x})["f"]), [out])(ops.convert_to_tensor(ids))
+    np.testing.assert_array_equal(value(out), [ROWS[0], [np.nan, np.nan]])
 
 
-def test_works_in_a_subclassed_model():
+def test_an_id_past_32_bits_does_not_wrap_into_range():
+    with pytest.raises(ValueError, match="not 4294967297"):
+        layer()({"f": np.int64([2**32 + 1])})
+
+
+def test_ids_past_the_digits_of_a_float_stay_exact_in_mixed_precision():
+    last = 2**24 + 1
+    table = TableConfig("t", last + 1, 1, initializer="zeros")
+    ids = {"f": keras.Input((), dtype="int64", name="f")}
+    model = keras.Model(
+        ids, EmbeddingCollection([FeatureConfig("f", table)], dtype="mixed_float16")(ids)["f"]
+    )
+    model.compile(OPTIMIZERS["sgd"](), "mse")
+    model.fit({"f": np.array([last])}, np.ones((1, 1)), verbose=0)
+    assert np.flatnonzero(value(model.weights[0])).tolist() == [last]
+
+
+def test_works_in_a_subclassed_model_that_is_saved_and_loaded(tmp_path):
     class Model(keras.Model):
-        def __init__(self):
-            super().__init__()
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
             self.embed = EmbeddingCollection([FeatureConfig("f", TableConfig("t", 5, 1))])
 
         def call(self, inputs):
             return self.embed(inputs)["f"]
 
-    model = Model()
+    model, x = Model(), {"f": np.array([1, 2])}
     model.compile(keras.optimizers.SGD(1.0), "mse")
-    model.fit({"f": np.array([1, 2])}, np.array([3.0, 4.0]), verbose=0)
-    np.testing.assert_allclose(model.predict({"f": np.array([1, 2])}, verbose=0), [[3], [4]], 1e-6)
+    model.fit(x, np.array([3.0, 4.0]), verbose=0)
+    model.save(tmp_path / "m.keras")
+    copy = keras.saving.load_model(tmp_path / "m.keras", {"Model": Model})
+    assert_close([copy.predict(x, verbose=0)], [[[3], [4]]], atol=1e-6)
 
 
 def test_the_config_keeps_the_initializer():
     table = TableConfig("t", 5, 2, "sum", keras.initializers.Constant(3.0))
     config = EmbeddingCollection([FeatureConfig("f", table)]).get_config()
-    copy = EmbeddingCollection.from_config(config)
-    np.testing.assert_array_equal(copy({"f": np.array([[0, 1]])})["f"], [[6, 6]])
+    assert_close([EmbeddingCollection.from_config(config)({"f": np.array([[0, 1]])})["f"]], [6])
 
 
 def test_mistakes_are_named():
@@ -97,3 +132,5 @@ def test_mistakes_are_named():
         layer()({"g": np.array([1])})
     with pytest.raises(ValueError, match="must be integers"):
         layer()({"f": np.array([1.5])})
+    with pytest.raises(ValueError, match="one weight for each id"):
+        layer()({"f": BAGS}, weights={"f": WEIGHTS[:, 0]})

@@ -5,13 +5,14 @@ import pytest
 from rowwise_tasks.data import encoding, sample, splits
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.errors import Refusal
+from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.job import JobSpec
 
 
 @pytest.fixture
 def prepare(api, service):
     def run(*patches):
-        spec = JobSpec.model_validate(api.validate(*patches)["spec"])
+        spec = with_defaults(JobSpec.model_validate(api.spec(*patches)))
         cache = Cache(service.config.folder)
         rows = splits.load(service.database, cache, spec)
         encoder = encoding.learn(spec, rows)
@@ -33,7 +34,7 @@ def test_ids_are_text_and_requests_get_the_rows_of_the_file(api, prepare):
     assert sorted(train.ids[1]) == [1, 2, 3, 4, 5, 6]
     assert validation.ids[1].tolist() == [0, 0]
 
-    asked = [*users, 7, 7.0, " 7 ", 18446744073709551617, 5, "new", None]
+    asked = [*users, 7, 7.0, " 7 ", 18446744073709551617, "5", "new", None]
     ids, _ = encoder.encode([{"user": user, "item": "a", "age": 1} for user in asked])
     known = train.ids[1].tolist()
     assert ids[:, 1].tolist() == [*known, known[0], known[0], known[0], known[4], known[5], 0, 0]
@@ -69,10 +70,14 @@ def test_a_second_job_reads_the_cache_and_not_the_file(prepare, monkeypatch):
 
 
 def test_one_class_or_an_empty_split_is_refused(api, prepare):
+    one_class = files(api, "a,b,1,1\nb,c,1,1\n", "a,a,1,0\n"), {"data": {"task": "binary"}}
     with pytest.raises(Refusal, match="'rating' is 1 in all 2 training rows"):
-        prepare(files(api, "a,b,1,1\nb,c,1,1\n", "a,a,1,0\n"), {"data": {"task": "binary"}})
+        prepare(*one_class)
+    assert list(api.faults("/v1/jobs", api.spec(*one_class))) == ["/data/label"]
+    empty = {"data": {"validation_fraction": 1e-6}}
     with pytest.raises(Refusal, match="None of the 1000 rows is left for validation"):
-        prepare({"data": {"validation_fraction": 1e-6}})
+        prepare(empty)
+    assert list(api.faults("/v1/jobs", api.spec(empty))) == ["/data/validation_fraction"]
 
 
 def test_a_vocabularys_size_is_estimated_from_a_sample():

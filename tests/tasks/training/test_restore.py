@@ -1,8 +1,10 @@
 import itertools
 
+import json_merge_patch
 import pytest
 from sqlalchemy import func, select, update
 
+from rowwise.settings.parameters import PARAMETERS
 from rowwise_tasks.store.schema import Blob, Checkpoint, Chunk
 from tests.servers import on_both_databases
 
@@ -47,7 +49,10 @@ def test_a_restore_from_any_checkpoint_ends_as_the_unbroken_job(api, train):
 def test_more_epochs_end_as_a_job_that_always_had_them(api, train):
     short = train(api.submit({"training": {"max_steps": 20}}))
     longer = train(api.restore(short, overrides={"training": {"epochs": 4, "max_steps": None}}))
-    assert api.outcome(longer) == api.outcome(train(api.submit({"training": {"epochs": 4}})))
+    unbroken = train(api.submit({"training": {"epochs": 4}}))
+    assert api.outcome(longer) == api.outcome(unbroken)
+    later, whole = ([m["value"] for m in api.list(job, "metrics")] for job in (longer, unbroken))
+    assert later == whole[-len(later) :]
 
 
 def test_new_rates_take_effect_and_the_best_so_far_comes_along(api, train):
@@ -92,7 +97,16 @@ def test_a_change_that_cannot_fit_the_checkpoint_is_refused(api, train):
     for pointer, overrides in MISFITS.items():
         faults = api.faults(f"/v1/jobs/{job['id']}/restore", {"overrides": overrides})
         assert list(faults) == [f"/overrides{pointer}"]
+    several = ["/data/label", "/training/epoch", "/training/epochs", "/optimizer/dense/beta1"]
+    overrides = json_merge_patch.merge({}, *(MISFITS[pointer] for pointer in several))
+    faults = api.faults(f"/v1/jobs/{job['id']}/restore", {"overrides": overrides})
+    assert set(faults) == {f"/overrides{pointer}" for pointer in several}
     assert len(api.call("GET", "/v1/jobs", 200)["items"]) == 1
+    again = [
+        api.http.post(f"/v1/jobs/{job['id']}/restore", headers={"Idempotency-Key": "k"})
+        for _ in "ab"
+    ]
+    assert again[0].json()["id"] == again[1].json()["id"]
     assert "will take no more" in api.restore(job)["warnings"][-1]
 
 
@@ -131,3 +145,28 @@ def test_a_checkpoint_of_a_later_format_is_refused(api, service, train):
         row = session.get(Checkpoint, at(api, job, 45)["id"])
         row.manifest = row.manifest | {"format_version": 99}
     assert "format 99" in api.call("POST", f"/v1/jobs/{job['id']}/restore", 409)["detail"]
+
+
+def test_every_table_rule_is_a_job_type_that_learns_and_restores(api, train):
+    arguments = {
+        "sparse_sgd": {"learning_rate": 1},
+        "sparse_momentum": {"learning_rate": 0.2, "momentum": 0.5},
+        "sparse_rmsprop": {"learning_rate": 0.01, "rho": 0.9, "momentum": 0.1, "epsilon": 1e-6},
+        "sparse_adagrad_momentum": {"learning_rate": 0.05, "momentum": 0.5},
+        "sparse_adam": {"learning_rate": 0.01, "lazy_adam": False},
+    }
+    tables = {name: {"embedding_dim": 2} for name in PARAMETERS}
+    header = ",".join([*PARAMETERS, "age", "rating"])
+    lines = [",".join(map(str, [*[row % 7] * 9, row, row % 7])) for row in range(200)]
+    spec = api.spec({"model": {"type": "mlp"}}, KEEP_ALL, {"training": {"epochs": 9}})
+    spec["data"]["train"] = api.upload("\n".join([header, *lines]).encode())
+    spec["embedding"] = {"tables": tables, "features": {name: {"table": name} for name in tables}}
+    spec["optimizer"] = {"dense": spec["optimizer"]["dense"]} | {
+        name: {"variables": [f"tables/{name}/*"], "type": name, "learning_rate": 0.05}
+        | arguments.get(name, {})
+        for name in PARAMETERS
+    }
+    job = train(api.call("POST", "/v1/jobs", 202, json=spec))
+    assert job["best_metrics"]["rmse"] < 0.5
+    restored = train(api.restore(job, checkpoint_id=at(api, job, 11)["id"]))
+    assert api.outcome(restored) == api.outcome(job)

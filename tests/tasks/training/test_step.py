@@ -22,9 +22,11 @@ FEATURES = {"w": "b", "x": "a", "y": "b", "z": "c"}
 FACTORIZATION = Architecture(Factorization(embedding_l2=0.1), "regression", TABLES, FEATURES, 2)
 MLP = Architecture(Mlp(hidden_units=[5]), "binary", TABLES | {"a": Table(40, 2)}, FEATURES, 2)
 DECAYING = rowwise.AdagradParameters(0.1, 1e-3, weight_decay_factor=0.1, clip_weight_max=0.3)
+EAGER_ADAM = rowwise.AdamParameters(0.001, epsilon=1e-3, lazy_adam=False)
 
 OWNERS = {
     "adagrad": (DECAYING, lambda: rowwise.SparseOptimizer(DECAYING)),
+    "eager_adam": (EAGER_ADAM, lambda: rowwise.SparseOptimizer(EAGER_ADAM)),
     "yogi": (YogiSettings(), rowwise.Yogi),
     "clipped": (YogiSettings(clipnorm=0.01), partial(rowwise.Yogi, clipnorm=0.01)),
     "sm3": (SM3Settings(learning_rate=0.01), partial(rowwise.SM3, 0.01)),

@@ -1,0 +1,139 @@
+"""JAX, where a gradient is always dense, and the row-sparse step takes a side door.
+
+A lookup's backward pass returns the true dense gradient, and notes which rows it is made of. An
+optimizer that is handed that very object uses the rows, and XLA never computes the rest. If
+anything came between (a regularizer, loss scaling, `remat`), the object is another one and the
+dense gradient is used. So the shortcut can be missed, but it cannot give a wrong result.
+"""
+
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import jax
+import keras
+from jax import numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.experimental.sparse import BCOO, JAXSparse
+from jax.extend.core import get_opaque_trace_state
+
+from rowwise.backends import portable
+from rowwise.backends.portable import DistinctRows, Tensor, Variable
+
+T = TypeVar("T")
+
+
+class _Notes(Generic[T]):
+    """A note for each array, kept while the array lives. Arrays cannot be keys of a dict."""
+
+    def __init__(self) -> None:
+        self._notes: dict[int, tuple[weakref.ref[Any], T]] = {}
+
+    def put(self, array: Tensor, note: T) -> None:
+        key = id(array)
+        self._notes[key] = weakref.ref(array, lambda _: self._notes.pop(key, None)), note
+
+    def get(self, array: Tensor) -> T | None:
+        entry = self._notes.get(id(array))
+        return entry[1] if entry and entry[0]() is array else None
+
+
+_rows_of: _Notes[tuple[Tensor, Tensor]] = _Notes()
+"""For a dense gradient, the ids and rows that it is the sum of."""
+_latest_of: _Notes[tuple[Any, Tensor]] = _Notes()
+"""For a table that is being differentiated, the copy that its last lookup handed on."""
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _take(shape: tuple[int, ...], table: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows, and the table again: a next lookup that reads it joins this one's gradient."""
+    return table[ids], table
+
+
+def _take_forward(shape: tuple[int, ...], table: Any, ids: Any) -> tuple[Any, Tensor]:
+    return (table.value[ids.value], table.value), ids.value
+
+
+def _take_backward(shape: tuple[int, ...], ids: Tensor, cotangents: Any) -> tuple[Tensor, None]:
+    rows, later = cotangents
+    if isinstance(rows, SymbolicZero):
+        return later, None
+    if isinstance(later, SymbolicZero):
+        dense = jnp.zeros(shape, rows.dtype).at[ids].add(rows)
+        _rows_of.put(dense, (ids, rows))
+    else:
+        dense = later.at[ids].add(rows)
+        if known := _rows_of.get(later):
+            _rows_of.put(dense, (jnp.append(ids, known[0]), jnp.concatenate([rows, known[1]])))
+    return dense, None
+
+
+_take.defvjp(_take_forward, _take_backward, symbolic_zeros=True)
+
+
+class Backend(portable.Backend):
+    gives_sparse_gradients = True
+
+    def sum_repeats(self, gradient: Tensor, variable: Variable) -> Tensor:
+        if isinstance(gradient, BCOO) and (gradient.n_batch, gradient.n_sparse) == (0, 1):
+            ids, rows = gradient.indices[:, 0], gradient.data
+        elif isinstance(gradient, JAXSparse):
+            return gradient.todense()
+        elif known := _rows_of.get(gradient):
+            ids, rows = known
+        else:
+            return gradient
+        past_the_end = variable.shape[0]
+        size = min(len(ids), past_the_end + 1)
+        distinct, places = jnp.unique(ids, return_inverse=True, size=size, fill_value=past_the_end)
+        summed = jax.ops.segment_sum(rows, places, size)
+        return DistinctRows(summed, distinct, tuple(variable.shape))
+
+    def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:
+        if isinstance(gradient, JAXSparse):
+            return gradient.todense()
+        return self.to_dense(gradient, variable)
+
+    def gather(self, variable: Variable, ids: Tensor) -> Tensor:
+        return jnp.asarray(variable.value).at[ids].get(mode="clip")
+
+    def scatter(self, variable: Variable, ids: Tensor, rows: Tensor) -> None:
+        value = jnp.asarray(variable.value)
+        variable.assign(value.at[ids].set(rows.astype(value.dtype), mode="drop"))
+
+    def look_up(self, table: Variable, ids: Tensor) -> Tensor:
+        value = jnp.asarray(table.value)
+        if self.is_concrete(value):
+            return value[ids]
+        # A copy from inside another transformation, such as `remat`, must not leak out of it.
+        trace, latest = get_opaque_trace_state(), _latest_of.get(value)
+        source = latest[1] if latest and latest[0] == trace else value
+        rows, handed_on = _take(value.shape, source, ids)
+        _latest_of.put(value, (trace, handed_on))
+        return rows
+
+    def padded(self, x: Tensor, padding: int) -> Tensor:
+        if not isinstance(x, BCOO):
+            return x
+        return BCOO((x.data - padding, x.indices), shape=x.shape).todense() + padding
+
+    def is_concrete(self, x: Tensor) -> bool:
+        return not isinstance(x, jax.core.Tracer)
+
+    def branch(
+        self, condition: Tensor, change: Callable[[], None], variables: list[Variable]
+    ) -> None:
+        if self.is_concrete(condition):
+            super().branch(condition, change, variables)
+            return
+        before = [variable.value for variable in variables]
+
+        def changed() -> list[Tensor]:
+            with keras.StatelessScope(list(zip(variables, before, strict=True))) as scope:
+                change()
+            return [scope.get_current_value(variable) for variable in variables]
+
+        after = jax.lax.cond(condition, changed, lambda: before)
+        for variable, value in zip(variables, after, strict=True):
+            variable.assign(value)

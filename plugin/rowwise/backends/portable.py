@@ -1,0 +1,86 @@
+"""The operations that each backend provides, as far as `keras.ops` can give them."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+from keras import ops
+
+Tensor = Any
+Variable = Any
+"""A Keras variable or a raw `tf.Variable`."""
+
+
+class DistinctRows:
+    """A sparse gradient in which no id repeats.
+
+    Under XLA, ids past the last row are padding: their updates are dropped.
+    """
+
+    def __init__(self, values: Tensor, indices: Tensor, dense_shape: Any) -> None:
+        self.values, self.indices, self.dense_shape = values, indices, dense_shape
+
+    def with_values(self, values: Tensor) -> Self:
+        return type(self)(values, self.indices, self.dense_shape)
+
+    def __truediv__(self, scale: Any) -> Self:
+        """Keras undoes a `loss_scale_factor` so."""
+        return self.with_values(self.values / scale)
+
+
+class _Untracked:
+    pass
+
+
+class Backend:
+    gives_sparse_gradients = False
+    """Whether `look_up` leads to a sparse gradient when nothing stands in the way."""
+    Trackable: Any = _Untracked
+    """A base class that lets the backend's own checkpoints save an optimizer."""
+
+    def sum_repeats(self, gradient: Tensor, variable: Variable) -> Tensor:
+        """A sparse gradient as `DistinctRows`. Any other passes through."""
+        return gradient
+
+    def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:
+        """The gradient in a form that Keras' own optimizers get right."""
+        return self.to_dense(self.sum_repeats(gradient, variable), variable)
+
+    def to_dense(self, gradient: Tensor, variable: Variable) -> Tensor:
+        if not isinstance(gradient, DistinctRows):
+            return gradient
+        return ops.scatter(gradient.indices[:, None], gradient.values, tuple(variable.shape))
+
+    def gather(self, variable: Variable, ids: Tensor) -> Tensor:
+        return ops.take(variable, ids, axis=0)
+
+    def scatter(self, variable: Variable, ids: Tensor, rows: Tensor) -> None:
+        rows = ops.cast(rows, variable.dtype)
+        variable.assign(ops.scatter_update(ops.copy(variable), ids[:, None], rows))
+
+    def look_up(self, table: Variable, ids: Tensor) -> Tensor:
+        """`gather` in a forward pass, for a vector of ids that are all in range."""
+        return self.gather(table, ids)
+
+    def padded(self, x: Tensor, padding: int) -> Tensor:
+        """A ragged or sparse input as a dense one."""
+        return x
+
+    def require(self, holds: Tensor, ids: Tensor, message: str) -> None:
+        """Raise with an id at which `holds` is false, unless the code is being compiled."""
+        if self.is_concrete(holds) and not ops.all(holds):
+            raise ValueError(f"{message} {ops.convert_to_numpy(ids[~holds])[0]}.")
+
+    def is_concrete(self, x: Tensor) -> bool:
+        return True
+
+    def branch(
+        self, condition: Tensor, change: Callable[[], None], variables: list[Variable]
+    ) -> None:
+        """Run `change`, which assigns to some of `variables`, only if the condition holds."""
+        if condition:
+            change()
+
+    def outside_trace(self) -> AbstractContextManager[Any]:
+        """Within this, assignments happen now, and not in each run of the function traced."""
+        return nullcontext()

@@ -1,0 +1,48 @@
+"""Finds saved variables among the present ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rowwise.backends.portable import Variable
+from rowwise.optimizers.slots import path_of
+
+Entry = dict[str, Any]
+
+
+def describe(variable: Variable) -> Entry:
+    shape = [int(size) for size in variable.shape]
+    return {"path": path_of(variable), "shape": shape, "trainable": bool(variable.trainable)}
+
+
+def match(saved: Sequence[Entry], variables: Sequence[Variable]) -> dict[int, Variable]:
+    """The present variable of each saved one that has any, by its index in `saved`.
+
+    Paths alone will not do: Keras numbers layers by itself, so the `dense_1` of one process may
+    be the `dense` of the next.
+    """
+    present = [describe(variable) for variable in variables]
+    everything = dict(enumerate(saved))
+    # A model that was saved with frozen layers builds its optimizer without them.
+    trainable = {index: entry for index, entry in everything.items() if entry["trainable"]}
+    by_path = {entry["path"]: place for place, entry in enumerate(present)}
+
+    def by_name(entries: dict[int, Entry]) -> dict[int, Variable]:
+        paths = {entry["path"] for entry in entries.values()}
+        if len(paths) < len(entries) or len(by_path) < len(present):
+            return {}
+        places = {index: by_path.get(entry["path"]) for index, entry in entries.items()}
+        return {
+            index: variables[place]
+            for index, place in places.items()
+            if place is not None and present[place]["shape"] == entries[index]["shape"]
+        }
+
+    for entries in (everything, trainable):
+        if len(found := by_name(entries)) == len(entries) == len(present):
+            return found
+        shapes = [entry["shape"] for entry in entries.values() if entry.get("ordered", True)]
+        if shapes == [entry["shape"] for entry in present]:
+            return dict(zip(entries, variables, strict=True))
+    # Where one side has all of the other's paths, nothing was renumbered.
+    found = by_name(everything)
+    return found if len(found) == min(len(saved), len(present)) else {}

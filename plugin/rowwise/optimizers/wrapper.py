@@ -1,0 +1,102 @@
+"""What optimizers that only pass gradients on have in common."""
+
+from collections import UserList
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from rowwise.backends.active import backend
+from rowwise.backends.portable import Variable
+from rowwise.optimizers import keras_hooks
+from rowwise.optimizers.base import Optimizer, Pairs
+
+
+class Wrapper(Optimizer):
+    def __init__(self, children: Sequence[Any], **kwargs: Any) -> None:
+        for child in children:
+            if not isinstance(child, keras.optimizers.Optimizer):
+                raise TypeError(f"Expected a Keras optimizer; got {child!r}.")
+            if child.loss_scale_factor or isinstance(child, keras.optimizers.LossScaleOptimizer):
+                raise ValueError(
+                    f"{child.name} scales the loss, which only the outermost optimizer can do. "
+                    f"Wrap the {type(self).__name__} in a LossScaleOptimizer instead."
+                )
+            if isinstance(child, keras.optimizers.MultiOptimizer):
+                raise ValueError(
+                    f"{child.name} is a MultiOptimizer, whose children's state cannot be saved "
+                    "from here. Use a CompositeOptimizer in its place."
+                )
+        super().__init__(learning_rate=0.0, **kwargs)
+        # Keras would save the optimizers in a plain list a second time.
+        self._children = UserList(children)
+        if len(set(map(id, self.leaves()))) < len(self.leaves()):
+            raise ValueError(
+                "One optimizer is given twice. Give it once, with a list of selectors."
+            )
+
+    @property
+    def optimizers(self) -> Sequence[Any]:
+        """The optimizers that hold a learning rate. Keras' callbacks act on each in turn.
+
+        They look no deeper, so a wrapper among the children gives way to its own children.
+        """
+        return UserList(self.leaves())
+
+    def leaves(self) -> list[Any]:
+        return [
+            leaf
+            for child in self._children
+            for leaf in (child.leaves() if isinstance(child, Optimizer) else [child])
+        ]
+
+    def wrappers(self) -> list[Any]:
+        inner = (child.wrappers() for child in self._children if isinstance(child, Optimizer))
+        return [self, *(wrapper for wrappers in inner for wrapper in wrappers)]
+
+    def counters(self) -> list[Variable]:
+        return [self.iterations]
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [*self.counters(), *(v for child in self._children for v in child.variables)]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        for variable, value in zip(self.variables, weights, strict=True):
+            variable.assign(value)
+
+    @property
+    def learning_rate(self) -> Any:
+        """The first child's. Setting it scales every child's rate by the same factor.
+
+        That is all that callbacks can reach behind a `LossScaleOptimizer`.
+        """
+        return self.leaves()[0].learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        leaves = self.leaves()
+        if len(leaves) == 1:
+            leaves[0].learning_rate = rate
+            return
+        if callable(rate) or any(keras_hooks.rate_variable(leaf) is None for leaf in leaves):
+            raise TypeError(
+                f"The rates of {self.name} cannot be set together where there is a schedule. "
+                "Set those of `optimizer.optimizers` one by one."
+            )
+        rates = [float(ops.convert_to_numpy(leaf.learning_rate)) for leaf in leaves]
+        for leaf, own in zip(leaves, rates, strict=True):
+            leaf.learning_rate = float(rate) * (own / rates[0] if rates[0] else 1)
+
+    def hand_over(self, child: Any, variables: list[Variable]) -> None:
+        """Build a child for its variables, if any is new to it."""
+        if isinstance(child, Optimizer):
+            child.build(variables)
+        else:
+            keras_hooks.grow(child, variables, child.build)
+
+    def apply_child(self, child: Any, pairs: Pairs) -> None:
+        if not isinstance(child, Optimizer):
+            pairs = [(backend.for_stock_optimizer(g, variable), variable) for g, variable in pairs]
+        child.apply([gradient for gradient, _ in pairs], [variable for _, variable in pairs])

@@ -1,0 +1,103 @@
+"""The row-sparse step under plain `fit`."""
+
+import warnings
+
+import jax
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+import rowwise
+from tests.plugin.kit import X, Y, assert_close, fit, value
+
+ROWS = 100_003
+
+
+class Towers(keras.Model):
+    """With `stock`, the same model on Keras' `Embedding`, whose gradient is always dense."""
+
+    def __init__(self, use, stock=False):
+        super().__init__()
+        start = keras.initializers.RandomNormal(stddev=0.5, seed=0)
+        table = rowwise.TableConfig("t", ROWS, 2, initializer=start)
+        collection = rowwise.EmbeddingCollection([rowwise.FeatureConfig(n, table) for n in "ab"])
+        self.embed = keras.layers.Embedding(ROWS, 2, start) if stock else collection
+        self.embed.build(None)
+        if use == "regularized":
+            self.embed.weights[0].regularizer = keras.regularizers.L2(0.01)
+        self.use, self.stock = use, stock
+
+    def product(self, a, b):
+        rows = (
+            {"a": self.embed(a), "b": self.embed(b)} if self.stock else self.embed({"a": a, "b": b})
+        )
+        return ops.sum(rows["a"] * rows["b"], axis=1)
+
+    def call(self, x):
+        product = jax.checkpoint(self.product) if self.use == "remat" else self.product
+        score = product(x["user"], x["item"])
+        if self.use in ("twice", "remat"):
+            score += self.product(x["user"] + 1, x["user"])
+        if self.use == "unused":
+            self.product(x["user"] + 20, x["item"] + 20)
+        if self.use == "tied":
+            score += ops.sum(self.embed.weights[0][50])
+        return score
+
+
+def trained(use, **options):
+    model = Towers(use, **options)
+    optimizer = rowwise.SparseOptimizer(rowwise.AdagradParameters(0.1, weight_decay_factor=0.1))
+    if use == "stock optimizer":
+        optimizer = keras.optimizers.Adam(0.1)
+    optimizer = rowwise.CompositeOptimizer([(optimizer, "*")])
+    model.compile(
+        keras.optimizers.LossScaleOptimizer(optimizer) if use == "scaled" else optimizer, "mse"
+    )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fit(model)
+    return model, [warning for warning in caught if "is dense" in str(warning.message)]
+
+
+def scratch_bytes(model):
+    """What XLA allocates for one step, apart from the variables that it updates in place."""
+    state = [
+        [variable.value for variable in variables]
+        for variables in (
+            model.trainable_variables,
+            model.non_trainable_variables,
+            model.optimizer.variables,
+            model.metrics_variables,
+        )
+    ]
+    step = jax.jit(model.train_step, donate_argnums=0).lower(tuple(state), (X, Y)).compile()
+    return step.memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.parametrize("use", ["once", "twice", "unused"])
+def test_the_step_is_right_and_makes_nothing_of_the_tables_size(use):
+    (model, warned), (reference, _) = trained(use), trained(use, stock=True)
+    assert_close(model.weights, reference.weights, atol=1e-6)
+    assert not warned
+    assert scratch_bytes(model) < ROWS < scratch_bytes(reference)
+
+
+@pytest.mark.parametrize("use", ["regularized", "scaled", "remat", "tied", "stock optimizer"])
+def test_where_the_shortcut_cannot_be_taken_the_step_is_still_right(use):
+    (model, warned), (reference, _) = trained(use), trained(use, stock=True)
+    assert_close(model.weights, reference.weights, atol=1e-5)
+    assert not np.array_equal(value(model.weights[0]), value(Towers(use).weights[0]))
+    assert len(warned) == (use != "stock optimizer")
+
+
+def test_a_stateless_step_can_be_dropped():
+    variable = keras.Variable([0.0])
+    optimizer = rowwise.DropStaleGradientOptimizer(keras.optimizers.SGD(1.0), 0)
+    optimizer.build([variable])
+    step = jax.jit(
+        lambda w, state: optimizer.stateless_apply(state, [-ops.ones(1)], w, computed_at=0)
+    )
+    weights, state = step(*step([variable.value], [v.value for v in optimizer.variables]))
+    assert_close([*weights, *state[:2]], [1, 1, 1])

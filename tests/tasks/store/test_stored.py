@@ -1,0 +1,27 @@
+"""What earlier releases stored still opens. The files in `tests/stored` are never rewritten."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+DUMPS = sorted((Path(__file__).parents[2] / "stored").glob("*/rowwise.sql"))
+
+
+@pytest.fixture(params=DUMPS, ids=lambda dump: dump.parent.name)
+def database_url(request, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.sqlite")) as connection:
+        connection.executescript(request.param.read_text())
+    return f"sqlite:///{tmp_path / 'old.sqlite'}"
+
+
+def test_each_stored_job_is_restored_mid_epoch_and_ends_as_it_did(api, train):
+    stored = api.call("GET", "/v1/jobs", 200)["items"]
+    assert len(stored) == 2
+    for job in stored:
+        early = next(c for c in api.list(job, "checkpoints") if c["iterations"] == 14)
+        restored = train(api.restore(job, checkpoint_id=early["id"]))
+        assert restored["iterations"] == job["iterations"] == 15
+        # Another processor may round differently.
+        assert restored["metrics"] == pytest.approx(job["metrics"], rel=1e-5)
