@@ -11,6 +11,7 @@ from rowwise.backends.portable import Tensor
 from rowwise.settings.tables import FeatureConfig
 
 PADDING = -1
+_EXACT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 31}
 
 
 class Bags(NamedTuple):
@@ -27,7 +28,7 @@ def range_message(feature: FeatureConfig) -> str:
 
 
 def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str) -> Bags:
-    ids = _as_matrix(ids, PADDING)
+    ids = _as_integers(feature, _as_matrix(ids, PADDING))
     if weights is None:
         weights = ops.ones_like(ids, dtype)
     else:
@@ -74,6 +75,18 @@ def _as_matrix(x: Tensor, padding: int) -> Tensor:
         x = ops.cast(x, "int")  # The others cannot hold both padding and any table's size.
     x = backend.padded(x, padding)
     return ops.expand_dims(x, -1) if len(x.shape) == 1 else x
+
+
+def _as_integers(feature: FeatureConfig, ids: Tensor) -> Tensor:
+    """Floats serve while they are exact. Keras traces a model with them when it loads one."""
+    dtype = keras.backend.standardize_dtype(ids.dtype)
+    if dtype not in _EXACT_BITS:
+        return ids
+    bits = _EXACT_BITS[dtype]
+    is_exact = ops.logical_and(ids == ops.round(ids), ops.abs(ids) < 2.0**bits)
+    message = f"{feature.name!r} takes integers, or whole numbers below 2^{bits} as {dtype}, not"
+    backend.require(is_exact, ids, message)
+    return ops.cast(ops.where(is_exact, ids, PADDING - 1), "int")
 
 
 def _fit_length(x: Tensor, length: int, padding: int) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from rowwise.backends.active import backend
-from rowwise.backends.portable import Tensor
+from rowwise.backends.portable import Tensor, Variable
 from rowwise.embedding import bags
 from rowwise.embedding.bags import Bags
 from rowwise.settings.tables import FeatureConfig, TableConfig
@@ -64,13 +64,23 @@ class EmbeddingCollection(keras.Layer):
         # Automatic casting would round weights, and turn float ids into other ids.
         super().__init__(**{"autocast": False, **kwargs})
         self._features = tuple(features)
-        self._table_count = len(tables := _distinct_tables(self._features))
-        for index, table in enumerate(tables):
-            # One attribute each, since `tf.train.Checkpoint` does not look into a layer's lists.
-            setattr(self, f"table_{index}", _Table(table, dtype=self.dtype_policy))
+        for table in _distinct_tables(self._features):
+            # Saved files go by these attributes, so a table is found by its name. And
+            # `tf.train.Checkpoint` would not look into a list.
+            setattr(self, f"table_{table.name}", _Table(table, dtype=self.dtype_policy))
+
+    def get_table(self, name: str) -> Variable:
+        """The variable of the table with this name, of shape (vocabulary_size, embedding_dim)."""
+        tables = {layer.name: layer for layer in self._tables()}
+        if name not in tables:
+            raise KeyError(f"{self.name} has no table {name!r}. It has: {list(tables)}.")
+        if not self.built:
+            raise ValueError(f"{self.name} has no variables yet. Call it, or its `build()`.")
+        return tables[name].embeddings
 
     def _tables(self) -> list[_Table]:
-        return [getattr(self, f"table_{index}") for index in range(self._table_count)]
+        names = dict.fromkeys(feature.table.name for feature in self._features)
+        return [getattr(self, f"table_{name}") for name in names]
 
     def build(self, input_shape: Any = None) -> None:
         for table in self._tables():
@@ -122,11 +132,10 @@ class EmbeddingCollection(keras.Layer):
         if strays := [name for name in weights if name not in names]:
             raise ValueError(f"Got weights for {strays}, but the features are {names}.")
         for name, ids in inputs.items():
-            dtype = keras.backend.standardize_dtype(ids.dtype)
-            if not keras.backend.is_int_dtype(dtype) or len(ids.shape) not in (1, 2):
+            if len(ids.shape) not in (1, 2):
                 raise ValueError(
-                    f"The ids of {name!r} must be integers of shape (batch,) or (batch, bag); "
-                    f"got {dtype} of shape {ids.shape}."
+                    f"The ids of {name!r} must be of shape (batch,) or (batch, bag); got "
+                    f"{tuple(ids.shape)}."
                 )
 
     def get_config(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.optimizers import keras_hooks, state
+from rowwise.optimizers import keras_hooks, matching, state
 from rowwise.optimizers.keras_hooks import HookedOptimizer
 from rowwise.optimizers.slots import path_of, slots_of
 from rowwise.optimizers.summary import summarize
@@ -23,6 +23,8 @@ class _Ledger:
     """A plain object, whose contents Keras and TensorFlow neither wrap nor save."""
 
     variables: dict[Hashable, Variable] = field(default_factory=dict)
+    orders: dict[tuple[Hashable, ...], None] = field(default_factory=dict)
+    """Each list of variables that a call gave. Only these tell which comes first in the model."""
     waiting_state: dict[str, Any] | None = None
     """State that was read before there were variables to give it to."""
 
@@ -55,6 +57,18 @@ class Optimizer(HookedOptimizer):
         """Those that `build` and `apply` were given, in the model's order."""
         return list(self._ledger.variables.values())
 
+    def in_model_order(self, variables: list[Variable]) -> list[Variable] | None:
+        """None if no one call carried them all, so that their order is unknown."""
+        by_key = {self.key_of(variable): variable for variable in variables}
+        for order in reversed(self._ledger.orders):
+            if by_key.keys() <= set(order):
+                return [by_key[key] for key in order if key in by_key]
+        return None
+
+    def describe(self, variables: list[Variable]) -> list[matching.Entry]:
+        is_ordered = self.in_model_order(self.known_variables()) is not None
+        return [matching.describe(variable, is_ordered) for variable in variables]
+
     def owned_variables(self) -> list[Variable]:
         """With those that a selector named, though no call has carried them yet."""
         in_leaves = (v for leaf in self.leaves() for v in keras_hooks.built_for(leaf))
@@ -62,11 +76,11 @@ class Optimizer(HookedOptimizer):
 
     def build(self, variables: Sequence[Variable]) -> None:
         ledger, given = self._ledger, {self.key_of(variable): variable for variable in variables}
-        if self.built and given.keys() <= ledger.variables.keys():
-            return
         merged = given if ledger.variables.keys() <= given.keys() else ledger.variables | given
-        self.take(list(merged.values()))
-        ledger.variables, self.built = merged, True
+        if not self.built or list(merged) != list(ledger.variables):
+            self.take(list(merged.values()))
+            ledger.variables, self.built = merged, True
+        ledger.orders[tuple(given)] = None
         if ledger.waiting_state is not None:
             with backend.outside_trace():
                 state.load_slots(self, ledger.waiting_state)
@@ -92,13 +106,17 @@ class Optimizer(HookedOptimizer):
         **options: Any,
     ) -> tuple[list[Tensor], list[Tensor]]:
         # Only values are given. They are those of the variables that are not frozen.
-        variables = [variable for variable in self.known_variables() if variable.trainable]
+        variables = self.in_model_order([v for v in self.known_variables() if v.trainable]) or []
         if [tuple(v.shape) for v in variables] != [tuple(x.shape) for x in trainable_variables]:
             raise ValueError(
-                f"{self.name} knows {len(variables)} trainable variables, and got the values of "
-                f"{len(trainable_variables)} that do not fit them. A stateless step cannot add "
-                "slots. After unfreezing a layer, call "
+                f"{self.name} cannot tell which variables these {len(trainable_variables)} values "
+                "belong to, and a stateless step cannot add slots. After unfreezing a layer, call "
                 "`optimizer.build(model.trainable_variables)`."
+            )
+        if len(grads) != len(variables):
+            raise ValueError(
+                f"Got {len(grads)} gradients for {len(variables)} variables. If a layer was "
+                "unfrozen, wrap this optimizer in a new LossScaleOptimizer."
             )
         mapping = [
             *zip(variables, trainable_variables, strict=True),
@@ -114,7 +132,11 @@ class Optimizer(HookedOptimizer):
         for leaf in self.leaves():
             if leaf.built:
                 finalize = keras.optimizers.Optimizer if isinstance(leaf, Optimizer) else type(leaf)
-                finalize.finalize_variable_values(leaf, keras_hooks.built_for(leaf))
+                with keras_hooks.averaging_unfrozen_only(leaf):
+                    finalize.finalize_variable_values(leaf, keras_hooks.built_for(leaf))
+                    for variable in keras_hooks.built_for(leaf) if leaf.use_ema else ():
+                        # On JAX it now shares its average's buffer, which a step cannot take twice.
+                        variable.assign(keras.ops.copy(keras.ops.convert_to_tensor(variable)))
 
     def get_slot(self, variable: Variable, name: str) -> Variable:
         """The state called `name` that the variable's owner keeps for it."""

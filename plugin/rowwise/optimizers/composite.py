@@ -137,19 +137,24 @@ class CompositeOptimizer(Wrapper):
             for glob in selector.idle_globs(variables):
                 paths = ", ".join(map(path_of, variables))
                 warnings.warn(
-                    f"The glob {glob!r} of {child.name} matches none of: {paths}.", stacklevel=2
+                    f"The glob {glob!r} of {child.name} matches none of: {paths}. Frozen layers "
+                    "are not among them.",
+                    stacklevel=2,
                 )
 
     def get_config(self) -> dict[str, Any]:
         selectors, resolved = self._layout.selectors, self._layout.saved
         if self.built:
             variables = self.known_variables()
-            resolved = [matching.describe(v) | {"owner": self._owner(v)} for v in variables]
+            resolved = [
+                entry | {"owner": self._owner(variable)}
+                for variable, entry in zip(variables, self.describe(variables), strict=True)
+            ]
         elif resolved is None and not all(selector.is_text for selector in selectors):
             # With no list of the model's variables, these can be found again by path alone.
             shares = [selector.select([]) for selector in selectors]
             resolved = [
-                matching.describe(variable) | {"owner": index, "ordered": False}
+                matching.describe(variable, ordered=False) | {"owner": index}
                 for index, share in enumerate(shares)
                 for variable in share
             ]

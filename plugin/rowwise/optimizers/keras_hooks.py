@@ -1,6 +1,7 @@
 """Every use of a private part of Keras' optimizer. Tests fail when Keras changes one."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -62,6 +63,24 @@ def grow(optimizer: Any, variables: Sequence[Variable], build: Callable[[Any], N
         for kept, spare in zip(old, new, strict=False) if is_list else [(old, new)]:
             if spare is not kept and spare is not None:
                 optimizer._untrack_variable(spare)
+
+
+@contextmanager
+def averaging_unfrozen_only(optimizer: Any) -> Iterator[None]:
+    """Keras would go on averaging a frozen variable, and at last overwrite it with that."""
+    held, variables = vars(optimizer), built_for(optimizer)
+    if not optimizer.use_ema or all(variable.trainable for variable in variables):
+        yield
+        return
+    whole = {
+        name: held[name] for name in ("_trainable_variables", "_model_variables_moving_average")
+    }
+    for name, items in whole.items():
+        held[name] = [item for item, v in zip(items, variables, strict=True) if v.trainable]
+    try:
+        yield
+    finally:
+        held.update(whole)
 
 
 def slot_variables(optimizer: Any) -> list[Variable]:

@@ -9,9 +9,15 @@ from rowwise.optimizers.slots import path_of
 Entry = dict[str, Any]
 
 
-def describe(variable: Variable) -> Entry:
+def describe(variable: Variable, ordered: bool = True) -> Entry:
+    """`ordered` is whether its place in the list is its place in the model."""
     shape = [int(size) for size in variable.shape]
-    return {"path": path_of(variable), "shape": shape, "trainable": bool(variable.trainable)}
+    return {
+        "path": path_of(variable),
+        "shape": shape,
+        "trainable": bool(variable.trainable),
+        "ordered": ordered,
+    }
 
 
 def match(saved: Sequence[Entry], variables: Sequence[Variable]) -> dict[int, Variable]:
@@ -40,7 +46,7 @@ def match(saved: Sequence[Entry], variables: Sequence[Variable]) -> dict[int, Va
     for entries in (everything, trainable):
         if len(found := by_name(entries)) == len(entries) == len(present):
             return found
-        shapes = [entry["shape"] for entry in entries.values() if entry.get("ordered", True)]
+        shapes = [entry["shape"] for entry in entries.values() if entry["ordered"]]
         if shapes == [entry["shape"] for entry in present]:
             return dict(zip(entries, variables, strict=True))
     # Where one side has all of the other's paths, nothing was renumbered.

@@ -20,6 +20,7 @@ from rowwise.optimizers.slots import Slot, path_of, prefix_of
 from rowwise.settings.optimizers import KerasOptimizerSettings, OptimizerSettings
 
 S = TypeVar("S", bound=OptimizerSettings)
+_KERAS_ARGUMENTS = {field.name for field in dataclasses.fields(KerasOptimizerSettings)}
 
 
 @dataclass(eq=False)
@@ -39,8 +40,7 @@ class _Holdings:
 
 def keras_arguments(kwargs: dict[str, Any]) -> dict[str, Any]:
     """Those of an optimizer's further arguments that its settings check."""
-    names = [field.name for field in dataclasses.fields(KerasOptimizerSettings)]
-    return {name: kwargs[name] for name in names if name in kwargs}
+    return {name: value for name, value in kwargs.items() if name in _KERAS_ARGUMENTS}
 
 
 def is_embedding_table(variable: Variable) -> bool:
@@ -55,6 +55,21 @@ class RowOptimizer(Optimizer, Generic[S]):
         super().__init__(learning_rate=rate if callable(rate) else float(rate), **kwargs)
         self._settings = settings
         self._held = _Holdings()
+
+    def __getattr__(self, name: str) -> Any:
+        """The rule's arguments read as attributes, as on Keras' own optimizers."""
+        if name in self._rule_arguments():
+            return getattr(self._settings, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._rule_arguments():
+            raise AttributeError(f"{name} is fixed. Make a new optimizer to change it.")
+        super().__setattr__(name, value)
+
+    def _rule_arguments(self) -> set[str]:
+        settings = vars(self).get("_settings")
+        return set() if settings is None else vars(settings).keys() - _KERAS_ARGUMENTS
 
     def row_rule(self, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
         raise NotImplementedError
@@ -109,7 +124,8 @@ class RowOptimizer(Optimizer, Generic[S]):
         grads = [backend.sum_repeats(*pair) for pair in pairs]
         if self.gradient_accumulation_steps:
             grads = list(map(backend.to_dense, grads, variables))
-        super().apply(grads, variables)
+        with keras_hooks.averaging_unfrozen_only(self):
+            super().apply(grads, variables)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
         held = self._held.by_key[self.key_of(variable)]

@@ -7,8 +7,9 @@ import keras
 
 from rowwise.backends.portable import Tensor, Variable
 from rowwise.optimizers import rules
-from rowwise.optimizers.row_optimizer import RowOptimizer
+from rowwise.optimizers.row_optimizer import RowOptimizer, keras_arguments
 from rowwise.optimizers.rules import Slots, Update
+from rowwise.settings.optimizers import KerasOptimizerSettings
 from rowwise.settings.parameters import PARAMETERS, Parameters
 
 _RULE_NAMES = {kind: name for name, kind in PARAMETERS.items()}
@@ -31,6 +32,9 @@ class SparseOptimizer(RowOptimizer[Parameters]):
         if type(parameters) not in _RULE_NAMES:
             known = ", ".join(kind.__name__ for kind in _RULE_NAMES)
             raise TypeError(f"SparseOptimizer takes one of {known}; got {parameters!r}.")
+        if "learning_rate" in kwargs:
+            raise TypeError(f"Give learning_rate to {type(parameters).__name__}, not to this.")
+        KerasOptimizerSettings(0.0, **keras_arguments(kwargs))
         super().__init__(parameters, **kwargs)
 
     @property

@@ -40,7 +40,7 @@ def export(root: Any) -> dict[str, Any]:
 
     index = {
         "format": _FORMAT,
-        "variables": [matching.describe(variable) for variable in variables],
+        "variables": root.describe(variables),
         "wrappers": [
             {"kind": _kind(wrapper), "counters": [keep(c) for c in wrapper.counters()]}
             for wrapper in root.wrappers()

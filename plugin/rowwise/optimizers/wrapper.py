@@ -31,6 +31,7 @@ class Wrapper(Optimizer):
         super().__init__(learning_rate=0.0, **kwargs)
         # Keras would save the optimizers in a plain list a second time.
         self._children = UserList(children)
+        self._proportions = UserList(1.0 for _ in self.leaves())
         if len(set(map(id, self.leaves()))) < len(self.leaves()):
             raise ValueError(
                 "One optimizer is given twice. Give it once, with a list of selectors."
@@ -86,8 +87,14 @@ class Wrapper(Optimizer):
                 "Set those of `optimizer.optimizers` one by one."
             )
         rates = [float(ops.convert_to_numpy(leaf.learning_rate)) for leaf in leaves]
-        for leaf, own in zip(leaves, rates, strict=True):
-            leaf.learning_rate = float(rate) * (own / rates[0] if rates[0] else 1)
+        if rates[0]:  # A warm-up may start from 0, and the proportions must outlive that.
+            self._proportions = UserList(own / rates[0] for own in rates)
+        for leaf, proportion in zip(leaves, self._proportions, strict=True):
+            leaf.learning_rate = float(rate) * proportion
+
+    def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
+        for leaf in self.leaves():
+            leaf.exclude_from_weight_decay(var_list, var_names)
 
     def hand_over(self, child: Any, variables: list[Variable]) -> None:
         """Build a child for its variables, if any is new to it."""
@@ -97,6 +104,9 @@ class Wrapper(Optimizer):
             keras_hooks.grow(child, variables, child.build)
 
     def apply_child(self, child: Any, pairs: Pairs) -> None:
-        if not isinstance(child, Optimizer):
-            pairs = [(backend.for_stock_optimizer(g, variable), variable) for g, variable in pairs]
-        child.apply([gradient for gradient, _ in pairs], [variable for _, variable in pairs])
+        grads, variables = [gradient for gradient, _ in pairs], [variable for _, variable in pairs]
+        if isinstance(child, Optimizer):
+            child.apply(grads, variables)
+            return
+        with keras_hooks.averaging_unfrozen_only(child):
+            child.apply(list(map(backend.for_stock_optimizer, grads, variables)), variables)

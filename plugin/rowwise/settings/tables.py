@@ -9,8 +9,8 @@ from rowwise.settings.checks import Check, Settings, one_of, whole
 Combiner = Literal["sum", "mean", "sqrtn"]
 
 _SCOPE_NAME = Check(
-    "letters, digits, '_', '.' and '-', starting with a letter or digit",
-    lambda x: isinstance(x, str) and bool(re.fullmatch(r"[A-Za-z0-9][\w.-]*", x, re.ASCII)),
+    "letters, digits, '_' and '-', starting with a letter or digit",
+    lambda x: isinstance(x, str) and bool(re.fullmatch(r"[A-Za-z0-9][\w-]*", x, re.ASCII)),
 )
 _INITIALIZER = Check(
     "a Keras initializer or the name of one", lambda x: isinstance(x, str) or callable(x)

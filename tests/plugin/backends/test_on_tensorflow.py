@@ -77,7 +77,7 @@ def test_a_checkpoint_brings_back_every_slot_and_count(kind, is_built, tmp_path)
     path = tf.train.CheckpointManager(checkpoint_of(made.fit(epochs=2)), tmp_path, 1).save()
     if is_built:
         copy.optimizer.build(copy.model.trainable_variables)
-    checkpoint_of(copy).restore(path).expect_partial()
+    checkpoint_of(copy).restore(path).assert_consumed()
     assert int(copy.optimizer.iterations) == 8
     assert_close(state(copy.fit().model), state(made.fit().model))
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from keras import ops
 
-from rowwise import EmbeddingCollection, FeatureConfig, TableConfig
+from rowwise import CompositeOptimizer, EmbeddingCollection, FeatureConfig, TableConfig
 from tests.plugin import kit
 from tests.plugin.kit import BACKEND, OPTIMIZERS, assert_close, compiled, gradients, value
 
@@ -102,21 +102,41 @@ def test_ids_past_the_digits_of_a_float_stay_exact_in_mixed_precision():
     assert np.flatnonzero(value(model.weights[0])).tolist() == [last]
 
 
-def test_works_in_a_subclassed_model_that_is_saved_and_loaded(tmp_path):
+def test_a_subclassed_model_is_saved_and_loaded_with_all_its_layers(tmp_path):
     class Model(keras.Model):
         def __init__(self, **kwargs):
             super().__init__(**kwargs)
             self.embed = EmbeddingCollection([FeatureConfig("f", TableConfig("t", 5, 1))])
+            self.head = keras.layers.Dense(1)
 
         def call(self, inputs):
-            return self.embed(inputs)["f"]
+            return self.head(self.embed(inputs)["f"])
 
     model, x = Model(), {"f": np.array([1, 2])}
-    model.compile(keras.optimizers.SGD(1.0), "mse")
+    model.compile(CompositeOptimizer([(OPTIMIZERS["yogi"](), lambda: model.weights[:3])]), "mse")
     model.fit(x, np.array([3.0, 4.0]), verbose=0)
     model.save(tmp_path / "m.keras")
     copy = keras.saving.load_model(tmp_path / "m.keras", {"Model": Model})
-    assert_close([copy.predict(x, verbose=0)], [[[3], [4]]], atol=1e-6)
+    assert_close(kit.state(copy), kit.state(model))
+
+
+def test_saved_tables_are_found_by_name(tmp_path):
+    def model(names):
+        ids = {name: keras.Input((), dtype="int32", name=name) for name in names}
+        embed = EmbeddingCollection([FeatureConfig(n, TableConfig(f"t-{n}", 5, 2)) for n in names])
+        return keras.Model(ids, embed(ids)), embed
+
+    (saved, first), (loaded, second) = model("ab"), model("ba")
+    saved.save_weights(tmp_path / "m.weights.h5")
+    loaded.load_weights(tmp_path / "m.weights.h5")
+    assert_close([second.get_table("t-a")], [first.get_table("t-a")])
+
+
+def test_float_ids_serve_only_while_they_are_exact():
+    assert_close([layer()({"f": np.float32([1, 4])})["f"]], [ROWS[[1, 4]]])
+    for wrong in (1.5, 2.0**24):
+        with pytest.raises(ValueError, match=r"whole numbers below 2\^24"):
+            layer()({"f": np.float32([wrong])})
 
 
 def test_the_config_keeps_the_initializer():
@@ -130,7 +150,5 @@ def test_mistakes_are_named():
         EmbeddingCollection([FeatureConfig(n, TableConfig("t", 5, len(n))) for n in ("a", "bb")])
     with pytest.raises(ValueError, match=r"ids for \['f'\]; got \['g'\]"):
         layer()({"g": np.array([1])})
-    with pytest.raises(ValueError, match="must be integers"):
-        layer()({"f": np.array([1.5])})
     with pytest.raises(ValueError, match="one weight for each id"):
         layer()({"f": BAGS}, weights={"f": WEIGHTS[:, 0]})

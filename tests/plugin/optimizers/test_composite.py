@@ -109,3 +109,11 @@ def test_the_summary_and_get_slot_reach_every_child():
     assert rows[made.users.weights[0].path] == f"(12, 3) {users} accumulator 144 B"
     assert rows[made.head.bias.path] == f"(1,) {adam} momentum, velocity 8 B"
     assert rows["Total"] == f"{4 * (36 + 48 + 27 + 3 + 8)} B"
+
+
+def test_an_exclusion_from_weight_decay_reaches_the_children():
+    a, b = table("a", 1.0), table("b", 1.0)
+    composite = rowwise.CompositeOptimizer([(rowwise.SM3(1.0, weight_decay=0.5), "*")])
+    composite.exclude_from_weight_decay([a])
+    composite.apply([tensor(0.0)] * 2, [a, b])
+    assert_close([a, b], [1, 0.5])

@@ -127,28 +127,37 @@ def test_a_step_that_loss_scaling_skips_changes_nothing(policy):
     assert_close([*made.model.weights, *composite.variables], before)
     made.fit(callbacks=[keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)])
     assert rates(made) == pytest.approx(RATES / 2)
+    made.fit(epochs=2, callbacks=[keras.callbacks.LearningRateScheduler(lambda e, _: e * 0.05)])
+    assert rates(made) == pytest.approx(RATES)
 
 
 @pytest.mark.parametrize("alone", [False, True])
 def test_layers_may_be_unfrozen_and_frozen_between_fits(alone):
     made = Recommender()
-    pairs = [(rowwise.Yogi(), "*/embeddings"), (keras.optimizers.Adam(0.1), ["*/kernel", "*/bias"])]
+    adam = keras.optimizers.Adam(0.1, use_ema=True)
+    pairs = [(rowwise.Yogi(), "*/embeddings"), (adam, ["*/kernel", "*/bias"])]
     optimizer = rowwise.Yogi(use_ema=True) if alone else rowwise.CompositeOptimizer(pairs)
     layers = (made.users, made.items, made.hidden, made.head)
-    for frozen in ((made.users, made.hidden), (), (made.items, made.head)):
+    for frozen in ((made.users, made.hidden), (made.items, made.head), (), (made.users, made.head)):
         for layer in layers:
             layer.trainable = layer not in frozen
+        for layer in frozen:
+            layer.weights[0].assign(value(layer.weights[0]) / 2)
         made.compile(optimizer)
-        if BACKEND == "jax" and not frozen:
+        if BACKEND == "jax" and not frozen:  # It knows them all, but not in which order.
             values = [variable.value for variable in made.model.trainable_variables]
             with pytest.raises(ValueError, match="After unfreezing a layer"):
                 optimizer.stateless_apply(optimizer.variables, values, values)
+        if BACKEND == "jax":
             optimizer.build(made.model.trainable_variables)
         before = [value(layer.weights[0]) for layer in layers]
         made.fit()
         for layer, old in zip(layers, before, strict=True):
             assert np.array_equal(value(layer.weights[0]), old) == (layer in frozen)
-    assert int(optimizer.iterations) == 12
+    assert int(optimizer.iterations) == 16
+    optimizer.summary((printed := []).append)
+    listed = [line.split()[0] for line in printed[0].splitlines()[1:-1]]
+    assert listed == [variable.path for variable in made.model.weights]
 
 
 @pytest.mark.parametrize("cause", [None, "weight_decay", "its regularizer"])

@@ -158,3 +158,10 @@ def test_the_config_holds_the_exact_rate_until_it_changes():
     optimizer.learning_rate = 0.5
     optimizer.apply([tensor([1.0])], [table(rows=[1.0])])
     assert optimizer.get_config()["learning_rate"] == 0.5
+
+
+def test_a_rules_arguments_can_be_read_but_not_set():
+    optimizer = rowwise.Yogi(beta1=0.5)
+    with pytest.raises(AttributeError, match="beta1 is fixed"):
+        optimizer.beta1 = 0.9
+    assert optimizer.beta1 == 0.5

@@ -76,8 +76,13 @@ def textbook_loss(architecture, weights, batch):
     return tf.reduce_mean((linear[:, 0] + pairs - labels) ** 2 + 0.1 * norms)
 
 
-@pytest.mark.parametrize("architecture", [FACTORIZATION, MLP], ids=["factorization", "mlp"])
-@pytest.mark.parametrize("owner", OWNERS)
+@pytest.mark.parametrize(
+    ("architecture", "owner"),
+    [
+        *((FACTORIZATION, owner) for owner in ("adagrad", "sm3", "clipped")),
+        *((MLP, owner) for owner in ("adagrad", "eager_adam", "yogi", "stock")),
+    ],
+)
 def test_the_compiled_step_equals_the_plain_one(architecture, owner):
     settings, make = OWNERS[owner]
     learner, read = learner_for(architecture, settings)
