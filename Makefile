@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 
 .PHONY: demo test test-tensorflow test-jax test-torch lint bench install constraints
 
@@ -42,14 +42,14 @@ $(BIN)/pip:
 
 $(VENV)/.service: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Rowwise and TensorFlow into $(VENV). The first time takes a few minutes."
-	$(INSTALL) '.[service,demo]'
+	$(BIN)/python $(INSTALL) '.[service,demo]'
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.service
-	$(INSTALL) '.[service,demo,dev]'
-	@touch $@
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python $(INSTALL) '.[service,demo,dev]'
+	@touch $@ $(VENV)/.service
 
 $(VENV)/%/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(VENV)/$*
-	$(VENV)/$*/bin/pip install --quiet --constraint constraints.txt --editable . $* hypothesis pytest
+	$(VENV)/$*/bin/python $(INSTALL) . $* hypothesis pytest
 	@touch $@

@@ -17,7 +17,8 @@ ROWWISE = Path(sys.executable).with_name("rowwise")
 
 def environment(folder, **settings):
     named = {f"ROWWISE_{name.upper()}": str(value) for name, value in settings.items() if value}
-    return os.environ | {"ROWWISE_HOME": str(folder / "home")} | named
+    inherited = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    return inherited | {"ROWWISE_HOME": str(folder / "home")} | named
 
 
 def descendants(process, module):

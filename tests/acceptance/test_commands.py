@@ -23,9 +23,11 @@ def rowwise(env, *arguments):
     )
 
 
-def test_the_demo_stops_restores_and_reaches_its_score():
+def test_the_demo_stops_restores_and_reaches_its_score(tmp_path):
     root = Path(__file__).parents[2]
-    output = subprocess.check_output([sys.executable, "-m", "examples.demo"], cwd=root, text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-m", "examples.demo"], cwd=root, env=environment(tmp_path), text=True
+    )
     assert "Restore its checkpoint of step" in output
     assert float(re.search(r"Validation RMSE: ([\d.]+)", output)[1]) <= 0.88
 
