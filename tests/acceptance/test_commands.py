@@ -60,8 +60,10 @@ def test_train_reports_a_refused_spec_and_a_failed_job_from_a_service(tmp_path):
 
 def test_ctrl_c_stops_the_job_at_a_checkpoint_and_says_how_to_go_on(tmp_path):
     spec = write_spec(tmp_path, {"training": {"epochs": 10**6}})
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with running(environment(tmp_path), "train", spec, "--json", **pipes) as train:
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with running(environment(tmp_path), "train", spec, "--json", **options) as train:
         next(line for line in train.stderr if "validation rows" in line)
         train.send_signal(signal.SIGINT)
         output, messages = train.communicate(timeout=120)
