@@ -35,8 +35,6 @@ def rates(made):
     ids=str,
 )
 def test_fit_equals_each_child_run_alone(options):
-    if BACKEND == "torch" and "steps_per_execution" in options:
-        options = {}  # Keras has none on PyTorch.
     made, alone, fresh = Recommender().compile(**options).fit(), Recommender(), Recommender()
     assert_close(made.model.weights, alone.loop_each_child_alone().model.weights, atol=1e-5)
     assert [int(o.iterations) for o in (made.optimizer, made.guard, *made.leaves.values())] == [
