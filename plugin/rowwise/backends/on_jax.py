@@ -72,6 +72,21 @@ def _take_backward(shape: tuple[int, ...], ids: Tensor, cotangents: Any) -> tupl
 _take.defvjp(_take_forward, _take_backward, symbolic_zeros=True)
 
 
+def _distinct(ids: Tensor, past_the_end: int) -> tuple[Tensor, Tensor]:
+    """Each id once, padded with one past the end, and the index there of each that was given."""
+    count, size = len(ids), min(len(ids), past_the_end + 1)
+    bits = count.bit_length()
+    if not count or past_the_end >> (32 - bits):
+        return jnp.unique(ids, return_inverse=True, size=size, fill_value=past_the_end)
+    # On a CPU, XLA sorts one array six times as fast as a pair. So each id carries its position.
+    ids = jnp.minimum(jnp.where(ids < 0, ids + past_the_end, ids).astype("uint32"), past_the_end)
+    packed = jnp.sort(ids << bits | jnp.arange(count, dtype="uint32"), stable=False)
+    ordered, positions = (packed >> bits).astype("int32"), packed & (1 << bits) - 1
+    ranks = jnp.cumsum(jnp.append(0, ordered[1:] != ordered[:-1]), dtype="int32")
+    distinct = jnp.full(size, past_the_end, "int32").at[ranks].set(ordered)
+    return distinct, jnp.zeros(count, "int32").at[positions].set(ranks)
+
+
 class Backend(portable.Backend):
     gives_sparse_gradients = True
 
@@ -84,10 +99,8 @@ class Backend(portable.Backend):
             ids, rows = known
         else:
             return gradient
-        past_the_end = variable.shape[0]
-        size = min(len(ids), past_the_end + 1)
-        distinct, places = jnp.unique(ids, return_inverse=True, size=size, fill_value=past_the_end)
-        summed = jax.ops.segment_sum(rows, places, size)
+        distinct, places = _distinct(ids, past_the_end=variable.shape[0])
+        summed = jax.ops.segment_sum(rows, places, len(distinct))
         return DistinctRows(summed, distinct, tuple(variable.shape))
 
     def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:

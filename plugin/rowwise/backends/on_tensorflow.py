@@ -8,11 +8,16 @@ import keras
 import tensorflow as tf
 
 from rowwise.backends import portable, tf_checkpoint
-from rowwise.backends.portable import Tensor, Variable
+from rowwise.backends.portable import RowUpdate, Tensor, Variable
+
+_COMPILED_FROM = 1 << 18
+"""The weights of the smallest table for which a copy each step costs more than compiling."""
+_LENGTHS = [quarters << power for power in range(6, 29) for quarters in (4, 5, 6, 7)]
 
 
 class DistinctRows(tf.IndexedSlices, portable.DistinctRows):
-    pass
+    unsummed: tuple[Tensor, Tensor] | None = None
+    """The terms that `values` sums, and the row of each. XLA sums them in half the time."""
 
 
 class Backend(portable.Backend):
@@ -25,7 +30,9 @@ class Backend(portable.Backend):
         ids, places = tf.unique(tf.convert_to_tensor(gradient.indices))
         values = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids))
         # The caller's dense_shape may be wrong or missing, and Keras relies on it.
-        return DistinctRows(values, ids, tf.constant(list(variable.shape), ids.dtype))
+        summed = DistinctRows(values, ids, tf.constant(list(variable.shape), ids.dtype))
+        summed.unsummed = gradient.values, places
+        return summed
 
     def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:
         return self.sum_repeats(gradient, variable)
@@ -42,6 +49,34 @@ class Backend(portable.Backend):
     def scatter(self, variable: Variable, ids: Tensor, rows: Tensor) -> None:
         native = _native(variable)
         native.scatter_update(tf.IndexedSlices(tf.cast(rows, native.dtype), ids))
+
+    def row_update(self, finish: Callable[..., None]) -> RowUpdate:
+        # Once TensorFlow has scattered into a variable, it copies the whole of it for each dense
+        # read, which a stock `Embedding` makes in every step. XLA's scatter has no such effect.
+        plain = super().row_update(finish)
+
+        @tf.function(jit_compile=True, autograph=False)
+        def compiled(ids: Tensor, terms: Tensor, places: Tensor, *others: Any) -> None:
+            values = tf.math.unsorted_segment_sum(terms, places, tf.size(ids))
+            finish(DistinctRows(values, ids, None), *others)
+
+        def update(gradient: Any, variable: Variable, slots: dict[str, Variable], lr: Any) -> None:
+            table, slots = _native(variable), {name: _native(slot) for name, slot in slots.items()}
+            if not _is_worth_compiling(table):
+                plain(gradient, variable, slots, lr)
+                return
+            ids = gradient.indices
+            terms, places = gradient.unsummed or (gradient.values, tf.range(tf.size(ids)))
+            # TensorFlow's gather is the quicker one, and raises on an id outside the table.
+            readable = _padded(ids, 0)
+            rows = tf.nest.map_structure(
+                lambda v: tf.gather(v.read_value_no_copy(), readable), (table, slots)
+            )
+            # XLA drops the rows past the end.
+            padded = _padded(ids, table.shape[0]), _padded(terms, 0), _padded(places, 0)
+            compiled(*padded, table, slots, tf.convert_to_tensor(lr), *rows)
+
+        return update
 
     def padded(self, x: Tensor, padding: int) -> Tensor:
         if isinstance(x, tf.RaggedTensor):
@@ -66,6 +101,24 @@ class Backend(portable.Backend):
 
     def outside_trace(self) -> AbstractContextManager[Any]:
         return tf.init_scope()
+
+
+def _is_worth_compiling(table: Any) -> bool:
+    """Only in a graph that XLA does not already compile, on one local CPU."""
+    return bool(
+        tf.inside_function()
+        and table.shape.num_elements() >= _COMPILED_FROM
+        and tf.__internal__.get_enclosing_xla_context() is None
+        and not tf.distribute.has_strategy()
+        and table.device.startswith("/job:localhost/replica:0/task:0/device:CPU:")
+    )
+
+
+def _padded(x: Tensor, value: int) -> Tensor:
+    """To one of a few lengths, since XLA compiles anew for each."""
+    length = tf.shape(x)[0]
+    padding = tf.gather(_LENGTHS, tf.searchsorted(_LENGTHS, [length])[0]) - length
+    return tf.pad(x, [[0, padding], *[[0, 0]] * (len(x.shape) - 1)], constant_values=value)
 
 
 def _native(variable: Variable) -> Any:

@@ -9,6 +9,8 @@ from keras import ops
 Tensor = Any
 Variable = Any
 """A Keras variable or a raw `tf.Variable`."""
+RowUpdate = Callable[["DistinctRows", Variable, dict[str, Variable], Tensor], None]
+"""Updates the rows of a gradient, given the variable, its slots and the learning rate."""
 
 
 class DistinctRows:
@@ -57,6 +59,18 @@ class Backend:
     def scatter(self, variable: Variable, ids: Tensor, rows: Tensor) -> None:
         rows = ops.cast(rows, variable.dtype)
         variable.assign(ops.scatter_update(ops.copy(variable), ids[:, None], rows))
+
+    def row_update(self, finish: Callable[..., None]) -> RowUpdate:
+        """Gathers the rows of a variable and of its slots, and gives `finish` those as well.
+
+        Keep the result for later steps: it may hold compiled code.
+        """
+
+        def update(gradient: Any, variable: Variable, slots: dict[str, Variable], lr: Any) -> None:
+            gathered = {name: self.gather(slot, gradient.indices) for name, slot in slots.items()}
+            finish(gradient, variable, slots, lr, self.gather(variable, gradient.indices), gathered)
+
+        return update
 
     def look_up(self, table: Variable, ids: Tensor) -> Tensor:
         """`gather` in a forward pass, for a vector of ids that are all in range."""

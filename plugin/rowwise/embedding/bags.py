@@ -21,6 +21,8 @@ class Bags(NamedTuple):
     """-1 wherever there is no row to read."""
     weights: Tensor
     """0 for padding, and NaN for an id out of range."""
+    is_plain: bool = False
+    """One id an example and no weights of the user's, so that every combiner gives the row."""
 
 
 def range_message(feature: FeatureConfig) -> str:
@@ -29,6 +31,7 @@ def range_message(feature: FeatureConfig) -> str:
 
 def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str) -> Bags:
     ids = _as_integers(feature, _as_matrix(ids, PADDING))
+    is_plain = weights is None and ids.shape[1] == 1
     if weights is None:
         weights = ops.ones_like(ids, dtype)
     else:
@@ -48,13 +51,15 @@ def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str
     ids = ops.where(present, ids, PADDING)
     if length := feature.max_sequence_length:
         return Bags(_fit_length(ids, length, PADDING), _fit_length(weights, length, 0))
-    return Bags(ids, weights)
+    return Bags(ids, weights, is_plain)
 
 
 def activation(feature: FeatureConfig, bags: Bags, rows: Tensor) -> Tensor:
     """From the (batch × bag, width) rows of these bags. An empty bag gives zeros."""
     shape, table = ops.shape(bags.ids), feature.table
     weights = bags.weights
+    if bags.is_plain:
+        return rows * weights
     rows = ops.reshape(rows, (shape[0], shape[1], table.embedding_dim)) * weights[..., None]
     if feature.max_sequence_length:
         return rows

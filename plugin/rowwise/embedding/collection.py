@@ -42,6 +42,8 @@ class _Table(keras.Layer):
         # Padding reads a row that the batch looks up anyway, so no other row seems looked up.
         spare = ops.max(ops.pad(ids, [[0, 1]]))
         rows = backend.look_up(self.embeddings, ops.where(ids < 0, spare, ids))
+        if len(each) == 1:  # The gradient of a slice would be a copy.
+            return [rows]
         ends = list(accumulate(ops.shape(part)[0] for part in each))
         return [rows[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 

@@ -8,6 +8,7 @@ import keras
 
 from rowwise.backends.active import backend
 from rowwise.backends.portable import DistinctRows, Tensor, Variable
+from rowwise.settings.optimizers import CLIP_MODES
 
 
 def key_of(optimizer: Any, variable: Variable) -> Hashable:
@@ -96,6 +97,8 @@ class HookedOptimizer(backend.Trackable, keras.optimizers.Optimizer):  # type: i
     def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
         # Keras would turn a sparse gradient into a whole table. With repeats summed, its rows
         # alone have the same norm.
+        if not any(getattr(self, mode) for mode in CLIP_MODES):
+            return grads
         values = [grad.values if isinstance(grad, DistinctRows) else grad for grad in grads]
         return [
             grad.with_values(clipped) if isinstance(grad, DistinctRows) else clipped

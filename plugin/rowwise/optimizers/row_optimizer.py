@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops
 
 from rowwise.backends.active import backend
-from rowwise.backends.portable import DistinctRows, Tensor, Variable
+from rowwise.backends.portable import DistinctRows, RowUpdate, Tensor, Variable
 from rowwise.optimizers import keras_hooks
 from rowwise.optimizers.base import Optimizer
 from rowwise.optimizers.rules import Slots, Update
@@ -35,6 +35,7 @@ class _Held:
 class _Holdings:
     """A plain object, whose contents Keras and TensorFlow neither wrap nor save."""
 
+    update_rows: RowUpdate
     by_key: dict[Hashable, _Held] = field(default_factory=dict)
 
 
@@ -54,7 +55,7 @@ class RowOptimizer(Optimizer, Generic[S]):
         rate = settings.learning_rate
         super().__init__(learning_rate=rate if callable(rate) else float(rate), **kwargs)
         self._settings = settings
-        self._held = _Holdings()
+        self._held = _Holdings(backend.row_update(self._replace_rows))
 
     def __getattr__(self, name: str) -> Any:
         """The rule's arguments read as attributes, as on Keras' own optimizers."""
@@ -76,6 +77,10 @@ class RowOptimizer(Optimizer, Generic[S]):
 
     def dense_rule(self, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
         return self.row_rule(w, g, slots, lr)
+
+    def rule_rate(self, lr: Tensor) -> Tensor:
+        """The rate that the rules get in this step. Nothing else in them changes with time."""
+        return lr
 
     def row_slots(self, slots: Slots) -> Slots:
         """The slots that `row_rule` reads. Each has one entry for each row."""
@@ -132,7 +137,7 @@ class RowOptimizer(Optimizer, Generic[S]):
         # Replicas' gradients are joined after `apply`, so ids may repeat once more.
         gradient = backend.sum_repeats(gradient, variable)
         if self._settings.is_lazy and isinstance(gradient, DistinctRows):
-            self._update_rows(gradient, variable, self.row_slots(held.slots), learning_rate)
+            self._held.update_rows(gradient, variable, self.row_slots(held.slots), learning_rate)
         elif self._settings.is_lazy and held.is_table:
             if backend.gives_sparse_gradients and getattr(held.variable, "is_row_sparse", False):
                 causes = "loss scaling, remat, or a use of the table outside its layer"
@@ -140,14 +145,22 @@ class RowOptimizer(Optimizer, Generic[S]):
             self._update_nonzero_rows(gradient, variable, self.row_slots(held.slots), learning_rate)
         else:
             gradient = backend.to_dense(gradient, variable)
-            w, changed = _compute(self.dense_rule, variable, gradient, held.slots, learning_rate)
+            w, changed = self._compute(
+                self.dense_rule, variable, gradient, held.slots, learning_rate
+            )
             self._assign_all(variable, w, held.slots, changed)
 
-    def _update_rows(self, gradient: Tensor, variable: Variable, slots: Slots, lr: Tensor) -> None:
+    def _replace_rows(
+        self,
+        gradient: DistinctRows,
+        variable: Variable,
+        slots: Slots,
+        lr: Tensor,
+        weights: Tensor,
+        gathered: Slots,
+    ) -> None:
         ids = gradient.indices
-        gathered = {name: backend.gather(slot, ids) for name, slot in slots.items()}
-        weights = backend.gather(variable, ids)
-        weights, changed = _compute(self.row_rule, weights, gradient.values, gathered, lr)
+        weights, changed = self._compute(self.row_rule, weights, gradient.values, gathered, lr)
         for name, value in self.idle_rule(slots).items():
             self.assign(slots[name], value)
         backend.scatter(variable, ids, weights)
@@ -165,10 +178,22 @@ class RowOptimizer(Optimizer, Generic[S]):
             mask = looked_up[(..., *[None] * (len(old.shape) - 1))]
             return ops.where(mask, ops.cast(new, old.dtype), ops.convert_to_tensor(old))
 
-        weights, changed = _compute(self.row_rule, variable, g, slots, lr)
+        weights, changed = self._compute(self.row_rule, variable, g, slots, lr)
         idle = slots | self.idle_rule(slots)
         changed = {name: choose(value, idle[name]) for name, value in changed.items()}
         self._assign_all(variable, choose(weights, variable), slots, changed)
+
+    def _compute(
+        self, rule: Callable[..., Update], w: Tensor, g: Tensor, slots: Slots, lr: Tensor
+    ) -> Update:
+        # Squared gradients underflow in 16 bits, so those variables are computed in float32.
+        dtype = "float64" if keras.backend.standardize_dtype(w.dtype) == "float64" else "float32"
+
+        def read(x: Tensor) -> Tensor:
+            return ops.convert_to_tensor(ops.cast(x, dtype))
+
+        slots = {name: read(slot) for name, slot in slots.items()}
+        return rule(read(w), read(g), slots, self.rule_rate(read(lr)))
 
     def _assign_all(self, variable: Variable, w: Tensor, slots: Slots, changed: Slots) -> None:
         self.assign(variable, w)
@@ -207,13 +232,3 @@ class RowOptimizer(Optimizer, Generic[S]):
 def _filled(value: float, shape: Sequence[int], dtype: str) -> Tensor:
     # Keras' `Constant` rounds to float32 first, and makes a second array of the same size.
     return ops.full(shape, np.asarray(value, dtype), dtype)
-
-
-def _compute(rule: Callable[..., Update], w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
-    # Squared gradients underflow in 16 bits, so those variables are computed in float32.
-    dtype = "float64" if keras.backend.standardize_dtype(w.dtype) == "float64" else "float32"
-
-    def read(x: Tensor) -> Tensor:
-        return ops.convert_to_tensor(ops.cast(x, dtype))
-
-    return rule(read(w), read(g), {name: read(slot) for name, slot in slots.items()}, read(lr))

@@ -126,10 +126,9 @@ def table_rule(p: Parameters, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) ->
     return _clip(w, p.clip_weight_min, p.clip_weight_max), slots
 
 
-def yogi(p: YogiSettings, w: Tensor, g: Tensor, slots: Slots, lr: Tensor, t: Tensor) -> Update:
-    """Zaheer et al. 2018, with the bias correction and proximal step of TensorFlow Addons."""
-    corrected = lr * ops.sqrt(_one_less_power(p.beta2, t)) / _one_less_power(p.beta1, t)
-    return proximal_yogi(p, w, g, slots, corrected)
+def yogi_rate(p: YogiSettings, lr: Tensor, t: Tensor) -> Tensor:
+    """The bias correction of TensorFlow Addons' Yogi, which is `proximal_yogi` at this rate."""
+    return lr * ops.sqrt(_one_less_power(p.beta2, t)) / _one_less_power(p.beta1, t)
 
 
 def sm3_dense(p: SM3Settings, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:

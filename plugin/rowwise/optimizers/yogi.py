@@ -62,7 +62,10 @@ class Yogi(RowOptimizer[YogiSettings]):
         super().__init__(settings, name=name, **kwargs)
 
     def row_rule(self, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
-        return rules.yogi(self._settings, w, g, slots, lr, ops.cast(self.iterations + 1, w.dtype))
+        return rules.proximal_yogi(self._settings, w, g, slots, lr)
+
+    def rule_rate(self, lr: Tensor) -> Tensor:
+        return rules.yogi_rate(self._settings, lr, ops.cast(self.iterations + 1, lr.dtype))
 
     def idle_rule(self, slots: Slots) -> Slots:
         return {"m": slots["m"] * self._settings.beta1} if self._settings.decays_idle_rows else {}

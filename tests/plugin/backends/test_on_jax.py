@@ -9,7 +9,8 @@ import pytest
 from keras import ops
 
 import rowwise
-from tests.plugin.kit import X, Y, assert_close, fit, value
+from rowwise.backends.active import backend
+from tests.plugin.kit import X, Y, assert_close, fit, sparse, value
 
 ROWS = 100_003
 
@@ -90,6 +91,17 @@ def test_where_the_shortcut_cannot_be_taken_the_step_is_still_right(use):
     assert_close(model.weights, reference.weights, atol=1e-5)
     assert not np.array_equal(value(model.weights[0]), value(Towers(use).weights[0]))
     assert len(warned) == (use != "stock optimizer")
+
+
+# Eight ids and their positions fit in 32 bits up to the third of these sizes.
+@pytest.mark.parametrize("rows", [3, 1000, 2**28 - 1, 2**28, 2**31 - 2])
+def test_repeated_ids_are_summed_in_a_table_of_any_size(rows):
+    ids = np.int32([rows - 1, 1, 0, rows - 1, 1, rows, 1, 2])  # One is a BCOO's padding.
+    gradient = sparse(np.arange(8.0), ids, (rows, 1))
+    summed = backend.sum_repeats(gradient, jax.ShapeDtypeStruct((rows, 1), "float32"))
+    found = dict(zip(summed.indices.tolist(), summed.values[:, 0].tolist(), strict=True))
+    found.pop(rows)
+    assert found == {row: np.flatnonzero(ids == row).sum() for row in (0, 1, 2, rows - 1)}
 
 
 def test_a_stateless_step_can_be_dropped():

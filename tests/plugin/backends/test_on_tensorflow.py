@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import rowwise
 from tests.plugin.embedding.test_collection import BAGS, COMBINED, WEIGHTS, layer
-from tests.plugin.kit import OPTIMIZERS, Recommender, X, assert_close, sparse, state, value
+from tests.plugin.kit import OPTIMIZERS, Recommender, X, assert_close, sparse, state, table, value
 
 
 @pytest.mark.parametrize("make", OPTIMIZERS.values(), ids=OPTIMIZERS)
@@ -39,6 +39,30 @@ def test_a_wrong_or_missing_dense_shape_is_not_trusted(make, claimed):
         )
         rowwise.CompositeOptimizer([(make(clipnorm=1.0), variable)]).apply([gradient], [variable])
     assert_close(results[:1], results[1:])
+
+
+@pytest.mark.parametrize("name", ["adagrad", "yogi", "sm3"])
+def test_a_large_tables_compiled_update_equals_the_eager_one(name):
+    rng, shape, results = np.random.default_rng(0), (2**17, 2), []
+    # Row 0 stands in for the padding as rows are read, and must not count as looked up.
+    steps = [rng.integers(1, 50, count) for count in (300, 0, 5)] + [[0, shape[0] - 1]]
+    steps = [(tf.constant(rng.normal(size=(len(x), 2)), "float32"), np.int32(x)) for x in steps]
+    for is_graph in (True, False):
+        variable, optimizer = table("embeddings", np.ones(shape)), OPTIMIZERS[name](clipnorm=9.0)
+        optimizer.build([variable])
+
+        def apply(rows, ids):
+            optimizer.apply([tf.IndexedSlices(rows, ids)], [variable])  # noqa: B023
+
+        specs = tf.TensorSpec((None, 2)), tf.TensorSpec([None], "int32")
+        graph = tf.function(apply, specs)
+        for step in steps:
+            (graph if is_graph else apply)(*step)
+        results.append([value(x) for x in (variable, *optimizer.variables)])
+    assert_close(*results, atol=1e-5)
+    assert "_XlaMustCompile" in str(graph.get_concrete_function().graph.as_graph_def())
+    with pytest.raises(tf.errors.InvalidArgumentError, match=str(shape[0])):
+        graph(tf.ones((1, 2)), [shape[0]])
 
 
 def test_float64_keeps_its_digits():
