@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any
 
 from rowwise_tasks.config import Config
@@ -15,6 +16,12 @@ _TENSORFLOW = {
     "CUDA_VISIBLE_DEVICES": "-1",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+# Huge pages make a table's scattered rows quicker to reach, and a heap that keeps what a step
+# frees spares the next step its page faults. Only glibc reads this.
+MALLOC_TUNABLES = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ("hugetlb=1", f"mmap_threshold={32 << 20}", f"trim_threshold={128 << 20}")
+)
 
 
 def spawn(config: Config, module: str, *arguments: object, **options: Any) -> subprocess.Popen[str]:
@@ -23,10 +30,12 @@ def spawn(config: Config, module: str, *arguments: object, **options: Any) -> su
     Its standard input is a pipe, which closes when we die. Its own session keeps a terminal's
     Ctrl-C from it, so that we can stop it in good order.
     """
+    # Of two values for one setting the later counts, which is the operator's.
+    tunables = ":".join(filter(None, (MALLOC_TUNABLES, os.environ.get("GLIBC_TUNABLES"))))
     return subprocess.Popen(
         # -P: a file in the working folder must not stand in for a module.
         [sys.executable, "-P", "-m", module, *map(str, arguments)],
-        env=config.environment() | _TENSORFLOW,
+        env=config.environment() | _TENSORFLOW | {"GLIBC_TUNABLES": tunables},
         stdin=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -34,10 +43,20 @@ def spawn(config: Config, module: str, *arguments: object, **options: Any) -> su
     )
 
 
-def when_parent_is_gone(act: Callable[[], object]) -> None:
+def tell(child: subprocess.Popen[str], message: str) -> None:
+    """Send one short message, which a pipe delivers whole."""
+    assert child.stdin
+    os.write(child.stdin.fileno(), message.encode())
+
+
+def when_parent_is_gone(act: Callable[[], object]) -> SimpleQueue[bytes]:
+    """What the parent tells us until then arrives in the queue."""
+    told: SimpleQueue[bytes] = SimpleQueue()
+
     def watch() -> None:
-        while os.read(sys.stdin.fileno(), 1024):
-            pass
+        while message := os.read(sys.stdin.fileno(), 1024):
+            told.put(message)
         act()
 
     threading.Thread(target=watch, daemon=True).start()
+    return told

@@ -5,6 +5,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rowwise_tasks.spec import memory
 from rowwise_tasks.spec.validation import Plan
 from rowwise_tasks.store import schema
 
@@ -38,6 +39,21 @@ class OwnedVariable(BaseModel):
     path: str
     owner: str
     shape: list[int] = Field(description="A table's number of rows is an estimate.")
+    slot_bytes: int = Field(description="The memory of the state that its owner keeps for it.")
+    slot_bytes_by_type: dict[str, int] | None = Field(
+        description="For a table, the same under SM3, Adagrad and Adam."
+    )
+
+    @classmethod
+    def of(cls, plan: Plan, path: str, shape: tuple[int, ...]) -> Self:
+        owner, is_table = plan.layout.owners[path], path.startswith("tables/")
+        return cls(
+            path=path,
+            owner=owner,
+            shape=list(shape),
+            slot_bytes=memory.slot_bytes(plan.layout.optimizers[owner], shape, table=is_table),
+            slot_bytes_by_type=memory.slot_bytes_by_type(shape) if is_table else None,
+        )
 
 
 class Validation(BaseModel):
@@ -48,12 +64,9 @@ class Validation(BaseModel):
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
-        variables = [
-            OwnedVariable(path=path, owner=plan.layout.owners[path], shape=list(shape))
-            for path, shape in plan.architecture.shapes().items()
-        ]
+        shapes = plan.architecture.shapes()
         return cls(
-            variables=variables,
+            variables=[OwnedVariable.of(plan, path, shape) for path, shape in shapes.items()],
             memory_bytes=plan.memory_bytes,
             warnings=plan.warnings,
             spec=plan.spec.document(),

@@ -15,6 +15,15 @@ class Inputs(NamedTuple):
     """(batch, summed width): the features' rows side by side."""
     bias: Tensor = None
     """(batch, features), in a family whose tables have biases."""
+    is_costly_to_join: bool = False
+    """Whether a layer should take the embeddings and the numbers apart, to spare a large copy."""
+
+    def times(self, kernel: Tensor) -> Tensor:
+        """The embeddings and the numbers side by side, times a matrix."""
+        if not self.is_costly_to_join:
+            return ops.matmul(ops.concatenate([self.embeddings, self.numeric], axis=1), kernel)
+        upper, lower = ops.split(kernel, [self.embeddings.shape[1]])
+        return ops.matmul(self.embeddings, upper) + ops.matmul(self.numeric, lower)
 
 
 Weights = Mapping[str, Tensor]
@@ -33,13 +42,12 @@ def _factorization(family: Factorization, weights: Weights, inputs: Inputs) -> T
 
 
 def _mlp(family: Mlp, weights: Weights, inputs: Inputs) -> Tensor:
-    def dense(layer: str, x: Tensor) -> Tensor:
-        return ops.matmul(x, weights[f"dense/{layer}/kernel"]) + weights[f"dense/{layer}/bias"]
-
-    x = ops.concatenate([inputs.embeddings, inputs.numeric], axis=1)
-    for index in range(len(family.hidden_units)):
-        x = ops.relu(dense(f"hidden_{index}", x))
-    return dense("output", x)
+    first, *others = [*(f"hidden_{i}" for i in range(len(family.hidden_units))), "output"]
+    x = inputs.times(weights[f"dense/{first}/kernel"]) + weights[f"dense/{first}/bias"]
+    for layer in others:
+        x = ops.matmul(ops.relu(x), weights[f"dense/{layer}/kernel"])
+        x += weights[f"dense/{layer}/bias"]
+    return x
 
 
 _FORWARD: Mapping[type[Family], Callable[..., Tensor]] = {Factorization: _factorization, Mlp: _mlp}

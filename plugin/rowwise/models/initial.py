@@ -12,10 +12,13 @@ from rowwise.settings.models import Architecture
 _BLOCK = 1 << 20
 
 
-def initial_value(architecture: Architecture, label: Scale, seed: int, path: str) -> Array:
+def initial_value(
+    architecture: Architecture, label: Scale, seed: int, path: str, out: Array | None = None
+) -> Array:
+    """Given `out`, it fills that, so that a table is never held twice."""
     shape = architecture.shapes()[path]
     rng = np.random.default_rng([seed, *hashlib.sha256(path.encode()).digest()])
-    value = np.zeros(shape, np.float32)
+    value = np.empty(shape, np.float32) if out is None else out
     if path.endswith("/embeddings"):
         _fill_truncated_normal(value.reshape(-1), rng)
         value *= architecture.family.table_stddev(shape[1])
@@ -26,6 +29,8 @@ def initial_value(architecture: Architecture, label: Scale, seed: int, path: str
         value[:] = rng.uniform(-glorot, glorot, shape)
     elif path == "dense/output/bias" and architecture.task == "binary":
         value[:] = math.log(label.mean / (1 - label.mean))
+    else:
+        value[:] = 0
     return value
 
 

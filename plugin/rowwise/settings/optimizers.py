@@ -54,6 +54,10 @@ class OptimizerSettings(Settings):
         """Whether a step costs what the table holds, not what the batch touches."""
         return not self.is_lazy
 
+    def follows_rows(self, slot: str | None) -> bool:
+        """Whether a table's slot or, for None, its weights change only in the rows looked up."""
+        return not self.walks_table
+
 
 CLIP_MODES = ("clipnorm", "clipvalue", "global_clipnorm")
 _NO_AVERAGE = "a job evaluates and serves its weights as trained, with no moving average."
@@ -121,6 +125,9 @@ class YogiSettings(KerasOptimizerSettings):
     @property
     def walks_table(self) -> bool:
         return self.decays_idle_rows or super().walks_table
+
+    def follows_rows(self, slot: str | None) -> bool:
+        return not (self.decays_idle_rows if slot == "m" else super().walks_table)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from sqlalchemy.exc import DBAPIError
 
-from rowwise_tasks import processes
 from rowwise_tasks.config import usable_cores
+from rowwise_tasks.queue.standby import Standby
 from rowwise_tasks.service import Service
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.jobs import Lease, LeaseLost
@@ -22,7 +22,7 @@ _LAST_LINES = 8
 log = logging.getLogger(__name__)
 
 
-def run_job(service: Service, job_id: str, leaving: threading.Event) -> None:
+def run_job(service: Service, standby: Standby, job_id: str, leaving: threading.Event) -> None:
     """`leaving` is set when the worker shuts down."""
     database = service.database
     with database.write() as session:
@@ -31,10 +31,8 @@ def run_job(service: Service, job_id: str, leaving: threading.Event) -> None:
             return  # A repeated message, or a job that was cancelled or deleted.
         threads = jobs.get(session, job_id).threads
     log.info("%s: attempt %d begins.", *lease)
-    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
-    module = "rowwise_tasks.training.trainer"
     last_lines: deque[str] = deque(maxlen=_LAST_LINES)
-    with processes.spawn(service.config, module, *lease, threads, **output) as trainer:
+    with standby.assign(lease, threads) as trainer:
         relay = threading.Thread(target=_relay, args=(trainer, job_id, last_lines))
         relay.start()
         try:
@@ -51,6 +49,7 @@ def run_job(service: Service, job_id: str, leaving: threading.Event) -> None:
             jobs.retry(session, job, _cause(trainer.returncode, last_lines))
     log.info("%s: attempt %d is over.", *lease)
     if not leaving.is_set():  # Or this very worker might take the message, and drop it.
+        standby.ready()
         service.announce()
 
 

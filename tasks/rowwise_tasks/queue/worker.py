@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import warnings
+from contextlib import closing
 
 from celery import signals
 from celery.exceptions import SecurityWarning
@@ -17,17 +18,19 @@ from rowwise_tasks import processes
 from rowwise_tasks.config import Config
 from rowwise_tasks.queue import attempt, recovery
 from rowwise_tasks.queue.broker import RUN_JOB, queue_of
+from rowwise_tasks.queue.standby import Standby
 from rowwise_tasks.service import Service
 
 
 def work(service: Service, accelerator: str, log_level: str, since: str = "") -> None:
     """`since` is a job id. Earlier jobs are left to other workers."""
     celery, leaving = service.broker.celery, threading.Event()
+    standby = Standby(service.config)
 
     @celery.task(name=RUN_JOB, shared=False, lazy=False)
     def run_job(job_id: str) -> None:
         if job_id > since and not leaving.is_set():
-            attempt.run_job(service, job_id, leaving)
+            attempt.run_job(service, standby, job_id, leaving)
 
     signals.worker_shutting_down.connect(lambda **_: leaving.set(), weak=False)
     worker = celery.Worker(
@@ -43,7 +46,8 @@ def work(service: Service, accelerator: str, log_level: str, since: str = "") ->
         without_mingle=True,
         without_heartbeat=True,
     )
-    with recovery.in_background(service):
+    with recovery.in_background(service), closing(standby):
+        standby.ready()
         worker.start()
 
 

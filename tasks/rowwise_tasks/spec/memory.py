@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 
 from rowwise.settings.models import Architecture
-from rowwise.settings.optimizers import OptimizerSettings
-from rowwise.settings.stacks import MAX_ROWS, Layout, plan_stacks
+from rowwise.settings.optimizers import OptimizerSettings, Shape, SM3Settings
+from rowwise.settings.parameters import AdagradParameters, AdamParameters
+from rowwise.settings.stacks import MAX_ROWS, Layout
 from rowwise.settings.stock import StockSettings
 from rowwise_tasks.errors import Fault
 
@@ -15,31 +16,38 @@ _RUNTIME = 1 << 30
 _BYTES_AN_ID = 32
 _LIVE_ACTIVATIONS = 6
 EVALUATION_BATCH = 2048
+SET_ASIDE_BYTES = 512 << 20
+"""The most that is kept of an earlier step, so that training goes on while it is saved."""
+_COMPARED = {
+    "sm3": SM3Settings(),
+    "sparse_adagrad": AdagradParameters(0.1),
+    "sparse_adam": AdamParameters(0.1),
+}
+
+
+def slot_bytes(settings: OptimizerSettings, shape: Shape, *, table: bool) -> int:
+    slots = settings.slots(shape, table=table).values()
+    return _FLOAT * sum(math.prod(slot.shape) for slot in slots)
+
+
+def slot_bytes_by_type(table: Shape) -> dict[str, int]:
+    """What a table's slots would take under the usual optimizers."""
+    return {name: slot_bytes(settings, table, table=True) for name, settings in _COMPARED.items()}
 
 
 def memory_bytes(architecture: Architecture, layout: Layout, batch_size: int) -> int:
-    def with_slots(settings: OptimizerSettings, shape: tuple[int, ...], table: bool) -> int:
-        slots = settings.slots(shape, table=table).values()
-        return math.prod(shape) + sum(math.prod(slot.shape) for slot in slots)
-
-    dense = architecture.dense_shapes()
-    floats = sum(
-        with_slots(layout.optimizers[layout.owners[path]], shape, table=False) + math.prod(shape)
-        for path, shape in dense.items()
-    )
-    stacks = plan_stacks(architecture, layout)
-    for stack in stacks:
-        settings = layout.optimizers[stack.owner]
-        floats += with_slots(settings, stack.shape, table=True)
-        if isinstance(settings, StockSettings):
-            floats += math.prod(stack.shape)  # Its gradient is a whole table.
-    # On a restore, a stack's slot is read table by table, joined, and then copied in.
-    floats += 3 * max((math.prod(stack.shape) for stack in stacks), default=0)
+    """The trainer's peak, which comes when it trains while a checkpoint is written."""
+    dense, state, working = architecture.dense_shapes(), 0, 0
+    for path, shape in architecture.shapes().items():
+        settings, size = layout.optimizers[layout.owners[path]], _FLOAT * math.prod(shape)
+        state += size + slot_bytes(settings, shape, table=path not in dense)
+        if path in dense or isinstance(settings, StockSettings):
+            working += size  # Its gradient is whole.
     units = sum(shape[-1] for path, shape in dense.items() if path.endswith("/kernel"))
     width = architecture.embedded_width + architecture.numeric + units
-    floats += _LIVE_ACTIVATIONS * max(batch_size, EVALUATION_BATCH) * width
+    working += _FLOAT * _LIVE_ACTIVATIONS * max(batch_size, EVALUATION_BATCH) * width
     ids = sum(table.rows for table in architecture.tables.values())
-    return _RUNTIME + _FLOAT * floats + _BYTES_AN_ID * ids
+    return _RUNTIME + state + min(state, SET_ASIDE_BYTES) + working + _BYTES_AN_ID * ids
 
 
 def memory_faults(architecture: Architecture, needed: int, limit: int) -> Iterator[Fault]:

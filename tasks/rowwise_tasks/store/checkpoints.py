@@ -20,7 +20,9 @@ def commit(session: Session, job: Job, manifest: Manifest, keep: int) -> None:
     _drop(session, job, Checkpoint.iterations == state.iterations)
     _add(session, job, manifest)
     blobs.mark_written(session, manifest.blob_ids())
-    _show(job, state)
+    if state.iterations >= job.iterations:  # Training went on while it was written.
+        show_progress(job, state)
+    _show_best(job, state)
     job.retries = 0
     kept = [checkpoint.iterations for checkpoint in newest_first(session, job)[:keep]]
     if state.best_iterations is not None:
@@ -38,7 +40,16 @@ def rewind(session: Session, job: Job, manifest: Manifest | None) -> None:
             _add(session, job, needed)
     _drop(session, job, Checkpoint.iterations > last)
     session.execute(delete(Metric).where(Metric.job_id == job.id, Metric.iterations > last))
-    _show(job, state)
+    show_progress(job, state)
+    _show_best(job, state)
+
+
+def show_progress(job: Job, state: RunState) -> None:
+    job.iterations = state.iterations
+    job.optimizer_iterations = {
+        name: state.optimizer_iterations.get(name, 0) for name in job.optimizer_iterations
+    }
+    job.metrics = dict(state.metrics)
 
 
 def newest_first(session: Session, job: Job) -> Sequence[Checkpoint]:
@@ -71,8 +82,8 @@ def _add(session: Session, job: Job, manifest: Manifest) -> None:
         id=new_id("ckpt"),
         job_id=job.id,
         iterations=state.iterations,
-        digest=manifest.variables.sha256,
-        stored_bytes=manifest.variables.size + manifest.encoder.size,
+        digest=manifest.digest,
+        stored_bytes=manifest.stored_bytes,
         format_version=manifest.format_version,
         metrics=state.metrics if state.metrics_iterations == state.iterations else {},
         manifest=manifest.model_dump(mode="json"),
@@ -87,10 +98,5 @@ def _drop(session: Session, job: Job, condition: ColumnElement[bool]) -> None:
     session.execute(delete(Checkpoint).where(Checkpoint.job_id == job.id, condition))
 
 
-def _show(job: Job, state: RunState) -> None:
-    job.iterations = state.iterations
-    job.optimizer_iterations = {
-        name: state.optimizer_iterations.get(name, 0) for name in job.optimizer_iterations
-    }
-    job.metrics = dict(state.metrics)
+def _show_best(job: Job, state: RunState) -> None:
     job.best_metrics, job.best_iterations = dict(state.best_metrics), state.best_iterations

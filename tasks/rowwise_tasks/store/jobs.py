@@ -40,12 +40,12 @@ def get(session: Session, job_id: str, *, lock: bool = False) -> Job:
     return job
 
 
-def note(session: Session, job: Job, kind: str, message: str) -> None:
+def note(session: Session, job: Job, kind: str, message: str, step: int | None = None) -> None:
     session.add(
         Event(
             job_id=job.id,
             attempt=job.attempt,
-            iterations=job.iterations,
+            iterations=job.iterations if step is None else step,
             kind=kind,
             message=_storable(message),
         )

@@ -1,12 +1,14 @@
 """What a checkpoint holds. This is a stored format: see `docs/architecture.md` to change it."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from rowwise_tasks.errors import Conflict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+StepKind = Literal["xla", "kernels"]
 
 
 class RunState(BaseModel):
@@ -41,11 +43,28 @@ class Pack(BaseModel):
     arrays: dict[str, StoredArray]
 
 
+class Delta(BaseModel):
+    """All that has changed since a full copy, so a restore never needs an earlier delta."""
+
+    base_iterations: int
+    digest: str
+    """The `sha256` that a full copy of this step would have."""
+    pack: Pack
+    rows: dict[str, str]
+    """For an array of which `pack` holds only some rows, the array there of their numbers."""
+
+
 class Manifest(BaseModel):
+    """The defaults of `delta` and `step` are what format 1, which lacks them, meant."""
+
     format_version: int = FORMAT_VERSION
     state: RunState
     variables: Pack
+    """A full copy: of this step or, with a `delta`, of an earlier one."""
+    delta: Delta | None = None
     encoder: Pack
+    step: StepKind = "xla"
+    """The two kinds round differently, so a run keeps its own."""
     made_with: dict[str, str]
     """The libraries and the processor, on which a result's last bits depend."""
     best: "Manifest | None" = None
@@ -60,6 +79,19 @@ class Manifest(BaseModel):
             )
         return cls.model_validate(stored)
 
+    @property
+    def digest(self) -> str:
+        return self.delta.digest if self.delta else self.variables.sha256
+
+    @property
+    def base_iterations(self) -> int:
+        return self.delta.base_iterations if self.delta else self.state.iterations
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.delta.pack.size if self.delta else self.variables.size + self.encoder.size
+
     def blob_ids(self) -> set[str]:
         earlier = self.best.blob_ids() if self.best else set()
-        return {self.variables.blob_id, self.encoder.blob_id, *earlier}
+        packs = self.variables, self.encoder, self.delta and self.delta.pack
+        return earlier | {pack.blob_id for pack in packs if pack}

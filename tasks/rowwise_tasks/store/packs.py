@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from rowwise.models.encoder import Array
-from rowwise_tasks.store.blobs import BlobReader, BlobWriter
+from rowwise_tasks.store.blobs import CHUNK_SIZE, BlobReader, BlobWriter
 from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.jobs import Lease
 from rowwise_tasks.store.manifest import Pack, StoredArray
@@ -26,29 +27,57 @@ def whole(array: Array) -> Pieces:
     return Pieces(array.dtype.name, array.shape, [array])
 
 
+class Digest:
+    """The SHA-256 of arrays, which must pass through in the order of their names."""
+
+    def __init__(self) -> None:
+        self._sha256 = hashlib.sha256()
+
+    def of(self, name: str, array: Pieces) -> Iterator[Array]:
+        """The array's pieces as they are stored, hashed as they are taken."""
+        self._sha256.update(json.dumps([name, array.dtype, array.shape]).encode())
+        for piece in array.pieces:
+            stored = np.ascontiguousarray(piece, _little_endian(array.dtype))
+            self._sha256.update(_bytes_of(stored))
+            yield stored
+
+    def hex(self) -> str:
+        return self._sha256.hexdigest()
+
+
 def write(database: Database, lease: Lease, arrays: Mapping[str, Pieces]) -> Pack:
-    writer, sha256 = BlobWriter(database, lease), hashlib.sha256()
-    stored = {}
-    for name, (dtype, shape, pieces) in sorted(arrays.items()):
-        stored[name] = StoredArray(offset=writer.tell(), dtype=dtype, shape=shape)
-        sha256.update(json.dumps([name, dtype, shape]).encode())
-        for piece in pieces:
-            data = _bytes_of(np.ascontiguousarray(piece, _little_endian(dtype)))
-            sha256.update(data)
-            writer.write(data)
+    writer, digest, stored = BlobWriter(database, lease), Digest(), {}
+    for name, array in sorted(arrays.items()):
+        stored[name] = StoredArray(offset=writer.tell(), dtype=array.dtype, shape=array.shape)
+        for piece in digest.of(name, array):
+            writer.write(_bytes_of(piece))
     writer.finish()
-    return Pack(blob_id=writer.id, size=writer.size, sha256=sha256.hexdigest(), arrays=stored)
+    return Pack(blob_id=writer.id, size=writer.size, sha256=digest.hex(), arrays=stored)
 
 
 class PackReader:
     def __init__(self, database: Database, pack: Pack) -> None:
         self._blob, self._arrays = BlobReader(database, pack.blob_id), pack.arrays
 
-    def __call__(self, name: str) -> Array:
+    def __call__(self, name: str, out: Array | None = None) -> Array:
+        """Given `out`, it fills that, so that a table is never held twice."""
         stored = self._arrays[name]
-        array = np.empty(stored.shape, _little_endian(stored.dtype))
+        array = np.empty(stored.shape, _little_endian(stored.dtype)) if out is None else out
+        if (array.shape, array.dtype) != (stored.shape, _little_endian(stored.dtype)):
+            raise ValueError(f"{name} is stored as {stored.dtype} {stored.shape}.")
         self._blob.read_at(stored.offset, _bytes_of(array))
         return array
+
+    def pieces(self, name: str) -> Iterator[Array]:
+        """The array in runs of rows, of about a chunk each."""
+        stored = self._arrays[name]
+        (rows, *row), dtype = stored.shape, _little_endian(stored.dtype)
+        row_bytes = dtype.itemsize * math.prod(row)
+        count = max(1, CHUNK_SIZE // row_bytes)
+        for start in range(0, rows, count):
+            piece = np.empty((min(count, rows - start), *row), dtype)
+            self._blob.read_at(stored.offset + start * row_bytes, _bytes_of(piece))
+            yield piece
 
 
 def _little_endian(dtype: str) -> np.dtype:

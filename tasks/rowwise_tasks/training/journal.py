@@ -1,43 +1,53 @@
 """All that a trainer writes to SQL. Every write is fenced by its lease."""
 
+import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 from sqlalchemy.orm import Session
 
-from rowwise_tasks.store import blobs, checkpoints, jobs, packs
+from rowwise_tasks.store import blobs, checkpoints, jobs
 from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.jobs import Lease
-from rowwise_tasks.store.manifest import Manifest, Pack, RunState
+from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.store.schema import Job, Metric
 
-_REPORT_SECONDS = 0.1
+_REPORT_SECONDS = 0.2
 
 
 class Journal:
+    """Any thread may use it."""
+
     def __init__(self, database: Database, lease: Lease) -> None:
         self.database, self.lease = database, lease
         self.cancelled = False
-        self._points: list[Metric] = []
+        self._points: deque[Metric] = deque()
+        self._in_order = threading.Lock()
+        self._reporter = ThreadPoolExecutor(1, "report")
+        self._reporting: Future[None] | None = None
         self._reported_at = time.monotonic()
 
     @contextmanager
     def held(self) -> Iterator[tuple[Session, Job]]:
         """A fenced transaction. It carries the waiting metrics, and learns of a cancellation."""
-        with self.database.write() as session:
-            job = jobs.hold(session, self.lease)
-            session.add_all(self._points)
-            self.cancelled = job.cancel_requested
-            yield session, job
-        self._points = []
+        with self._in_order:
+            points = self._points.copy()
+            with self.database.write() as session:
+                job = jobs.hold(session, self.lease)
+                session.add_all(points)
+                self.cancelled = job.cancel_requested
+                yield session, job
+            for _ in points:
+                self._points.popleft()
         self._reported_at = time.monotonic()
 
     def record(self, iterations: int, values: Mapping[str, float]) -> None:
-        self._points += [
-            Metric(job_id=self.lease.job_id, iterations=iterations, name=name, value=value)
-            for name, value in values.items()
-        ]
+        for name, value in values.items():
+            point = Metric(job_id=self.lease.job_id, iterations=iterations, name=name, value=value)
+            self._points.append(point)
 
     def note(self, kind: str, message: str) -> None:
         with self.held() as (session, job):
@@ -45,19 +55,30 @@ class Journal:
 
     @property
     def report_is_due(self) -> bool:
+        """Raises what the last report raised, such as the loss of the lease."""
+        if self._reporting and not self._reporting.done():
+            return False
+        if self._reporting:
+            self._reporting.result()
         return time.monotonic() - self._reported_at >= _REPORT_SECONDS
 
     def report(self, state: RunState) -> None:
-        with self.held() as (_, job):
-            job.iterations = state.iterations
-            job.optimizer_iterations = dict(state.optimizer_iterations)
-            job.metrics = dict(state.metrics)
-
-    def write_pack(self, arrays: Mapping[str, packs.Pieces]) -> Pack:
-        return packs.write(self.database, self.lease, arrays)
+        """Show the progress. Training does not wait for the database, which may be busy."""
+        self._reporting = self._reporter.submit(self._show, state.model_copy(deep=True))
 
     def commit(self, manifest: Manifest, keep: int) -> None:
+        step, base = manifest.state.iterations, manifest.base_iterations
+        how = f"the rows changed since step {base}" if manifest.delta else "a full copy"
         with self.held() as (session, job):
             checkpoints.commit(session, job, manifest, keep)
-            jobs.note(session, job, "checkpoint", f"Saved step {job.iterations}.")
+            jobs.note(session, job, "checkpoint", f"Saved step {step}, as {how}.", step)
         blobs.collect_garbage(self.database)
+
+    def close(self) -> None:
+        """Wait for the reports."""
+        self._reporter.shutdown()
+
+    def _show(self, state: RunState) -> None:
+        with self.held() as (_, job):
+            if state.iterations > job.iterations:  # A checkpoint may have overtaken this.
+                checkpoints.show_progress(job, state)

@@ -13,6 +13,7 @@ from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.deltas import VariableReader
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.store.packs import PackReader
 
@@ -25,7 +26,7 @@ def load(database: Database, spec_json: str, manifest_json: str) -> TrainedModel
     manifest = Manifest.load(json.loads(manifest_json))
     encoder = Encoder.from_arrays(PackReader(database, manifest.encoder))
     architecture = encoder.architecture(spec.model.family(), spec.data.task, spec.embedding.widths)
-    read = PackReader(database, manifest.variables)
+    read = VariableReader(database, manifest)
     return TrainedModel(architecture, encoder, {p: read(p) for p in sorted(architecture.shapes())})
 
 

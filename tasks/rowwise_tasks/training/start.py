@@ -1,10 +1,12 @@
 """Sets an attempt up: from the newest checkpoint that verifies, or else from step 0."""
 
+import gc
 import platform
 from dataclasses import dataclass
 from functools import partial
 
 import keras
+import numba
 import tensorflow as tf
 
 from rowwise.models.encoder import Encoder
@@ -20,11 +22,11 @@ from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.spec.layout import layout_of
 from rowwise_tasks.store import checkpoints, jobs
 from rowwise_tasks.store.blobs import DamagedBlob
-from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.store.deltas import VariableReader
+from rowwise_tasks.store.manifest import Manifest, RunState, StepKind
 from rowwise_tasks.store.packs import PackReader
 from rowwise_tasks.training.journal import Journal
-from rowwise_tasks.training.step import Learner
-from rowwise_tasks.training.variables import Read
+from rowwise_tasks.training.learner import Learner, fastest_step
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ class Start:
     checkpoint: Manifest | None
 
 
-def environment() -> dict[str, str]:
-    return {"keras": keras.__version__, "tensorflow": tf.__version__, "machine": platform.machine()}
+def environment(kind: StepKind) -> dict[str, str]:
+    libraries = (keras, tf, numba) if kind == "kernels" else (keras, tf)
+    return {each.__name__: each.__version__ for each in libraries} | {"machine": platform.machine()}
 
 
 def start(journal: Journal, config: Config) -> Start:
@@ -60,11 +63,12 @@ def start(journal: Journal, config: Config) -> Start:
         except DamagedBlob as error:
             step = candidate.state.iterations
             journal.note("warning", f"The checkpoint of step {step} is passed over: {error}")
+        gc.collect()  # Or its tables would lie beside those of the next.
     else:
         if is_restore:
             raise Refusal("The checkpoint to restore is damaged. Restore an earlier one.")
         encoder = encoding.learn(spec, rows)
-        learner = _learner(spec, encoder, config.memory_limit, read=None)
+        learner = _learner(spec, encoder, config.memory_limit, saved=None)
 
     train, validation = encoding.encode(cache, spec, rows, encoder)
     fresh = RunState(steps_per_epoch=order.steps_per_epoch)
@@ -79,8 +83,8 @@ def start(journal: Journal, config: Config) -> Start:
             jobs.note(session, job, "warning", warning)
         if checkpoint:
             jobs.note(session, job, "resumed", f"Going on from step {state.iterations}.")
-        if checkpoint and checkpoint.made_with != environment():
-            change = f"made with {checkpoint.made_with}, and this worker has {environment()}"
+        if checkpoint and checkpoint.made_with != (here := environment(checkpoint.step)):
+            change = f"made with {checkpoint.made_with}, and this worker has {here}"
             jobs.note(
                 session, job, "warning", f"The checkpoint was {change}. Last bits may differ."
             )
@@ -89,18 +93,23 @@ def start(journal: Journal, config: Config) -> Start:
 
 def _load(journal: Journal, spec: JobSpec, saved: Manifest, limit: int) -> tuple[Encoder, Learner]:
     encoder = Encoder.from_arrays(PackReader(journal.database, saved.encoder))
-    read = PackReader(journal.database, saved.variables)
-    learner = _learner(spec, encoder, limit, read)
-    learner.variables.load_slots(read)
-    learner.variables.load_iterations(saved.state.iterations, saved.state.optimizer_iterations)
+    read, state = VariableReader(journal.database, saved), saved.state
+    learner = _learner(spec, encoder, limit, saved)
+    learner.variables.load(read, state.iterations, state.optimizer_iterations)
+    for name, part in learner.variables.parts.items():
+        if part.follows is not None:
+            learner.variables.changed[part.follows][part.rows][read.changed_rows(name)] = True
     return encoder, learner
 
 
-def _learner(spec: JobSpec, encoder: Encoder, memory_limit: int, read: Read | None) -> Learner:
+def _learner(spec: JobSpec, encoder: Encoder, memory_limit: int, saved: Manifest | None) -> Learner:
     architecture = encoder.architecture(spec.model.family(), spec.data.task, spec.embedding.widths)
     layout = layout_of(spec, architecture.shapes())
     needed = memory.memory_bytes(architecture, layout, spec.training.batch_size)
     for fault in memory.memory_faults(architecture, needed, memory_limit):
         raise Refusal(fault.detail)
+    kind = fastest_step(architecture, layout, spec.training.batch_size)
+    if saved:  # An override may rule the kernels out.
+        return Learner(architecture, layout, None, saved.step if kind == "kernels" else kind)
     first_weights = partial(initial_value, architecture, encoder.label, spec.training.seed)
-    return Learner(architecture, layout, read or first_weights)
+    return Learner(architecture, layout, first_weights, kind)

@@ -1,13 +1,16 @@
-"""The process of one attempt: `python -m rowwise_tasks.training.trainer JOB ATTEMPT THREADS`.
+"""The process of one attempt: it loads TensorFlow, and waits until its worker names a job.
 
 It ends its job or hands it back by itself. If it dies instead, its worker does that.
 """
 
+import gc
+import json
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from importlib import import_module
 
 from rowwise_tasks import processes
 from rowwise_tasks.config import Config
@@ -21,7 +24,7 @@ from rowwise_tasks.training.journal import Journal
 def attempt(
     database: Database, config: Config, lease: Lease, must_leave: Callable[[], bool]
 ) -> None:
-    # These load TensorFlow, which takes seconds. `main` must be listening for signals by then.
+    # These load TensorFlow, which takes seconds. `main` must be watching its parent by then.
     from rowwise_tasks.training.loop import Run
     from rowwise_tasks.training.start import start
 
@@ -34,17 +37,19 @@ def attempt(
 
 
 def main() -> None:
-    job_id, number, threads = sys.argv[1:]
-    leave = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: leave.set())
-    processes.when_parent_is_gone(lambda: os._exit(1))
+    told = processes.when_parent_is_gone(lambda: os._exit(1))
 
     import tensorflow as tf
 
-    tf.config.threading.set_intra_op_parallelism_threads(int(threads))
+    import_module("rowwise_tasks.training.loop")
+    gc.freeze()  # A full collection would walk all that was just loaded, between two steps.
+    job_id, number, threads = json.loads(told.get())
+    leave = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: leave.set())
+    tf.config.threading.set_intra_op_parallelism_threads(threads)
     config = Config.load()
     try:
-        attempt(Database(config.database), config, Lease(job_id, int(number)), leave.is_set)
+        attempt(Database(config.database), config, Lease(job_id, number), leave.is_set)
     except LeaseLost as lost:
         print(lost, file=sys.stderr, flush=True)
     os._exit(0)  # All is committed, and TensorFlow's teardown would keep the worker waiting.

@@ -1,13 +1,17 @@
 """A model's variables and optimizers as the step holds them, and their logical names."""
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 import rowwise
-from rowwise.backends.portable import Variable
+from rowwise.backends.portable import Tensor, Variable
 from rowwise.models.encoder import Array
 from rowwise.optimizers.slots import slots_of
 from rowwise.settings.models import Architecture
@@ -15,10 +19,15 @@ from rowwise.settings.optimizers import OptimizerSettings, Shape, SM3Settings, Y
 from rowwise.settings.parameters import Parameters
 from rowwise.settings.stacks import Layout, plan_stacks
 
-Read = Callable[[str], Array]
-"""Gives the value of a weight or slot from its logical name."""
+Fill = Callable[[str, Array], object]
+"""Writes the value of the weight or slot with this logical name into the array."""
 
-_SLICE_BYTES = 4 << 20
+
+def memory_of(tensor: Tensor) -> Array:
+    """A CPU tensor's own memory, to read and write with no copy."""
+    shared = np.from_dlpack(tensor)  # NumPy takes TensorFlow's DLPack for read-only.
+    interface = shared.__array_interface__ | {"data": (shared.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=shared))
 
 
 class Part(NamedTuple):
@@ -26,37 +35,46 @@ class Part(NamedTuple):
 
     variable: Variable
     rows: slice | None = None
+    follows: int | None = None
+    """The index of its stack, if a step changes only the rows that it looked up there."""
 
     @property
     def shape(self) -> Shape:
         shape = tuple(self.variable.shape)
         return shape if self.rows is None else (self.rows.stop - self.rows.start, *shape[1:])
 
-    def slices(self) -> Iterator[Array]:
-        """The value in pieces, so that saving a table never copies it whole."""
-        value = self.variable.value.read_value()
-        if self.rows is None:
-            yield value.numpy()
-            return
-        step = max(1, _SLICE_BYTES // (4 * int(np.prod(self.shape[1:]))))
-        for start in range(self.rows.start, self.rows.stop, step):
-            yield value[start : min(start + step, self.rows.stop)].numpy()
+    def memory(self) -> Array:
+        """While this array lives, XLA would copy the whole variable to change it."""
+        whole = memory_of(self.variable.value.read_value())
+        return whole if self.rows is None else whole[self.rows]
+
+    def load(self, name: str, fill: Fill) -> None:
+        if self.rows is None:  # A scalar may share its memory with TensorFlow's constants.
+            value = np.empty(self.shape, self.variable.dtype)
+            fill(name, value)
+            self.variable.assign(value)
+        else:
+            fill(name, self.memory())
 
 
 class Variables:
-    def __init__(self, architecture: Architecture, layout: Layout, read: Read) -> None:
-        self.stacks = plan_stacks(architecture, layout)
+    def __init__(self, architecture: Architecture, layout: Layout, fill: Fill | None) -> None:
+        """`fill` gives the first weights. Without it, `load` must follow."""
+        self.layout, self.stacks = layout, plan_stacks(architecture, layout)
         # These names are private. Ours are used, as a user's table names may be any text.
         self.tables = [
-            _variable(f"stack_{index}/embeddings", _joined([m.path for m in stack.members], read))
+            _variable(f"stack_{index}/embeddings", stack.shape)
             for index, stack in enumerate(self.stacks)
         ]
-        self.dense = {path: _variable(path, read(path)) for path in architecture.dense_shapes()}
+        self.dense = {path: _variable(path, s) for path, s in architecture.dense_shapes().items()}
         self.weights = {
-            member.path: Part(table, rows)
-            for stack, table in zip(self.stacks, self.tables, strict=True)
+            member.path: Part(self.tables[index], rows, self._if_followed(index, None))
+            for index, stack in enumerate(self.stacks)
             for member, rows in stack.spans().items()
         } | {path: Part(variable) for path, variable in self.dense.items()}
+        if fill:  # Some optimizers start a slot as a copy of its variable.
+            for path, part in self.weights.items():
+                part.load(path, fill)
 
         self._owned = {
             name: sorted(path for path, owner in layout.owners.items() if owner == name)
@@ -73,6 +91,31 @@ class Variables:
         self.slots = {
             key: part for name in self._owned for key, part in self._slots_of(name).items()
         }
+        _unshare(part.variable for part in self.parts.values() if part.rows)
+        self.changed = [np.zeros(stack.shape[0] + 1, bool) for stack in self.stacks]
+        """For each stack, the rows looked up since the last full copy. One more is for padding."""
+        self._in_use, self._next_in_line = threading.Lock(), threading.Lock()
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        return self.weights | self.slots
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keeps another thread's `Part.memory` and an XLA step apart. They strictly alternate."""
+        with self._next_in_line:
+            self._in_use.acquire()
+        try:
+            yield
+        finally:
+            self._in_use.release()
+
+    def _if_followed(self, stack: int | None, slot: str | None) -> int | None:
+        if stack is None:
+            return None
+        return (
+            stack if self.layout.optimizers[self.stacks[stack].owner].follows_rows(slot) else None
+        )
 
     def _slots_of(self, name: str) -> dict[str, Part]:
         """A slot is `<variable>:<slot>`. State that names no variable goes with the first."""
@@ -82,38 +125,38 @@ class Variables:
             if owner is None:
                 slots[f"{paths[0]}:{slot}"] = Part(value)
             for path in paths:
-                if self.weights[path].variable is owner:
+                variable, rows, stack = self.weights[path]
+                if variable is owner:
+                    by_row = Part(value, rows, self._if_followed(stack, slot))
                     is_by_row = value.shape[:1] == owner.shape[:1]
-                    rows = self.weights[path].rows if is_by_row else None
-                    slots[f"{path}:{slot}"] = Part(value, rows)
+                    slots[f"{path}:{slot}"] = by_row if is_by_row else Part(value)
         return slots
-
-    def load_slots(self, read: Read) -> None:
-        by_variable: dict[int, list[str]] = {}
-        for key, part in self.slots.items():
-            by_variable.setdefault(id(part.variable), []).append(key)
-        for keys in by_variable.values():
-            keys.sort(key=lambda key: getattr(self.slots[key].rows, "start", 0))
-            self.slots[keys[0]].variable.assign(_joined(keys, read))
 
     def iterations(self) -> dict[str, int]:
         """Each child's count of its steps."""
         return {name: int(child.iterations.numpy()) for name, child in self.children.items()}
 
-    def load_iterations(self, total: int, children: dict[str, int]) -> None:
+    def load(self, fill: Fill, total: int, children: dict[str, int]) -> None:
+        """Set every weight and slot, and the counts of steps."""
+        for name, part in sorted(self.parts.items()):
+            part.load(name, fill)
         self.optimizer.iterations.assign(total)
         for name, child in self.children.items():
             child.iterations.assign(children[name])
 
 
-def _joined(keys: list[str], read: Read) -> Array:
-    return read(keys[0]) if len(keys) == 1 else np.concatenate([read(key) for key in keys])
+def _unshare(variables: Iterable[Variable]) -> None:
+    """A slot that starts as a copy shares its table's memory until TensorFlow writes to either."""
+    users: dict[int, Variable] = {}
+    for variable in variables:
+        if users.setdefault(Part(variable).memory().ctypes.data, variable) is not variable:
+            variable.assign(tf.raw_ops.DeepCopy(x=variable.value))
 
 
-def _variable(path: str, value: Array) -> Variable:
+def _variable(path: str, shape: Shape) -> Variable:
     scope, name = path.rsplit("/", 1)
     with keras.name_scope(scope.replace("/", "_")):
-        return keras.Variable(value, name=name)
+        return keras.Variable("zeros", shape, "float32", name=name)
 
 
 def _optimizer(settings: OptimizerSettings) -> Any:

@@ -108,7 +108,7 @@ def test_an_empty_spec_is_told_what_it_needs(api):
 
 def test_a_valid_spec_shows_each_variable_with_its_owner(api):
     answer = api.validate()
-    assert [tuple(variable.values()) for variable in answer["variables"]] == [
+    assert [tuple(variable.values())[:3] for variable in answer["variables"]] == [
         ("tables/items/embeddings", "tables", [21, 4]),
         ("tables/items/bias", "tables", [21, 1]),
         ("tables/users/embeddings", "tables", [31, 4]),
@@ -123,7 +123,14 @@ def test_memory_counts_the_slots(api):
     wide = {"embedding": {"tables": {n: {"embedding_dim": 1000} for n in ("users", "items")}}}
     sgd = tables(type="sparse_sgd", initial_accumulator=None)
     saved = api.validate(wide)["memory_bytes"] - api.validate(wide, sgd)["memory_bytes"]
-    assert saved == 4 * (21 + 31) * 1001
+    assert saved == 2 * 4 * (21 + 31) * 1001  # A checkpoint may set all of a small table aside.
+
+
+def test_a_table_shows_the_memory_of_its_slots_and_of_other_optimizers(api):
+    table, *_, dense = api.validate()["variables"]
+    others = {"sm3": 4 * 21, "sparse_adagrad": 4 * 21 * 4, "sparse_adam": 2 * 4 * 21 * 4}
+    assert (table["slot_bytes"], table["slot_bytes_by_type"]) == (4 * 21 * 4, others)
+    assert (dense["slot_bytes"], dense["slot_bytes_by_type"]) == (2 * 4, None)
 
 
 def test_a_spec_without_a_layout_shows_the_one_that_it_gets(api):

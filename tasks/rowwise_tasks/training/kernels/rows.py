@@ -1,0 +1,139 @@
+"""The two kernels: pooling a batch's rows, and updating them.
+
+Both work on a range of their input, so that threads can share it. No sum crosses a range, and
+each runs in the order of the batch, so a result does not depend on the number of threads.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from rowwise.models.encoder import Array
+
+_AHEAD = 24
+"""How many ids ahead a row is asked for. A kernel would otherwise wait on memory for each."""
+_FLOATS_A_CACHE_LINE = 16
+
+_compiled = numba.njit(nogil=True, error_model="numpy")
+_inlined = numba.njit(error_model="numpy", inline="always")
+
+
+@intrinsic
+def _prefetch(typing_context: Any, matrix: Any, index: Any) -> Any:
+    """Start to load the cache line of a matrix's flat index."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(matrix)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep, data_cache = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [address, read, keep, data_cache])
+
+    return numba.void(matrix, numba.intp), emit
+
+
+@_inlined
+def _ask_for(matrix: Array, row: int) -> None:
+    width = matrix.shape[1]
+    for column in range(0, width, _FLOATS_A_CACHE_LINE):
+        _prefetch(matrix, row * width + column)
+
+
+@cache
+def pooling(width: int, with_squares: bool) -> Callable[..., None]:
+    """The kernel that sums the weighted rows of the bags from `first` to `last`.
+
+    Bags run feature by feature, and `pooled` is (batch, features, width). `squares`, of the same
+    shape, gets the sums of the rows' squares.
+    """
+
+    @_compiled
+    def pool(
+        table: Array,
+        rows: Array,
+        weights: Array,
+        starts: Array,
+        pooled: Array,
+        squares: Array,
+        first: int,
+        last: int,
+    ) -> None:
+        batch, end = len(pooled), len(rows) - 1
+        feature, example = divmod(first, batch)
+        for bag in range(first, last):
+            for j in range(width):
+                pooled[example, feature, j] = 0
+                if with_squares:
+                    squares[example, feature, j] = 0
+            for i in range(starts[bag], starts[bag + 1]):
+                _ask_for(table, rows[min(i + _AHEAD, end)])
+                row, weight = rows[i], weights[i]
+                for j in range(width):
+                    pooled[example, feature, j] += weight * table[row, j]
+                    if with_squares:
+                        squares[example, feature, j] += table[row, j] * table[row, j]
+            example += 1
+            if example == batch:
+                feature, example = feature + 1, 0
+
+    return pool
+
+
+@cache
+def updating(width: int, rule_source: str, with_l2: bool) -> Callable[..., None]:
+    """The kernel that sums each row's gradient, and runs the rule on it at once.
+
+    `keys` are `row << 32 | position`, sorted. For a position, `places` gives the index of its
+    bag in the (batch × features, width) `gradient`. `pulls` is the gradient of that bag's L2
+    term, as a multiple of the row.
+    """
+    generated: dict[str, Any] = {"np": np}
+    exec(rule_source, generated)  # It holds operators and numbers, and no text of a user's.
+    update_row = _inlined(generated["update"])
+
+    @_compiled
+    def update(
+        table: Array,
+        slots: tuple[Array, ...],
+        changed: Array,
+        keys: Array,
+        places: Array,
+        weights: Array,
+        gradient: Array,
+        pulls: Array,
+        rate: float,
+        first: int,
+        last: int,
+    ) -> None:
+        g = np.zeros(width, np.float32)
+        pull = np.float32(0)
+        for k in range(first, last):
+            coming = keys[min(k + _AHEAD, last - 1)]
+            _ask_for(table, coming >> 32)
+            for slot in slots:
+                _ask_for(slot, coming >> 32)
+            _ask_for(gradient, places[coming & 0xFFFFFFFF])
+            row, position = keys[k] >> 32, keys[k] & 0xFFFFFFFF
+            place, weight = places[position], weights[position]
+            for j in range(width):
+                g[j] += weight * gradient[place, j]
+            if with_l2:
+                pull += pulls[place]
+            if k + 1 == last or keys[k + 1] >> 32 != row:
+                if with_l2:
+                    for j in range(width):
+                        g[j] += pull * table[row, j]
+                update_row(table, slots, row, g, rate)
+                changed[row] = True
+                for j in range(width):
+                    g[j] = 0
+                pull = np.float32(0)
+
+    return update

@@ -1,0 +1,50 @@
+"""A model and its optimizers, with the compiled step that trains and scores it."""
+
+from typing import Any
+
+from rowwise.models.encoder import Array
+from rowwise.settings.models import Architecture
+from rowwise.settings.stacks import Layout
+from rowwise_tasks.data.batches import Batch
+from rowwise_tasks.store.manifest import StepKind
+from rowwise_tasks.training.kernels.step import KernelStep
+from rowwise_tasks.training.objective import Objective
+from rowwise_tasks.training.snapshot import Snapshot
+from rowwise_tasks.training.variables import Fill, Variables
+from rowwise_tasks.training.xla_step import XlaStep
+
+_STEPS = {"xla": XlaStep, "kernels": KernelStep}
+_KERNELS_FROM = 1 << 16
+"""The floats that a batch looks up. Below this, the kernels cost more calls than they save."""
+
+
+def fastest_step(architecture: Architecture, layout: Layout, batch_size: int) -> StepKind:
+    owners = [layout.optimizers[layout.owners[v.path]] for v in architecture.table_variables()]
+    is_by_row = all(owner.local_to_row and not owner.walks_table for owner in owners)
+    is_large = batch_size * architecture.embedded_width >= _KERNELS_FROM
+    return "kernels" if is_by_row and is_large else "xla"
+
+
+class Learner:
+    def __init__(
+        self, architecture: Architecture, layout: Layout, fill: Fill | None, kind: StepKind
+    ) -> None:
+        self.kind, self.variables = kind, Variables(architecture, layout, fill)
+        objective = Objective(architecture, self.variables, is_large=kind == "kernels")
+        self.step: Any = _STEPS[kind](self.variables, objective)
+        self._snapshot: Snapshot | None = None
+
+    def train(self, batch: Batch) -> float:
+        """Take one step, and return the batch's loss before it."""
+        found = self.step.prepare(batch)
+        if self._snapshot and not self._snapshot.set_aside([each.rows for each in found]):
+            self._snapshot = None
+        return self.step.train(batch, found)
+
+    def score(self, batch: Batch) -> Array:
+        return self.step.score(batch)[: batch.size]
+
+    def snapshot(self) -> Snapshot:
+        """The weights and slots as they are now, for another thread. Close one before the next."""
+        self._snapshot = Snapshot(self.variables)
+        return self._snapshot

@@ -1,0 +1,118 @@
+"""Writes a run's checkpoints on a thread of their own, each as a full copy or as a delta."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from rowwise.models.encoder import Array
+from rowwise_tasks.store import deltas, packs
+from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.training.journal import Journal
+from rowwise_tasks.training.snapshot import Snapshot
+from rowwise_tasks.training.start import Start, environment
+
+LARGEST_DELTA = 0.5
+"""As a share of a full copy. A restore reads both, and must not take twice as long as one."""
+
+
+class NotFinite(Exception):
+    def __init__(self, what: str, value: float, step: int) -> None:
+        became = "NaN" if math.isnan(value) else "infinite (on its way to NaN)"
+        super().__init__(f"{what} became {became} at step {step}.")
+
+
+class Saver:
+    """One checkpoint is written at a time. An error in one is raised by the next call here."""
+
+    def __init__(self, start: Start, journal: Journal) -> None:
+        self.saved = start.checkpoint
+        """The newest that is committed."""
+        self._start, self._learner, self._journal = start, start.learner, journal
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] | None = None
+
+    def begin(self, state: RunState) -> None:
+        """Start on the checkpoint of this step, once the one before is done."""
+        self.wait()
+        state, saved = state.model_copy(deep=True), self.saved
+        if saved and saved.state.iterations == state.iterations:
+            if saved.state != state:  # An evaluation came after it. The arrays are the same.
+                self._commit(saved.model_copy(update={"state": state, "best": None}))
+            return
+        changed = None
+        if saved and self._delta_bytes() <= LARGEST_DELTA * saved.variables.size:
+            changed = [rows.copy() for rows in self._learner.variables.changed]
+        else:
+            for rows in self._learner.variables.changed:
+                rows[:] = False
+        self._writing = self._thread.submit(self._write, state, self._learner.snapshot(), changed)
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None and not self._writing.done()
+
+    def check(self) -> None:
+        if not self.is_writing:
+            self.wait()
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _delta_bytes(self) -> int:
+        floats = 0
+        for part in self._learner.variables.parts.values():
+            if part.follows is None:
+                floats += math.prod(part.shape)
+            else:
+                rows = np.count_nonzero(self._learner.variables.changed[part.follows][part.rows])
+                floats += int(rows) * (math.prod(part.shape[1:]) + 1)  # With the row's number.
+        return 4 * floats
+
+    def _write(self, state: RunState, snapshot: Snapshot, changed: list[Array] | None) -> None:
+        database, lease, saved = self._journal.database, self._journal.lease, self.saved
+        stored: dict[str, Any] = {}
+        with closing(snapshot):
+            parts = self._learner.variables.parts
+            arrays = {
+                name: packs.Pieces(p.variable.dtype, p.shape, _finite(snapshot, name, state))
+                for name, p in parts.items()
+            }
+            if saved is None or changed is None:
+                stored["variables"] = packs.write(database, lease, arrays)
+            else:
+                rows = {
+                    name: np.flatnonzero(changed[part.follows][part.rows]).astype(np.int32)
+                    for name, part in parts.items()
+                    if part.follows is not None
+                }
+                stored["variables"] = saved.variables
+                stored["delta"] = deltas.write(database, lease, arrays, rows, saved.base_iterations)
+        if saved:
+            stored["encoder"] = saved.encoder
+        else:
+            learnt = {k: packs.whole(a) for k, a in self._start.encoder.to_arrays().items()}
+            stored["encoder"] = packs.write(database, lease, learnt)
+        kind = self._learner.kind
+        self._commit(Manifest(state=state, step=kind, made_with=environment(kind), **stored))
+
+    def _commit(self, manifest: Manifest) -> None:
+        self._journal.commit(manifest, self._start.spec.training.keep_checkpoints)
+        self.saved = manifest
+
+
+def _finite(snapshot: Snapshot, name: str, state: RunState) -> Iterator[Array]:
+    """A step's loss comes before its update, so a finite loss does not vouch for these."""
+    for piece in snapshot.slices(name):
+        if not np.isfinite(piece).all():
+            value = float(np.ravel(piece)[np.argmin(np.isfinite(piece))])
+            raise NotFinite(name, value, state.iterations)
+        yield piece

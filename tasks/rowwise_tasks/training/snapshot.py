@@ -1,0 +1,98 @@
+"""The weights and slots of one step, read by another thread while later steps change them.
+
+The tables are not copied. Before a step, the trainer sets aside the old values of the rows that
+it is about to change, and the reader lays those over what it finds in a table.
+"""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rowwise.models.encoder import Array
+from rowwise_tasks.spec import memory
+from rowwise_tasks.training.variables import Part, Variables
+
+_SLICE_BYTES = 8 << 20
+
+
+class Snapshot:
+    """What is set aside stays within `memory.SET_ASIDE_BYTES`. Past that, training waits."""
+
+    def __init__(self, variables: Variables) -> None:
+        self._variables, self._parts = variables, variables.parts
+        self._closed = threading.Event()
+        self._is_aside = [np.zeros(stack.shape[0] + 1, bool) for stack in variables.stacks]
+        self._copies: dict[str, Array] = {}
+        self._has_copied = False
+        self._aside: dict[str, list[tuple[Array, Array]]] = {name: [] for name in self._parts}
+        """For each part still to be read: rows in order, and their old values."""
+        self._bytes_aside = dict.fromkeys(self._parts, 0)
+
+    def set_aside(self, looked_up: Sequence[Array]) -> bool:
+        """Call before each step, with each stack's rows. False once there is no more need."""
+        if self._closed.is_set():
+            return False
+        fresh = [
+            _distinct(rows[~is_aside[rows]])
+            for rows, is_aside in zip(looked_up, self._is_aside, strict=True)
+        ]
+        unread = self._aside.copy()
+        wanted = {name: self._rows_to_keep(self._parts[name], fresh) for name in unread}
+        for name, rows in wanted.items():
+            self._bytes_aside[name] += _bytes_of(self._parts[name], rows, self._has_copied)
+        if sum(self._bytes_aside[name] for name in unread) > memory.SET_ASIDE_BYTES:
+            self._closed.wait()
+            return False
+        for name, rows in wanted.items():
+            if rows is not None:
+                unread[name].append((rows, self._parts[name].memory().take(rows, axis=0)))
+            elif not self._has_copied:
+                self._copies[name] = self._parts[name].memory().copy()
+        self._has_copied = True
+        for rows, is_aside in zip(fresh, self._is_aside, strict=True):
+            is_aside[rows] = True
+        return True
+
+    def slices(self, name: str) -> Iterator[Array]:
+        """A part's value, in runs of rows. Each part can be read once."""
+        part = self._parts[name]
+        rows, *row = part.shape or (1,)
+        count = max(1, _SLICE_BYTES // (4 * math.prod(row)))
+        for start in range(0, rows, count):
+            span = slice(start, start + count)
+            with self._variables.turn():
+                piece = np.atleast_1d(part.memory())[span].copy()
+            # Whatever a step changed before that copy was done has been set aside by now.
+            if name in self._copies:
+                piece = np.atleast_1d(self._copies[name])[span]
+            for changed, values in self._aside[name].copy():
+                low, high = np.searchsorted(changed, (start, start + count))
+                piece[changed[low:high] - start] = values[low:high]
+            yield piece
+        del self._aside[name]
+        self._copies.pop(name, None)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    @staticmethod
+    def _rows_to_keep(part: Part, fresh: Sequence[Array]) -> Array | None:
+        """Counted from the part's first row. None if a step may change all of it."""
+        if part.follows is None or part.rows is None:
+            return None
+        rows = fresh[part.follows]
+        low, high = np.searchsorted(rows, (part.rows.start, part.rows.stop))
+        return rows[low:high] - part.rows.start
+
+
+def _distinct(rows: Array) -> Array:
+    rows.sort()
+    return rows[np.diff(rows, prepend=-1) > 0]
+
+
+def _bytes_of(part: Part, rows: Array | None, has_copied: bool) -> int:
+    if rows is None:
+        return 0 if has_copied else 4 * math.prod(part.shape)
+    return 4 * len(rows) * (1 + math.prod(part.shape[1:]))

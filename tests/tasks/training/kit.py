@@ -1,0 +1,63 @@
+"""Small models, batches for them, and the same models as their documentation states them."""
+
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from rowwise.models.encoder import Scale
+from rowwise.models.initial import initial_value
+from rowwise.settings.models import Architecture, Factorization, Mlp, Table
+from rowwise.settings.stacks import Layout
+from rowwise_tasks.data.batches import Examples
+from rowwise_tasks.training.learner import Learner
+
+TABLES = {"a": Table(40, 3), "b": Table(9000, 3), "c": Table(7, 3)}
+FEATURES = {"w": "b", "x": "a", "y": "b", "z": "c"}
+FACTORIZATION = Architecture(Factorization(embedding_l2=0.1), "regression", TABLES, FEATURES, 2)
+MLP = Architecture(Mlp(hidden_units=[5]), "binary", TABLES | {"a": Table(40, 2)}, FEATURES, 2)
+
+
+def batches(sizes, batch_size):
+    rng = np.random.default_rng(0)
+    for size in sizes:
+        ids = [rng.integers(1, TABLES[table].rows - 1, size) for table in FEATURES.values()]
+        labels = rng.integers(0, 2, size).astype("f")
+        examples = Examples(ids, list(rng.normal(size=(2, size))), labels)
+        yield from examples.take([np.arange(size)], batch_size)
+
+
+def first_weights(architecture):
+    return partial(initial_value, architecture, Scale(0.4, 1), 0)
+
+
+def learner_for(architecture, settings, kind):
+    layout = Layout({"all": settings}, dict.fromkeys(architecture.shapes(), "all"))
+    return Learner(architecture, layout, first_weights(architecture), kind)
+
+
+def values(parts):
+    return {name: part.memory().copy() for name, part in parts.items()}
+
+
+def textbook_loss(architecture, weights, batch):
+    """With no stacks and no padding."""
+    ids, x, labels = (array[: batch.size] for array in batch[:3])
+
+    def look_up(part):
+        names = enumerate(FEATURES.values())
+        return [tf.gather(weights[f"tables/{name}/{part}"].value, ids[:, i]) for i, name in names]
+
+    rows = look_up("embeddings")
+    if architecture.task == "binary":
+        x = tf.concat([*rows, x], 1) @ weights["dense/hidden_0/kernel"]
+        x = tf.nn.relu(x + weights["dense/hidden_0/bias"]) @ weights["dense/output/kernel"]
+        logits = (x + weights["dense/output/bias"])[:, 0]
+        return tf.reduce_mean(tf.math.softplus(logits) - labels * logits)
+    biases = look_up("bias")
+    linear = (
+        sum(biases) + tf.matmul(x, weights["dense/numeric/kernel"]) + weights["dense/output/bias"]
+    )
+    pairs = sum(tf.reduce_sum(rows[i] * rows[j], 1) for i in range(4) for j in range(i))
+    norms = sum(tf.reduce_sum(row**2, 1) for row in rows + biases)
+    return tf.reduce_mean((linear[:, 0] + pairs - labels) ** 2 + 0.1 * norms)
