@@ -25,14 +25,15 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.service
-	$(BIN)/python -m benchmarks.step
+# For some parts only: make bench BENCH="peers bags --rounds 4"
+bench: $(VENV)/.bench $(VENV)/jax/.installed $(VENV)/fbgemm/.installed
+	$(BIN)/python -m benchmarks $(BENCH)
 
 install: $(VENV)/.service
 
 # Pins whatever is installed now.
 constraints:
-	for env in $(VENV) $(VENV)/jax $(VENV)/torch; do $$env/bin/pip freeze --exclude-editable; done \
+	for env in . jax torch fbgemm; do $(VENV)/$$env/bin/pip freeze --exclude-editable; done \
 		| sed 's/+.*//' | sort --ignore-case --unique > constraints.txt
 
 $(BIN)/pip:
@@ -48,6 +49,15 @@ $(VENV)/.service: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python $(INSTALL) '.[service,demo,dev]'
 	@touch $@ $(VENV)/.service
+
+$(VENV)/.bench: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python $(INSTALL) '.[service,bench]'
+	@touch $@
+
+$(VENV)/fbgemm/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) . torch fbgemm-gpu-cpu
+	@touch $@
 
 $(VENV)/%/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(VENV)/$*

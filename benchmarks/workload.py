@@ -1,11 +1,33 @@
 """The reference workload: a click model over 26 tables, with log-uniform ids."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from rowwise.models.encoder import Array, Scale
+from rowwise.models.initial import initial_value
+from rowwise.settings import parameters
 from rowwise.settings.models import Architecture, Mlp, Table
-from rowwise_tasks.data.batches import Batch
+from rowwise.settings.optimizers import SM3Settings, YogiSettings
+from rowwise_tasks.data.batches import Bags, Batch
+
+HIDDEN_UNITS = (256, 128)
+LEARNING_RATE = 0.05
+INITIAL_ACCUMULATOR = 1e-3
+RULES = {
+    "sparse_adagrad": parameters.AdagradParameters(LEARNING_RATE, INITIAL_ACCUMULATOR),
+    "sparse_sgd": parameters.StochasticGradientDescentParameters(1.0),
+    "sparse_proximal_adagrad": parameters.ProximalAdagradParameters(0.05, 1e-3, 1e-6, 1e-6),
+    "sparse_adam": parameters.AdamParameters(1e-3),
+    "sparse_ftrl": parameters.FtrlParameters(0.05, l1_regularization_strength=1e-6),
+    "sparse_proximal_yogi": parameters.ProximalYogiParameters(),
+    "sparse_momentum": parameters.MomentumParameters(0.1, 0.9),
+    "sparse_rmsprop": parameters.RMSPropParameters(1e-3, 0.9, 0.5, 1e-8),
+    "sparse_adagrad_momentum": parameters.AdagradMomentumParameters(0.01, 0.9),
+    "sm3": SM3Settings(learning_rate=0.01),
+    "yogi, lazy": YogiSettings(lazy=True),
+}
 
 
 @dataclass(frozen=True)
@@ -14,25 +36,43 @@ class Workload:
     rows: int = 100_000
     width: int = 32
     numeric: int = 13
-    hidden_units: tuple[int, ...] = (256, 128)
     batch_size: int = 2048
-    learning_rate: float = 0.05
-    initial_accumulator: float = 1e-3
+    bag: int = 1
+    """The mean number of ids a feature. A bag holds from half to one and a half times that."""
+
+    @property
+    def names(self) -> list[str]:
+        return [f"t{index:02}" for index in range(self.tables)]
 
     def architecture(self) -> Architecture:
-        names = [f"t{index:02}" for index in range(self.tables)]
-        tables = {name: Table(self.rows, self.width) for name in names}
-        family = Mlp(hidden_units=self.hidden_units)
-        return Architecture(family, "binary", tables, {name: name for name in names}, self.numeric)
+        tables = {name: Table(self.rows, self.width) for name in self.names}
+        family = Mlp(hidden_units=HIDDEN_UNITS)
+        return Architecture(family, "binary", tables, {n: n for n in self.names}, self.numeric)
 
-    def batches(self, count: int) -> list[Batch]:
+    def first_value(self, path: str, out: Array | None = None) -> Array:
+        return initial_value(self.architecture(), Scale(0.5, 0.5), 0, path, out)
+
+    def first_weights(self, prefix: str = "") -> list[Array]:
+        """The tables, and then each layer's kernel and bias."""
+        return [self.first_value(p) for p in self.architecture().shapes() if p.startswith(prefix)]
+
+    def batches(self) -> Iterator[Batch]:
         rng = np.random.default_rng(0)
         scattered = rng.permutation(self.rows).astype(np.int32)
-        batches = []
-        for _ in range(count):
-            ranks = (self.rows ** rng.random((self.batch_size, self.tables))).astype(int) - 1
+        shape = self.tables, self.batch_size
+        while True:
+            lengths = rng.integers(self.bag - self.bag // 2, self.bag + self.bag // 2 + 1, shape)
+            ranks = (self.rows ** rng.random(lengths.sum())).astype(int) - 1
             numeric = rng.standard_normal((self.batch_size, self.numeric), np.float32)
-            logits = numeric[:, 0] + 2 * (ranks[:, 0] % 2) - 1
+            # The label depends on the first table, so a step that loses its rows scores worse.
+            ends = np.cumsum(lengths[0])
+            odd = np.add.reduceat(ranks[: ends[-1]] % 2, ends - lengths[0])
+            logits = numeric[:, 0] + 2 * odd / lengths[0] - 1
             labels = (rng.logistic(size=self.batch_size) < logits).astype(np.float32)
-            batches.append(Batch(scattered[ranks], numeric, labels, self.batch_size))
-        return batches
+            ids = scattered[ranks]
+            if self.bag == 1:
+                yield Batch(ids.reshape(shape).T.copy(), numeric, labels, self.batch_size)
+            else:
+                means = np.repeat(1 / lengths, lengths.ravel()).astype(np.float32)
+                bags = Bags(ids, means, lengths.astype(np.int32))
+                yield Batch(bags, numeric, labels, self.batch_size)

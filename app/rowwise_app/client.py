@@ -40,6 +40,9 @@ class Client:
     def delete_dataset(self, dataset_id: str) -> None:
         self._call("DELETE", f"/v1/datasets/{dataset_id}")
 
+    def validate(self, spec: Json) -> Json:
+        return self._call("POST", "/v1/jobs/validate", json=spec)
+
     def submit(self, spec: Json) -> Json:
         return self._call("POST", "/v1/jobs", json=spec)
 

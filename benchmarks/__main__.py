@@ -1,0 +1,57 @@
+"""Measures Rowwise against its peers and its targets. It exits with 1 if one is missed."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import platform
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from rich.console import Console
+
+from benchmarks import report
+from rowwise_tasks.config import usable_cores
+
+PARTS = {
+    "peers": "steps:peers",
+    "rows": "steps:rows",
+    "bags": "steps:bags",
+    "rules": "steps:rules",
+    "fit": "steps:fit",
+    "slots": "steps:slots",
+    "rate": "service:rate",
+    "start": "service:start",
+    "memory": "service:memory",
+    "checkpoints": "checkpoints:measure",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"by default all: {', '.join(PARTS)}")
+    parser.add_argument("--rounds", type=int, default=8, help="turns for each contender")
+    parser.add_argument("--json", type=Path, default=Path("build/bench.json"), metavar="FILE")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"There is no part {', '.join(unknown)}. The parts: {', '.join(PARTS)}.")
+    if options.rounds < 2:
+        parser.error("A spread needs at least 2 rounds.")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    console, found = Console(), {}
+    machine = {"machine": platform.machine(), "threads": usable_cores(), "rounds": options.rounds}
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    for name in options.parts or PARTS:
+        # In a process of its own, so that no part's memory weighs on the next.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            found[name] = process.submit(report.run, PARTS[name], options.rounds).result()
+        report.show(name, found[name], console)
+        parts = {name: findings.as_json() for name, findings in found.items()}
+        options.json.write_text(json.dumps(machine | {"parts": parts}, indent=2))
+    console.print(f"\nThe same as JSON: {options.json}", markup=False)
+    sys.exit(not all(figure.is_met for part in found.values() for figure in part.figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""What a part of the benchmark found, and how it is printed."""
+
+import pkgutil
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.race import Timing
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str = "×"
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def target(self) -> str:
+        limits = ("≥", self.at_least), ("≤", self.at_most)
+        return "".join(f"{sign} {x:.4g}{self.unit}" for sign, x in limits if x is not None)
+
+    @property
+    def is_met(self) -> bool:
+        is_short = self.at_least is not None and self.value < self.at_least
+        return not is_short and (self.at_most is None or self.value <= self.at_most)
+
+
+@dataclass
+class Findings:
+    timings: dict[str, Timing] = field(default_factory=dict)
+    figures: list[Figure] = field(default_factory=list)
+
+    def ratio(self, name: str, of: str, to: str, **target: float) -> None:
+        value = self.timings[of].median_ms / self.timings[to].median_ms
+        self.figures.append(Figure(name, value, **target))
+
+    def same_loss(self, *names: str) -> None:
+        """A contender that skipped work would be quicker, and would show it here."""
+        losses = [self.timings[name].loss or 0.0 for name in names]
+        spread = 100 * (max(losses) / min(losses) - 1)
+        self.figures.append(Figure("Spread of the losses", spread, "%", at_most=0.1))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "timings": {name: timing._asdict() for name, timing in self.timings.items()},
+            "figures": [vars(figure) | {"is_met": figure.is_met} for figure in self.figures],
+        }
+
+
+def run(part: str, rounds: int) -> Findings:
+    """`part` is `module:function`. It is imported only now, as some load TensorFlow."""
+    return pkgutil.resolve_name(f"benchmarks.{part}")(rounds)
+
+
+def show(title: str, found: Findings, console: Console) -> None:
+    console.rule(title)
+    if found.timings:
+        times = Table("", "Median ms", "Quartiles", "Loss", box=None)
+        for name, t in found.timings.items():
+            loss = "" if t.loss is None else f"{t.loss:.4f}"
+            times.add_row(name, f"{t.median_ms:.1f}", f"{t.q1_ms:.1f}–{t.q3_ms:.1f}", loss)
+        console.print(times, "")
+    figures = Table("", "Measured", "Target", "", box=None)
+    for f in found.figures:
+        verdict = "" if not f.target else "met" if f.is_met else "MISSED"
+        figures.add_row(f.name, f"{f.value:.2f}{f.unit}", f.target, verdict)
+    console.print(figures)

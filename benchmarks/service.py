@@ -1,0 +1,119 @@
+"""Jobs through a real service on SQLite: their rate, their wait for a first step, their memory."""
+
+import math
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+
+from benchmarks import click_log
+from benchmarks.race import Contender, Timing, started
+from benchmarks.report import Figure, Findings
+from benchmarks.workload import Workload
+from rowwise_app.client import Client, Json
+from rowwise_app.server import embedded
+from rowwise_tasks.config import Config
+
+_STEPS_A_ROUND = 400
+
+
+@contextmanager
+def _serving(workload: Workload, steps: int) -> Iterator[tuple[Client, str]]:
+    with TemporaryDirectory() as folder:
+        config = Config(home=Path(folder), database_url=None, broker_url=None)
+        click_log.write(workload, steps, log := Path(folder, "clicks.csv"))
+        with embedded(config) as client:
+            yield client, client.upload(log)["id"]
+
+
+def _trainer() -> psutil.Process:
+    """The worker's, once it has loaded TensorFlow and waits for a job."""
+    while True:
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                is_trainer = child.cmdline()[-1:] == ["rowwise_tasks.training.trainer"]
+                if is_trainer and child.cpu_percent(interval=1) == 0:
+                    return child
+        time.sleep(0.1)
+
+
+def _progress(client: Client, job: Json, steps: int) -> tuple[float, int]:
+    """When the job was first seen to have taken this many steps, and how many it had taken."""
+    for now in client.watch(job["id"]):
+        if now["iterations"] >= steps:
+            return time.perf_counter(), now["iterations"]
+    raise RuntimeError(f"The job is {now['status']}: {now['error']}")
+
+
+def _cancel(client: Client, job: Json) -> None:
+    client.cancel(job["id"])
+    list(client.watch(job["id"]))
+
+
+def rate(rounds: int) -> Findings:
+    """While a client polls the job ten times a second, as `rowwise train` does."""
+    workload, bare, served = Workload(), [], []
+    with _serving(workload, 400) as (client, data), started(Contender("trainer:step")) as loop:
+        loop.round(4)
+        for _ in range(max(2, rounds // 2)):
+            _trainer()
+            bare.append(sum(loop.round(_STEPS_A_ROUND)[0]) / _STEPS_A_ROUND)
+            job = client.submit(click_log.spec(workload, data, epochs=1000))
+            begun, first = _progress(client, job, 20)
+            ended, last = _progress(client, job, first + _STEPS_A_ROUND)
+            served.append((ended - begun) / (last - first))
+            _cancel(client, job)
+    found = Findings({"The bare loop": Timing.of(bare), "A job": Timing.of(served)})
+    share = 100 * found.timings["The bare loop"].median_ms / found.timings["A job"].median_ms
+    found.figures.append(Figure("A job's rate against the bare loop", share, "%", at_least=85))
+    return found
+
+
+def start(rounds: int) -> Findings:
+    workload, waits = Workload(tables=2, rows=10_000, batch_size=512), []
+    with _serving(workload, 200) as (client, data):
+        for seed in range(max(2, rounds // 2)):
+            spec = click_log.spec(workload, data, epochs=1000, seed=seed)
+            spec["data"]["validation_fraction"] = 0.1  # So each seed parses the file anew.
+            _trainer()
+            submitted = time.perf_counter()
+            job = client.submit(spec)
+            waits.append(_progress(client, job, 1)[0] - submitted)
+            _cancel(client, job)
+    longest = Figure("The longest wait from submit to first step", max(waits), " s", at_most=10)
+    return Findings({"Submit to first step": Timing.of(waits)}, [longest])
+
+
+def memory(rounds: int) -> Findings:
+    """The trainer's peak resident memory, with its mapped files. It needs Linux."""
+    workload = Workload(rows=1_000_000)
+    with _serving(workload, 0) as (client, data):
+
+        def peak(trainer: psutil.Process, job: Json) -> float:
+            highest = 0
+            for now in client.watch(job["id"]):
+                with suppress(OSError, TypeError):  # It has exited.
+                    status = Path(f"/proc/{trainer.pid}/status").read_text()
+                    highest = 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+                if now["error"]:
+                    raise RuntimeError(now["error"])
+            return highest / 1e9
+
+        spec = click_log.spec(workload, data, max_steps=200, checkpoint_every_steps=100)
+        plan = client.validate(spec)
+        saving = peak(_trainer(), job := client.submit(spec))
+        further = {"training": {"max_steps": 400}}
+        restoring = peak(_trainer(), client.restore(job["id"], overrides=further))
+    state = 2 * 4 * sum(map(math.prod, workload.architecture().shapes().values())) / 1e9
+    allowed, highest = 1.25 * state + 1.5, max(saving, restoring)
+    figures = [
+        Figure("Weights and slots", state, " GB"),
+        Figure("Peak of a job that parses, trains and saves", saving, " GB", at_most=allowed),
+        Figure("Peak of a job that restores, trains and saves", restoring, " GB", at_most=allowed),
+        Figure("Validation's memory_bytes", plan["memory_bytes"] / 1e9, " GB", at_least=highest),
+    ]
+    return Findings(figures=figures)

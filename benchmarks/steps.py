@@ -1,0 +1,109 @@
+"""The time of a training step, against the peers' and against our own under other conditions."""
+
+from benchmarks.race import Contender, race
+from benchmarks.report import Figure, Findings
+from benchmarks.workload import RULES, Workload
+
+_OURS = "Rowwise"
+_RULES_AT_ONCE = 5
+"""Each holds its own tables and its own TensorFlow."""
+
+
+def _fbgemm(workload: Workload) -> dict[str, Contender]:
+    return {
+        name: Contender("fbgemm:step", {"compiled": compiled}, workload, "fbgemm")
+        for name, compiled in {"FBGEMM": False, "FBGEMM, torch.compile": True}.items()
+    }
+
+
+def _against_fbgemm(found: Findings, name: str, at_least: float) -> None:
+    best = min(_fbgemm(Workload()), key=lambda name: found.timings[name].median_ms)
+    found.ratio(name, best, _OURS, at_least=at_least)
+
+
+def peers(rounds: int) -> Findings:
+    trained = {
+        _OURS: Contender("trainer:step"),
+        **_fbgemm(Workload()),
+        "Stock Keras": Contender("keras_models:step", {"layers": "stock"}),
+        "keras-rs": Contender("keras_models:step", {"layers": "keras-rs"}),
+    }
+    floor = {"The dense part alone": Contender("trainer:dense_part")}
+    found = Findings(race(floor | trained, rounds, steps=20))
+    found.ratio("Speed against stock Keras", "Stock Keras", _OURS, at_least=5)
+    found.ratio("Speed against keras-rs", "keras-rs", _OURS, at_least=5)
+    _against_fbgemm(found, "Speed against PyTorch with FBGEMM", at_least=1.5)
+    found.ratio("Time against the dense part alone", _OURS, *floor, at_most=1.5)
+    found.same_loss(*trained)
+    return found
+
+
+def rows(rounds: int) -> Findings:
+    contenders = {
+        f"{count:,} rows a table": Contender("trainer:step", workload=Workload(rows=count))
+        for count in (1_000_000, 100_000)
+    }
+    found = Findings(race(contenders, rounds, steps=20))
+    found.ratio("Time with ten times the rows", *contenders, at_most=1.5)
+    return found
+
+
+def bags(rounds: int) -> Findings:
+    workload = Workload(bag=20)
+    contenders = {_OURS: Contender("trainer:step", workload=workload), **_fbgemm(workload)}
+    found = Findings(race(contenders, rounds, steps=10))
+    _against_fbgemm(found, "Speed against FBGEMM, with 20 ids a bag", at_least=1)
+    found.same_loss(*contenders)
+    return found
+
+
+def rules(rounds: int) -> Findings:
+    found, (adagrad, *others) = Findings(), RULES
+    for start in range(0, len(others), _RULES_AT_ONCE):
+        group = others[start : start + _RULES_AT_ONCE]
+        contenders = {rule: Contender("trainer:step", {"rule": rule}) for rule in (adagrad, *group)}
+        found.timings |= race(contenders, rounds, steps=20)
+        for rule in group:
+            found.ratio(f"Time of {rule} against Adagrad", rule, adagrad, at_most=1.5)
+    return found
+
+
+def fit(rounds: int) -> Findings:
+    """As a user's own script runs it, with the allocator as it comes."""
+    found = Findings()
+    stock = {"layers": "stock", "optimizer": "stock"}
+    collection = {"EmbeddingCollection": {"layers": "rowwise", "optimizer": "rowwise"}}
+    swapped = {"only the optimizer swapped": {"layers": "stock", "optimizer": "rowwise"}}
+    for backend, ours in {"TensorFlow": collection | swapped, "JAX": collection}.items():
+        contenders = {
+            f"{backend}, {name}": Contender(
+                "keras_models:fit", options, environment=backend.lower(), is_tuned=False
+            )
+            for name, options in {"stock": stock, **ours}.items()
+        }
+        found.timings |= race(contenders, rounds, steps=20)
+        baseline, *others = contenders
+        for name in others:
+            found.ratio(f"Speed of fit on {name}", baseline, name, at_least=4)
+    found.same_loss(*found.timings)
+    return found
+
+
+def slots(rounds: int) -> Findings:
+    """The slots that each optimizer makes for one table."""
+    import keras
+
+    import rowwise
+
+    workload, found = Workload(rows=1_000_000), Findings()
+    table = keras.Variable("zeros", (workload.rows, workload.width), name="embeddings")
+    optimizers = {
+        "SM3": rowwise.SM3(),
+        "Adagrad": rowwise.SparseOptimizer(RULES["sparse_adagrad"]),
+        "Adam": rowwise.SparseOptimizer(RULES["sparse_adam"]),
+    }
+    for name, optimizer in optimizers.items():
+        optimizer.build([table])
+        size = sum(slot.value.numpy().nbytes for slot in optimizer.own_slots())
+        found.figures.append(Figure(f"Slots of a 128 MB table under {name}", size / 1e6, " MB"))
+    return found
