@@ -46,21 +46,25 @@ def test_a_job_ends_as_an_unbroken_one_after_kills_a_shutdown_and_a_cancel(tmp_p
         assert now["status"] == "queued"
         assert api.list(job, "checkpoints")[-1]["iterations"] == now["iterations"]
 
-        with running(env, "worker"):
+        with running(env, "worker") as worker:
             further(api, job)
             api.cancel(job)
             now = api.wait(job)
             assert (now["status"], now["attempt"]) == ("cancelled", 4)
             assert api.list(job, "checkpoints")[-1]["iterations"] == now["iterations"]
             restored = api.wait(api.restore(job))
+            trainers = until(lambda: descendants(worker, "trainer"))
+            worker.kill()
+            until(lambda: all(map(has_ended, trainers)))
         assert api.outcome(restored) == api.outcome(unbroken)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Needs Linux's CPU affinity.")
 def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):
     env = environment(tmp_path)
-    # Wide enough that XLA splits its work over the threads.
+    # Wide enough for the kernel step, and for XLA to split its work over the threads.
     wide = {
+        "embedding": {"tables": dict.fromkeys(("users", "items"), {"embedding_dim": 64})},
         "model": {"type": "mlp", "hidden_units": [1024, 512]},
         "training": {"epochs": 8, "batch_size": 900, "keep_checkpoints": 9},
     }
