@@ -64,7 +64,7 @@ def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):
     env = environment(tmp_path)
     # Wide enough for the kernel step, and for XLA to split its work over the threads.
     wide = {
-        "embedding": {"tables": dict.fromkeys(("users", "items"), {"embedding_dim": 64})},
+        "embedding": {"tables": {name: {"embedding_dim": 64} for name in ("users", "items")}},
         "model": {"type": "mlp", "hidden_units": [1024, 512]},
         "training": {"epochs": 8, "batch_size": 900, "keep_checkpoints": 9},
     }
