@@ -27,7 +27,7 @@ def step(workload: Workload, threads: int, rule: str = "sparse_adagrad") -> Roun
 
 
 def dense_part(workload: Workload, threads: int) -> Round:
-    """The same step's XLA program alone, on rows that were looked up once."""
+    """The dense layers and their optimizer in XLA, on rows that were looked up once."""
     kernels = learner(workload, threads).step
     pooled = kernels.gather(kernels.prepare(next(workload.batches())))
     return step_by_step(

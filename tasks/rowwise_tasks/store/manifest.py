@@ -8,7 +8,7 @@ from rowwise_tasks.errors import Conflict
 
 FORMAT_VERSION = 2
 
-StepKind = Literal["xla", "kernels"]
+StepKind = Literal["xla", "kernels", "mlp"]
 
 
 class RunState(BaseModel):
@@ -64,7 +64,7 @@ class Manifest(BaseModel):
     delta: Delta | None = None
     encoder: Pack
     step: StepKind = "xla"
-    """The two kinds round differently, so a run keeps its own."""
+    """The kinds round differently, so a run keeps its own."""
     made_with: dict[str, str]
     """The libraries and the processor, on which a result's last bits depend."""
     best: "Manifest | None" = None

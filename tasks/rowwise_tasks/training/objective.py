@@ -15,7 +15,7 @@ class Objective:
     """`looked_up` is a (batch, features, width) tensor for each stack."""
 
     def __init__(self, architecture: Architecture, variables: Variables, is_large: bool) -> None:
-        self._architecture, self._variables, self._is_large = architecture, variables, is_large
+        self.architecture, self._variables, self._is_large = architecture, variables, is_large
         self.readers = [lookups.reader_of(stack, architecture) for stack in variables.stacks]
         self.l2 = architecture.family.embedding_l2
 
@@ -25,12 +25,12 @@ class Objective:
             parts.setdefault(stack.part, []).append((reader.features, x))
         joined = {part: _side_by_side(x) for part, x in parts.items()}
         inputs = families.Inputs(numeric, **joined, is_costly_to_join=self._is_large)
-        return families.score(self._architecture.family, self._variables.dense, inputs)
+        return families.score(self.architecture.family, self._variables.dense, inputs)
 
     def losses(self, looked_up: Sequence[Tensor], numeric: Tensor, labels: Tensor) -> Tensor:
         """Each example's, without the L2 term."""
         scores = self.scores(looked_up, numeric)
-        if self._architecture.task == "binary":
+        if self.architecture.task == "binary":
             return tf.nn.sigmoid_cross_entropy_with_logits(labels, scores)
         return tf.square(scores - labels)
 

@@ -26,7 +26,7 @@ from rowwise_tasks.store.deltas import VariableReader
 from rowwise_tasks.store.manifest import Manifest, RunState, StepKind
 from rowwise_tasks.store.packs import PackReader
 from rowwise_tasks.training.journal import Journal
-from rowwise_tasks.training.learner import Learner, fastest_step
+from rowwise_tasks.training.learner import Learner, allows_kernels, fastest_step
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Start:
 
 
 def environment(kind: StepKind) -> dict[str, str]:
-    libraries = (keras, tf, numba) if kind == "kernels" else (keras, tf)
+    libraries = (keras, tf) if kind == "xla" else (keras, tf, numba)
     return {each.__name__: each.__version__ for each in libraries} | {"machine": platform.machine()}
 
 
@@ -108,8 +108,9 @@ def _learner(spec: JobSpec, encoder: Encoder, memory_limit: int, saved: Manifest
     needed = memory.memory_bytes(architecture, layout, spec.training.batch_size)
     for fault in memory.memory_faults(architecture, needed, memory_limit):
         raise Refusal(fault.detail)
-    kind = fastest_step(architecture, layout, spec.training.batch_size)
     if saved:  # An override may rule the kernels out.
-        return Learner(architecture, layout, None, saved.step if kind == "kernels" else kind)
+        kind = saved.step if allows_kernels(architecture, layout) else "xla"
+        return Learner(architecture, layout, None, kind)
+    kind = fastest_step(architecture, layout, spec.training.batch_size)
     first_weights = partial(initial_value, architecture, encoder.label, spec.training.seed)
     return Learner(architecture, layout, first_weights, kind)

@@ -83,6 +83,28 @@ def test_the_kernels_take_large_batches_under_rules_that_see_one_row(settings, b
     assert fastest_step(architecture, layout, batch_size) == kind
 
 
+@pytest.mark.parametrize(
+    ("units", "width", "features", "kind"),
+    [
+        ([256, 128], 32, 26, "mlp"),
+        ([256, 100], 32, 26, "kernels"),
+        ([96], 32, 26, "kernels"),
+        ([], 32, 26, "kernels"),
+        ([1024, 512], 32, 26, "kernels"),
+        ([256], 30, 26, "kernels"),
+        ([256], 256, 2, "kernels"),
+        ([64], 8, 26, "kernels"),
+    ],
+)
+def test_the_mlp_step_takes_a_costly_first_layer_of_whole_tiles(units, width, features, kind):
+    columns = dict.fromkeys(map(str, range(features)), "t")
+    architecture = Architecture(
+        Mlp(hidden_units=units), "binary", {"t": Table(9, width)}, columns, 0
+    )
+    layout = Layout({"all": DECAYING}, dict.fromkeys(architecture.shapes(), "all"))
+    assert fastest_step(architecture, layout, 2048) == kind
+
+
 def test_stacking_changes_no_logical_weight_or_slot():
     stacked, paths = learner_for(FACTORIZATION, DECAYING, "xla"), list(FACTORIZATION.shapes())
     layout = Layout(dict.fromkeys(paths, DECAYING), {path: path for path in paths})

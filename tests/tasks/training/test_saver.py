@@ -9,6 +9,7 @@ from sqlalchemy import func, select, update
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.store.schema import Blob, Checkpoint, Chunk
 from rowwise_tasks.training import learner, saver
+from rowwise_tasks.training.kernels import mlp_step
 from tests.servers import on_both_databases
 
 ROWS = 3200
@@ -82,6 +83,17 @@ def test_a_run_keeps_its_kind_of_step(api, service, submit, train, monkeypatch):
     monkeypatch.setattr(learner, "_KERNELS_FROM", 0)
     restored = train(api.restore(job, overrides={"training": {"max_steps": 13}}))
     assert manifests(api, service, restored)[13].step == "xla"
+
+
+def test_a_run_of_the_mlp_step_goes_on_exactly(api, service, submit, train, monkeypatch):
+    monkeypatch.setattr(learner, "_KERNELS_FROM", 0)
+    monkeypatch.setattr(learner, "_MLP_FROM", 0)
+    monkeypatch.setattr(mlp_step, "_FEATURES_FROM", 2)
+    job = train(submit({"model": {"type": "mlp"}}))
+    monkeypatch.undo()
+    restored = train(api.restore(job, checkpoint_id=api.list(job, "checkpoints")[1]["id"]))
+    last = manifests(api, service, restored)[12]
+    assert (last.step, last.base_iterations, last.digest) == ("mlp", 4, digests(api, job)[12])
 
 
 @on_both_databases

@@ -27,7 +27,7 @@ class Reads(NamedTuple):
     def by_row(self) -> tuple[Array, Array]:
         """`row << 32 | position` in order, and each position's bag, counted by example first."""
         places = _counting(self.shape[0] * self.shape[1]).reshape(self.shape).T.ravel()
-        return _sorted_keys(self.rows), np.repeat(places, np.diff(self.starts))
+        return sorted_keys(self.rows), np.repeat(places, np.diff(self.starts))
 
 
 def reads_of(ids: Array | Bags, reader: Reader) -> Reads:
@@ -54,8 +54,8 @@ def _counting(size: int) -> Array:
 
 
 @numba.njit(nogil=True)
-def _sorted_keys(rows: Array) -> Array:
-    """A radix sort. NumPy's own takes eight times as long on some processors."""
+def sorted_keys(rows: Array) -> Array:
+    """`row << 32 | position`, by a radix sort. NumPy's takes eight times as long on some CPUs."""
     keys, spare = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     highest = 0
     for position in range(len(rows)):

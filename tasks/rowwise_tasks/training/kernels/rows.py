@@ -16,12 +16,12 @@ from numba.extending import intrinsic
 
 from rowwise.models.encoder import Array
 
-_AHEAD = 24
+AHEAD = 24
 """How many ids ahead a row is asked for. A kernel would otherwise wait on memory for each."""
 _FLOATS_A_CACHE_LINE = 16
 
-_compiled = numba.njit(nogil=True, error_model="numpy")
-_inlined = numba.njit(error_model="numpy", inline="always")
+compiled = numba.njit(nogil=True, error_model="numpy")
+inlined = numba.njit(error_model="numpy", inline="always")
 
 
 @intrinsic
@@ -39,8 +39,8 @@ def _prefetch(typing_context: Any, matrix: Any, index: Any) -> Any:
     return numba.void(matrix, numba.intp), emit
 
 
-@_inlined
-def _ask_for(matrix: Array, row: int) -> None:
+@inlined
+def ask_for(matrix: Array, row: int) -> None:
     width = matrix.shape[1]
     for column in range(0, width, _FLOATS_A_CACHE_LINE):
         _prefetch(matrix, row * width + column)
@@ -54,7 +54,7 @@ def pooling(width: int, with_squares: bool) -> Callable[..., None]:
     shape, gets the sums of the rows' squares.
     """
 
-    @_compiled
+    @compiled
     def pool(
         table: Array,
         rows: Array,
@@ -73,7 +73,7 @@ def pooling(width: int, with_squares: bool) -> Callable[..., None]:
                 if with_squares:
                     squares[example, feature, j] = 0
             for i in range(starts[bag], starts[bag + 1]):
-                _ask_for(table, rows[min(i + _AHEAD, end)])
+                ask_for(table, rows[min(i + AHEAD, end)])
                 row, weight = rows[i], weights[i]
                 for j in range(width):
                     pooled[example, feature, j] += weight * table[row, j]
@@ -96,9 +96,9 @@ def updating(width: int, rule_source: str, with_l2: bool) -> Callable[..., None]
     """
     generated: dict[str, Any] = {"np": np}
     exec(rule_source, generated)  # It holds operators and numbers, and no text of a user's.
-    update_row = _inlined(generated["update"])
+    update_row = inlined(generated["update"])
 
-    @_compiled
+    @compiled
     def update(
         table: Array,
         slots: tuple[Array, ...],
@@ -115,11 +115,11 @@ def updating(width: int, rule_source: str, with_l2: bool) -> Callable[..., None]
         g = np.zeros(width, np.float32)
         pull = np.float32(0)
         for k in range(first, last):
-            coming = keys[min(k + _AHEAD, last - 1)]
-            _ask_for(table, coming >> 32)
+            coming = keys[min(k + AHEAD, last - 1)]
+            ask_for(table, coming >> 32)
             for slot in slots:
-                _ask_for(slot, coming >> 32)
-            _ask_for(gradient, places[coming & 0xFFFFFFFF])
+                ask_for(slot, coming >> 32)
+            ask_for(gradient, places[coming & 0xFFFFFFFF])
             row, position = keys[k] >> 32, keys[k] & 0xFFFFFFFF
             place, weight = places[position], weights[position]
             for j in range(width):

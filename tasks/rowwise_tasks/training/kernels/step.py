@@ -23,7 +23,7 @@ _IDS_A_THREAD = 4096
 """Fewer are done before another thread has woken."""
 
 
-class _Stack:
+class Stack:
     """One stack's memory, and the kernels for its width and its rule."""
 
     def __init__(self, table: Variable, changed: Array, owner: Any, with_l2: bool) -> None:
@@ -45,7 +45,7 @@ class KernelStep:
     def __init__(self, variables: Variables, objective: Objective) -> None:
         self._variables, self._objective = variables, objective
         self._stacks = [
-            _Stack(table, changed, variables.children[stack.owner], bool(objective.l2))
+            Stack(table, changed, variables.children[stack.owner], bool(objective.l2))
             for stack, table, changed in zip(
                 variables.stacks, variables.tables, variables.changed, strict=True
             )
@@ -69,7 +69,10 @@ class KernelStep:
         figures, gradients = self.dense_step(pooled, squares, batch.numeric, batch.labels, shares)
         loss, *rates = figures.numpy()
         for stack, reads, gradient, rate in zip(self._stacks, found, gradients, rates, strict=True):
-            self._apply(stack, reads, *by_row[id(reads)].result(), gradient, shares, rate)
+            l2 = self._objective.l2
+            pulls = np.repeat(shares * np.float32(2 * l2), reads.shape[1]) if l2 else shares
+            keys, places = by_row[id(reads)].result()
+            self._update(stack, keys, places, reads.weights, memory_of(gradient), pulls, rate)
         return float(loss)
 
     def score(self, batch: Batch) -> Array:
@@ -102,7 +105,7 @@ class KernelStep:
         shares: Tensor,
     ) -> tuple[Tensor, list[Tensor]]:
         """Train the dense variables. Gives the loss and each stack's rate, and the gradients."""
-        variables, objective = self._variables, self._objective
+        objective = self._objective
         with tf.GradientTape() as tape:
             tape.watch(pooled)
             losses = objective.losses(pooled, numeric, labels)
@@ -110,30 +113,36 @@ class KernelStep:
                 losses += objective.l2 * tf.add_n([tf.reduce_sum(x, (1, 2)) for x in squares])
             loss = tf.reduce_sum(losses * shares)
         of_pooled, of_dense = objective.gradients(tape, loss, pooled)
-        rates = [s.owner.rule_rate(tf.identity(s.owner.learning_rate)) for s in self._stacks]
-        variables.optimizer.apply(of_dense, list(variables.dense.values()))
+        figures = tf.stack([loss, *self._rates()])
+        self._train_dense(of_dense)
+        return figures, of_pooled
+
+    def _rates(self) -> list[Tensor]:
+        """Each stack's, for the step that is not yet counted."""
+        return [s.owner.rule_rate(tf.identity(s.owner.learning_rate)) for s in self._stacks]
+
+    def _train_dense(self, gradients: Sequence[Tensor]) -> None:
+        """This also counts the step for the optimizers that own only tables."""
+        variables = self._variables
+        variables.optimizer.apply(gradients, list(variables.dense.values()))
         have_applied = {variables.layout.owners[path] for path in variables.dense}
         for name in sorted(variables.children.keys() - have_applied):
             variables.children[name].iterations.assign_add(1)
-        return tf.stack([loss, *rates]), of_pooled
 
-    def _apply(
+    def _update(
         self,
-        stack: _Stack,
-        reads: Reads,
+        stack: Stack,
         keys: Array,
         places: Array,
-        gradient: Tensor,
-        shares: Array,
+        weights: Array,
+        gradient: Array,
+        pulls: Array,
         rate: float,
     ) -> None:
-        l2 = self._objective.l2
-        pulls = np.repeat(shares * np.float32(2 * l2), reads.shape[1]) if l2 else shares
-        by_bag = memory_of(gradient).reshape(-1, stack.width)
         # A row's ids stay with one thread.
         cuts = np.searchsorted(keys, keys[self._even_cuts(len(keys))] >> 32 << 32)
         update = partial(stack.update, stack.table, stack.slots, stack.changed)
-        arguments = keys, places, reads.weights, by_bag, pulls, rate
+        arguments = keys, places, weights, gradient.reshape(-1, stack.width), pulls, rate
         self._share(partial(update, *arguments), cuts, len(keys))
 
     def _even_cuts(self, ids: int) -> Array:

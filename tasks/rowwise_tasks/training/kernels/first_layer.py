@@ -1,0 +1,163 @@
+"""An MLP's first layer, computed once for each distinct id of a feature.
+
+The layer is linear, so the examples that share an id share its product with the kernel, and their
+gradients can be summed before they are multiplied. The units are taken in blocks, so that a
+block's sums stay in one core's cache. No sum crosses a range, as in `rows`.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rowwise.models.encoder import Array
+from rowwise_tasks.training.kernels.products import adding, aligned, clear, multiplying, whole_tiles
+from rowwise_tasks.training.kernels.reads import sorted_keys
+from rowwise_tasks.training.kernels.rows import AHEAD, ask_for, compiled
+
+BLOCK = 64
+"""The units that are taken at a time."""
+_GOLDEN_RATIO = 0x9E3779B1
+_add_row = adding(BLOCK)
+
+
+class Distinct(NamedTuple):
+    """The distinct rows that each feature reads from one stack, in the order of the batch."""
+
+    counts: Array
+    """(features,)."""
+    rows: Array
+    """(features, room). Past a feature's count, this and the next two mean nothing."""
+    values: Array
+    """(features, room, width)."""
+    gradients: Array
+    """Of `values`."""
+    places: Array
+    """(features, batch): which of them each example reads."""
+
+    @classmethod
+    def room(cls, features: int, batch_size: int, width: int) -> "Distinct":
+        room = whole_tiles(batch_size)
+        floats = aligned(2 * features * room, width).reshape(2, features, room, width)
+        floats.fill(0)
+        shapes = features, (features, room), (features, batch_size)
+        counts, rows, places = (np.zeros(shape, np.int32) for shape in shapes)
+        return cls(counts, rows, floats[0], floats[1], places)
+
+    def by_row(self) -> tuple[Array, Array]:
+        """As `Reads.by_row`. Features that share a table may read the same row."""
+        places = np.flatnonzero(np.arange(self.rows.shape[1]) < self.counts[:, None])
+        return sorted_keys(self.rows.ravel()[places]), places.astype(np.int32)
+
+    def l2(self, factors: Array) -> tuple[Array, float]:
+        """Each gradient as a multiple of its row, and the loss. `factors` are by example."""
+        summed = np.stack([np.bincount(each, factors, self.rows.shape[1]) for each in self.places])
+        squares = np.einsum("fpw,fpw->fp", self.values, self.values)
+        return (2 * summed).astype(np.float32).ravel(), float((summed * squares).sum())
+
+
+@cache
+def gathering(width: int) -> Callable[..., None]:
+    """The kernel that fills `out` for the features from `first` to `last`."""
+
+    @compiled
+    def gather(table: Array, read: Array, out: Distinct, first: int, last: int) -> None:
+        batch, bits = out.places.shape[1], 2
+        while 1 << bits < 4 * batch:
+            bits += 1
+        seen = np.empty(1 << bits, np.int32)  # A hash table of places, with linear probing.
+        for feature in range(first, last):
+            rows, count = out.rows[feature], 0
+            for at in range(len(seen)):
+                seen[at] = -1
+            for example in range(batch):
+                row = read[feature * batch + example]
+                at = (row * _GOLDEN_RATIO & 0xFFFFFFFF) >> 32 - bits
+                while seen[at] >= 0 and rows[seen[at]] != row:
+                    at = at + 1 & len(seen) - 1
+                if seen[at] < 0:
+                    seen[at], rows[count], count = count, row, count + 1
+                out.places[feature, example] = seen[at]
+            out.counts[feature] = count
+            for place in range(count):
+                ask_for(table, rows[min(place + AHEAD, count - 1)])
+                row = rows[place]
+                for j in range(width):
+                    out.values[feature, place, j] = table[row, j]
+
+    return gather
+
+
+@cache
+def forward(width: int, adds: bool) -> Callable[..., None]:
+    """The kernel that sets the blocks from `first` to `last` of `sums` to a stack's part.
+
+    With `adds`, it adds to them. `offsets` has each feature's first row in `kernel`.
+    """
+    multiply = multiplying(BLOCK, adds=False)
+
+    @compiled
+    def project(
+        read: Distinct, kernel: Array, offsets: Array, sums: Array, first: int, last: int
+    ) -> None:
+        products, piece = aligned(read.rows.shape[1], BLOCK), aligned(width, BLOCK)
+        out = aligned(len(sums), BLOCK)
+        for unit in range(first * BLOCK, last * BLOCK, BLOCK):
+            if adds:
+                _copy(out, 0, sums, unit)
+            else:
+                clear(out)
+            for feature, offset in enumerate(offsets):
+                _copy(piece, 0, kernel[offset : offset + width], unit)
+                multiply(products[: whole_tiles(read.counts[feature])], read.values[feature], piece)
+                for example, place in enumerate(read.places[feature]):
+                    _add_row(out, example, products, place)
+            _copy(sums, unit, out, 0)
+
+    return project
+
+
+@cache
+def backward(width: int) -> Callable[..., None]:
+    """The kernel that turns the gradient of `sums` into those of some features' rows and kernel."""
+    add_to_rows, multiply = multiplying(width, adds=True), multiplying(BLOCK, adds=False)
+
+    @compiled
+    def differentiate(
+        read: Distinct,
+        kernel: Array,
+        offsets: Array,
+        of_sums: Array,
+        of_kernel: Array,
+        first: int,
+        last: int,
+    ) -> None:
+        of_block, summed = aligned(len(of_sums), BLOCK), aligned(read.rows.shape[1], BLOCK)
+        turned, of_piece = aligned(BLOCK, width), aligned(width, BLOCK)
+        for unit in range(0, of_sums.shape[1], BLOCK):
+            _copy(of_block, 0, of_sums, unit)
+            for feature in range(first, last):
+                count, offset = read.counts[feature], offsets[feature]
+                of_rows = read.gradients[feature, : whole_tiles(count)]
+                if unit == 0:
+                    clear(of_rows)
+                clear(summed[: len(of_rows)])
+                for example, place in enumerate(read.places[feature]):
+                    _add_row(summed, place, of_block, example)
+                for i in range(width):
+                    for j in range(BLOCK):
+                        turned[j, i] = kernel[offset + i, unit + j]
+                add_to_rows(of_rows, summed, turned)
+                multiply(of_piece, read.values[feature].T, summed[:count])
+                _copy(of_kernel[offset : offset + width], unit, of_piece, 0)
+
+    return differentiate
+
+
+@compiled
+def _copy(out: Array, out_column: int, matrix: Array, column: int) -> None:
+    """One block of columns."""
+    for i in range(len(out)):
+        for j in range(BLOCK):
+            out[i, np.uintp(out_column + j)] = matrix[i, np.uintp(column + j)]
