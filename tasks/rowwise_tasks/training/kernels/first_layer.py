@@ -1,8 +1,9 @@
 """An MLP's first layer, computed once for each distinct id of a feature.
 
 The layer is linear, so the examples that share an id share its product with the kernel, and their
-gradients can be summed before they are multiplied. The units are taken in blocks, so that a
-block's sums stay in one core's cache. No sum crosses a range, as in `rows`.
+gradients can be summed before they are multiplied. The units are taken in blocks and the distinct
+ids in groups, so that a product stays in a core's first cache. No sum crosses a range, as in
+`rows`.
 """
 
 from collections.abc import Callable
@@ -14,10 +15,12 @@ import numpy as np
 from rowwise.models.encoder import Array
 from rowwise_tasks.training.kernels.products import adding, aligned, clear, multiplying, whole_tiles
 from rowwise_tasks.training.kernels.reads import sorted_keys
-from rowwise_tasks.training.kernels.rows import AHEAD, ask_for, compiled
+from rowwise_tasks.training.kernels.rows import AHEAD, ask_for, compiled, inlined
 
 BLOCK = 64
 """The units that are taken at a time."""
+_GROUP = 64
+"""The distinct ids that are taken at a time."""
 _GOLDEN_RATIO = 0x9E3779B1
 _add_row = adding(BLOCK)
 
@@ -35,15 +38,19 @@ class Distinct(NamedTuple):
     """Of `values`."""
     places: Array
     """(features, batch): which of them each example reads."""
+    examples: Array
+    """(features, batch): the examples, by the group of their place and then in order."""
+    edges: Array
+    """(features, groups + 1): where each group starts in `examples`, and then the end."""
 
     @classmethod
     def room(cls, features: int, batch_size: int, width: int) -> "Distinct":
         room = whole_tiles(batch_size)
         floats = aligned(2 * features * room, width).reshape(2, features, room, width)
         floats.fill(0)
-        shapes = features, (features, room), (features, batch_size)
-        counts, rows, places = (np.zeros(shape, np.int32) for shape in shapes)
-        return cls(counts, rows, floats[0], floats[1], places)
+        lengths = room, batch_size, batch_size, room // _GROUP + 2
+        rows, *indices = (np.zeros((features, length), np.int32) for length in lengths)
+        return cls(np.zeros(features, np.int32), rows, floats[0], floats[1], *indices)
 
     def by_row(self) -> tuple[Array, Array]:
         """As `Reads.by_row`. Features that share a table may read the same row."""
@@ -80,6 +87,7 @@ def gathering(width: int) -> Callable[..., None]:
                     seen[at], rows[count], count = count, row, count + 1
                 out.places[feature, example] = seen[at]
             out.counts[feature] = count
+            _group(out.places[feature], out.examples[feature], out.edges[feature])
             for place in range(count):
                 ask_for(table, rows[min(place + AHEAD, count - 1)])
                 row = rows[place]
@@ -101,7 +109,7 @@ def forward(width: int, adds: bool) -> Callable[..., None]:
     def project(
         read: Distinct, kernel: Array, offsets: Array, sums: Array, first: int, last: int
     ) -> None:
-        products, piece = aligned(read.rows.shape[1], BLOCK), aligned(width, BLOCK)
+        products, piece = aligned(_GROUP, BLOCK), aligned(width, BLOCK)
         out = aligned(len(sums), BLOCK)
         for unit in range(first * BLOCK, last * BLOCK, BLOCK):
             if adds:
@@ -110,9 +118,12 @@ def forward(width: int, adds: bool) -> Callable[..., None]:
                 clear(out)
             for feature, offset in enumerate(offsets):
                 _copy(piece, 0, kernel[offset : offset + width], unit)
-                multiply(products[: whole_tiles(read.counts[feature])], read.values[feature], piece)
-                for example, place in enumerate(read.places[feature]):
-                    _add_row(out, example, products, place)
+                count, places = read.counts[feature], read.places[feature]
+                for start in range(0, count, _GROUP):
+                    size = whole_tiles(min(_GROUP, count - start))
+                    multiply(products[:size], read.values[feature, start:], piece)
+                    for example in _examples(read, feature, start):
+                        _add_row(out, example, products, places[example] - start)
             _copy(sums, unit, out, 0)
 
     return project
@@ -121,7 +132,7 @@ def forward(width: int, adds: bool) -> Callable[..., None]:
 @cache
 def backward(width: int) -> Callable[..., None]:
     """The kernel that turns the gradient of `sums` into those of some features' rows and kernel."""
-    add_to_rows, multiply = multiplying(width, adds=True), multiplying(BLOCK, adds=False)
+    add_to_rows, add_to_kernel = multiplying(width, adds=True), multiplying(BLOCK, adds=True)
 
     @compiled
     def differentiate(
@@ -133,26 +144,50 @@ def backward(width: int) -> Callable[..., None]:
         first: int,
         last: int,
     ) -> None:
-        of_block, summed = aligned(len(of_sums), BLOCK), aligned(read.rows.shape[1], BLOCK)
+        of_block, summed = aligned(len(of_sums), BLOCK), aligned(_GROUP, BLOCK)
         turned, of_piece = aligned(BLOCK, width), aligned(width, BLOCK)
         for unit in range(0, of_sums.shape[1], BLOCK):
             _copy(of_block, 0, of_sums, unit)
             for feature in range(first, last):
-                count, offset = read.counts[feature], offsets[feature]
-                of_rows = read.gradients[feature, : whole_tiles(count)]
-                if unit == 0:
-                    clear(of_rows)
-                clear(summed[: len(of_rows)])
-                for example, place in enumerate(read.places[feature]):
-                    _add_row(summed, place, of_block, example)
+                count, places, offset = read.counts[feature], read.places[feature], offsets[feature]
                 for i in range(width):
                     for j in range(BLOCK):
                         turned[j, i] = kernel[offset + i, unit + j]
-                add_to_rows(of_rows, summed, turned)
-                multiply(of_piece, read.values[feature].T, summed[:count])
+                clear(of_piece)
+                for start in range(0, count, _GROUP):
+                    size = min(_GROUP, count - start)
+                    clear(summed)
+                    for example in _examples(read, feature, start):
+                        _add_row(summed, places[example] - start, of_block, example)
+                    add_to_kernel(of_piece, read.values[feature, start:].T, summed[:size])
+                    of_rows = read.gradients[feature, start : start + whole_tiles(size)]
+                    if unit == 0:
+                        clear(of_rows)
+                    add_to_rows(of_rows, summed, turned)
                 _copy(of_kernel[offset : offset + width], unit, of_piece, 0)
 
     return differentiate
+
+
+@compiled
+def _group(places: Array, examples: Array, edges: Array) -> None:
+    """A counting sort."""
+    edges[:] = 0
+    for place in places:
+        edges[place // _GROUP] += 1
+    for group in range(1, len(edges)):
+        edges[group] += edges[group - 1]
+    for example in range(len(places) - 1, -1, -1):
+        group = places[example] // _GROUP
+        edges[group] -= 1
+        examples[edges[group]] = example
+
+
+@inlined
+def _examples(read: Distinct, feature: int, start: int) -> Array:
+    """Those that read the group of ids from `start`."""
+    group = start // _GROUP
+    return read.examples[feature, read.edges[feature, group] : read.edges[feature, group + 1]]
 
 
 @compiled
