@@ -11,8 +11,8 @@ from rowwise.settings.stock import StockSettings
 from rowwise_tasks.errors import Fault
 
 _FLOAT = 4
-_RUNTIME = 1 << 30
-"""The trainer process with no model: Python, TensorFlow and the compiled step."""
+_RUNTIME = 1_500_000_000
+"""The trainer process with no model: TensorFlow, the compilers, and the heap that it keeps."""
 _BYTES_AN_ID = 32
 _LIVE_ACTIVATIONS = 6
 EVALUATION_BATCH = 2048
