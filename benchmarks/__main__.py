@@ -4,14 +4,14 @@ import argparse
 import json
 import multiprocessing
 import os
-import platform
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from llvmlite.binding import get_host_cpu_name
 from rich.console import Console
 
-from benchmarks import report
+from benchmarks import chart, report
 from rowwise_tasks.config import usable_cores
 
 PARTS = {
@@ -40,7 +40,8 @@ def main() -> None:
         parser.error("A spread needs at least 2 rounds.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     console, found = Console(), {}
-    machine = {"machine": platform.machine(), "threads": usable_cores(), "rounds": options.rounds}
+    run = {"processor": get_host_cpu_name(), "threads": usable_cores(), "rounds": options.rounds}
+    console.print(", ".join(f"{key}: {value}" for key, value in run.items()))
     options.json.parent.mkdir(parents=True, exist_ok=True)
     for name in options.parts or PARTS:
         # In a process of its own, so that no part's memory weighs on the next.
@@ -48,8 +49,10 @@ def main() -> None:
             found[name] = process.submit(report.run, PARTS[name], options.rounds).result()
         report.show(name, found[name], console)
         parts = {name: findings.as_json() for name, findings in found.items()}
-        options.json.write_text(json.dumps(machine | {"parts": parts}, indent=2))
+        options.json.write_text(json.dumps(run | {"parts": parts}, indent=2))
     console.print(f"\nThe same as JSON: {options.json}", markup=False)
+    if chart.draw(found, picture := options.json.with_suffix(".png")):
+        console.print(f"A chart: {picture}", markup=False)
     sys.exit(not all(figure.is_met for part in found.values() for figure in part.figures))
 
 
