@@ -7,6 +7,8 @@ from benchmarks.workload import RULES, Workload
 _OURS = "Rowwise"
 _RULES_AT_ONCE = 5
 """Each holds its own tables and its own TensorFlow."""
+_STEPS_AN_EPOCH = 100
+"""Keras spends about 30 ms on ending an epoch, which a much shorter one would overweigh."""
 
 
 def _fbgemm(workload: Workload) -> dict[str, Contender]:
@@ -81,7 +83,7 @@ def fit(rounds: int) -> Findings:
             )
             for name, options in {"stock": stock, **ours}.items()
         }
-        found.timings |= race(contenders, rounds, steps=20)
+        found.timings |= race(contenders, rounds, steps=_STEPS_AN_EPOCH)
         baseline, *others = contenders
         for name in others:
             found.ratio(f"Speed of fit on {name}", baseline, name, at_least=4)
