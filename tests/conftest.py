@@ -1,9 +1,11 @@
+import gc
 import os
 from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
 
+gc.set_threshold(100_000)  # Tracing makes millions of objects, which each collection would walk.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Most tests compile a step and run it a few times. Acceptance tests use XLA as users do.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")

@@ -39,10 +39,13 @@ def attempt(
 def main() -> None:
     told = processes.when_parent_is_gone(lambda: os._exit(1))
 
+    # Collections would walk the libraries as they load, and again between two steps.
+    gc.disable()
     import tensorflow as tf
 
     import_module("rowwise_tasks.training.loop")
-    gc.freeze()  # A full collection would walk all that was just loaded, between two steps.
+    gc.freeze()
+    gc.enable()
     job_id, number, threads = json.loads(told.get())
     leave = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: leave.set())
