@@ -69,9 +69,11 @@ class Backend(portable.Backend):
             terms, places = gradient.unsummed or (gradient.values, tf.range(tf.size(ids)))
             # TensorFlow's gather is the quicker one, and raises on an id outside the table.
             readable = _padded(ids, 0)
-            rows = tf.nest.map_structure(
-                lambda v: tf.gather(v.read_value_no_copy(), readable), (table, slots)
-            )
+            # Read before the gradient is ready, rows would leave the cache before they are written.
+            with tf.control_dependencies([terms]):
+                rows = tf.nest.map_structure(
+                    lambda v: tf.gather(v.read_value_no_copy(), readable), (table, slots)
+                )
             # XLA drops the rows past the end.
             padded = _padded(ids, table.shape[0]), _padded(terms, 0), _padded(places, 0)
             compiled(*padded, table, slots, tf.convert_to_tensor(lr), *rows)
