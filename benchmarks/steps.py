@@ -61,12 +61,13 @@ def bags(rounds: int) -> Findings:
 
 def rules(rounds: int) -> Findings:
     found, (adagrad, *others) = Findings(), RULES
-    for start in range(0, len(others), _RULES_AT_ONCE):
-        group = others[start : start + _RULES_AT_ONCE]
-        contenders = {rule: Contender("trainer:step", {"rule": rule}) for rule in (adagrad, *group)}
+    for number, start in enumerate(range(0, len(others), _RULES_AT_ONCE), 1):
+        group, baseline = others[start : start + _RULES_AT_ONCE], f"{adagrad}, race {number}"
+        named = {baseline: adagrad} | {rule: rule for rule in group}
+        contenders = {name: Contender("trainer:step", {"rule": r}) for name, r in named.items()}
         found.timings |= race(contenders, rounds, steps=20)
         for rule in group:
-            found.ratio(f"Time of {rule} against Adagrad", rule, adagrad, at_most=1.5)
+            found.ratio(f"Time of {rule} against Adagrad", rule, baseline, at_most=1.5)
     return found
 
 
