@@ -64,7 +64,7 @@ def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):
     env = environment(tmp_path)
     # Wide enough for the kernel step, and for XLA to split its work over the threads.
     wide = {
-        "embedding": {"tables": {name: {"embedding_dim": 64} for name in ("users", "items")}},
+        "embedding": {"tables": {name: {"embedding_dim": 160} for name in ("users", "items")}},
         "model": {"type": "mlp", "hidden_units": [1024, 512]},
         "training": {"epochs": 8, "batch_size": 900, "keep_checkpoints": 9},
     }
@@ -75,6 +75,7 @@ def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):
         with running(env, "worker", preexec_fn=one_core):
             first = api.list(unbroken, "checkpoints")[0]["id"]
             restored = api.wait(api.restore(unbroken, checkpoint_id=first))
+        assert any("step: kernels" in event["message"] for event in api.list(restored, "events"))
         assert restored["threads"] == len(os.sched_getaffinity(0))
         assert api.outcome(restored) == api.outcome(unbroken)
 

@@ -130,7 +130,8 @@ class Checkpoint(View):
     id: str
     iterations: int
     digest: str = Field(description="SHA-256 of the logical weights and slots.")
-    stored_bytes: int
+    stored_bytes: int = Field(description="A delta's size, or a full copy's with the vocabularies.")
+    base_iterations: int = Field(description="The step of its full copy: its own, or a delta's.")
     format_version: int
     metrics: dict[str, float] = Field(description="The evaluation at this step, if there was one.")
     best: bool = False

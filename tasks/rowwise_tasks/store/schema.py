@@ -170,6 +170,11 @@ class Checkpoint(Base):
     manifest: Mapped[Json] = mapped_column(deferred=True)
     created_at: Mapped[Created]
 
+    @property
+    def base_iterations(self) -> int:
+        delta = self.manifest.get("delta")
+        return delta["base_iterations"] if delta else self.iterations
+
 
 class CheckpointBlob(Base):
     __tablename__ = "checkpoint_blobs"

@@ -66,12 +66,11 @@ class Journal:
         """Show the progress. Training does not wait for the database, which may be busy."""
         self._reporting = self._reporter.submit(self._show, state.model_copy(deep=True))
 
-    def commit(self, manifest: Manifest, keep: int) -> None:
-        step, base = manifest.state.iterations, manifest.base_iterations
-        how = f"the rows changed since step {base}" if manifest.delta else "a full copy"
+    def commit(self, manifest: Manifest, keep: int, how: str) -> None:
+        step = manifest.state.iterations
         with self.held() as (session, job):
             checkpoints.commit(session, job, manifest, keep)
-            jobs.note(session, job, "checkpoint", f"Saved step {step}, as {how}.", step)
+            jobs.note(session, job, "checkpoint", f"Saved step {step}, {how}.", step)
         blobs.collect_garbage(self.database)
 
     def close(self) -> None:

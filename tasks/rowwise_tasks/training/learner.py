@@ -15,7 +15,7 @@ from rowwise_tasks.training.variables import Fill, Variables
 from rowwise_tasks.training.xla_step import XlaStep
 
 _STEPS = {"xla": XlaStep, "kernels": KernelStep, "mlp": MlpStep}
-_KERNELS_FROM = 1 << 16
+_KERNELS_FROM = 1 << 18
 """The floats that a batch looks up. Below this, the kernels cost more calls than they save."""
 _MLP_FROM = 1 << 27
 """The first layer's multiplications a batch. Below this, its kernels gain nothing over XLA's."""

@@ -1,7 +1,6 @@
 """The training loop: step, evaluate, checkpoint, and know when to stop."""
 
 import math
-import time
 from collections.abc import Callable
 
 from rowwise_tasks.errors import Refusal
@@ -23,7 +22,6 @@ class Run:
         self._eval_every = self._training.eval_every_steps or start.state.steps_per_epoch
         self._batches = start.train.shuffled(start.order, start.state.iterations)
         self._saver = Saver(start, journal)
-        self._saved_at = time.monotonic()
 
     def run(self, must_leave: Callable[[], bool]) -> None:
         """Train until the job ends or is cancelled, or its worker must leave."""
@@ -54,7 +52,7 @@ class Run:
             if on_schedule and self._evaluate():
                 self._count_patience()
             if state.best_iterations == state.iterations or self._checkpoint_is_due:
-                self._checkpoint()
+                self._saver.begin(self._counted())
             if journal.report_is_due:
                 self._saver.check()
                 journal.report(self._counted())
@@ -62,7 +60,7 @@ class Run:
             # Off the schedule, these spend no patience and reset no sum: a restore may train on.
             self._record_loss()
             self._evaluate()
-        self._checkpoint()
+        self._saver.begin(self._counted())
         self._saver.wait()
 
     @property
@@ -79,7 +77,7 @@ class Run:
         steps = self._training.checkpoint_every_steps
         seconds = self._training.checkpoint_every_seconds
         by_steps = steps is not None and self._state.iterations % steps == 0
-        return by_steps or 0 < (seconds or 0) <= time.monotonic() - self._saved_at
+        return by_steps or 0 < (seconds or 0) <= self._saver.seconds_unsaved
 
     def _step(self) -> None:
         state = self._state
@@ -119,10 +117,6 @@ class Run:
     def _counted(self) -> RunState:
         self._state.optimizer_iterations = self._start.learner.variables.iterations()
         return self._state
-
-    def _checkpoint(self) -> None:
-        self._saver.begin(self._counted())
-        self._saved_at = time.monotonic()
 
     def _require_finite(self, what: str, value: float) -> None:
         if not math.isfinite(value):

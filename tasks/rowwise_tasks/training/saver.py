@@ -1,6 +1,7 @@
 """Writes a run's checkpoints on a thread of their own, each as a full copy or as a delta."""
 
 import math
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
@@ -34,10 +35,13 @@ class Saver:
         self._start, self._learner, self._journal = start, start.learner, journal
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
+        self._snapshot: Snapshot | None = None
+        self._begun_at = time.monotonic()
 
     def begin(self, state: RunState) -> None:
         """Start on the checkpoint of this step, once the one before is done."""
         self.wait()
+        self._snapshot, self._begun_at = None, time.monotonic()
         state, saved = state.model_copy(deep=True), self.saved
         if saved and saved.state.iterations == state.iterations:
             if saved.state != state:  # An evaluation came after it. The arrays are the same.
@@ -49,7 +53,14 @@ class Saver:
         else:
             for rows in self._learner.variables.changed:
                 rows[:] = False
-        self._writing = self._thread.submit(self._write, state, self._learner.snapshot(), changed)
+        self._snapshot = self._learner.snapshot()
+        self._writing = self._thread.submit(self._write, state, self._snapshot, changed)
+
+    @property
+    def seconds_unsaved(self) -> float:
+        """Of work since the last checkpoint's step. Waiting for that checkpoint is none."""
+        waited = self._snapshot.seconds_waited if self._snapshot else 0.0
+        return time.monotonic() - self._begun_at - waited
 
     @property
     def is_writing(self) -> bool:
@@ -105,7 +116,13 @@ class Saver:
         self._commit(Manifest(state=state, step=kind, made_with=environment(kind), **stored))
 
     def _commit(self, manifest: Manifest) -> None:
-        self._journal.commit(manifest, self._start.spec.training.keep_checkpoints)
+        if self.saved and self.saved.state.iterations == manifest.state.iterations:
+            how = "now with its evaluation"
+        elif manifest.delta:
+            how = f"as the rows changed since step {manifest.base_iterations}"
+        else:
+            how = "as a full copy"
+        self._journal.commit(manifest, self._start.spec.training.keep_checkpoints, how)
         self.saved = manifest
 
 

@@ -6,6 +6,7 @@ it is about to change, and the reader lays those over what it finds in a table.
 
 import math
 import threading
+import time
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -22,6 +23,7 @@ class Snapshot:
 
     def __init__(self, variables: Variables) -> None:
         self._variables, self._parts = variables, variables.parts
+        self.seconds_waited = 0.0
         self._closed = threading.Event()
         self._is_aside = [np.zeros(stack.shape[0] + 1, bool) for stack in variables.stacks]
         self._copies: dict[str, Array] = {}
@@ -43,7 +45,9 @@ class Snapshot:
         for name, rows in wanted.items():
             self._bytes_aside[name] += _bytes_of(self._parts[name], rows, self._has_copied)
         if sum(self._bytes_aside[name] for name in unread) > memory.SET_ASIDE_BYTES:
+            began = time.monotonic()
             self._closed.wait()
+            self.seconds_waited = time.monotonic() - began
             return False
         for name, rows in wanted.items():
             if rows is not None:

@@ -66,7 +66,10 @@ def start(journal: Journal, config: Config) -> Start:
         gc.collect()  # Or its tables would lie beside those of the next.
     else:
         if is_restore:
-            raise Refusal("The checkpoint to restore is damaged. Restore an earlier one.")
+            raise Refusal(
+                "The checkpoint to restore is damaged. Restore an earlier one or, if the damage "
+                "is in a full copy that they share, one with another base_iterations."
+            )
         encoder = encoding.learn(spec, rows)
         learner = _learner(spec, encoder, config.memory_limit, saved=None)
 
@@ -78,7 +81,8 @@ def start(journal: Journal, config: Config) -> Start:
         checkpoints.rewind(session, job, checkpoint)
         job.total_iterations = spec.training.total_steps(order.steps_per_epoch)
         counts = f"{len(train):,} training and {len(validation):,} validation rows"
-        jobs.note(session, job, "prepared", f"{counts}. Known ids: {sizes}.")
+        found = f"{counts}. Known ids: {sizes}. Kind of step: {learner.kind}."
+        jobs.note(session, job, "prepared", found)
         for warning in encoding.unknown_id_warnings(encoder, train, validation):
             jobs.note(session, job, "warning", warning)
         if checkpoint:

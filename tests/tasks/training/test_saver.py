@@ -1,14 +1,17 @@
 """Checkpoints as deltas: what they store, and that each is as good as a full copy."""
 
 import itertools
+import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from sqlalchemy import func, select, update
 
+from rowwise_tasks.spec import memory
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.store.schema import Blob, Checkpoint, Chunk
-from rowwise_tasks.training import learner, saver
+from rowwise_tasks.training import learner, saver, snapshot
 from rowwise_tasks.training.kernels import mlp_step
 from tests.servers import on_both_databases
 
@@ -100,9 +103,8 @@ def test_a_run_of_the_mlp_step_goes_on_exactly(api, service, submit, train, monk
 def test_retention_and_deleting_the_parent_break_no_chain(api, service, submit, train):
     length = {"max_steps": 90, "checkpoint_every_steps": 10}
     unbroken = train(submit({"training": length}))
-    stored = manifests(api, service, unbroken)
     # A delta would now be over half of a full copy.
-    assert [m.base_iterations for m in stored.values()] == [10] * 5 + [60] * 4
+    assert [c["base_iterations"] for c in api.list(unbroken, "checkpoints")] == [10] * 5 + [60] * 4
     expected = api.outcome(unbroken)
     api.call("DELETE", f"/v1/jobs/{unbroken['id']}", 204)
 
@@ -139,6 +141,29 @@ def test_recovery_passes_over_all_that_rests_on_damaged_bytes(
     assert api.outcome(train(job)) == api.outcome(train(submit(length)))
     resumed = [e["iterations"] for e in api.list(job, "events") if e["kind"] == "resumed"]
     assert resumed == goes_on_from
+
+
+def test_waiting_for_a_slow_write_does_not_bring_the_next_one_nearer(
+    api, submit, train, monkeypatch
+):
+    """A step takes a second by this clock, and each write holds training up for a hundred."""
+    seconds = []
+
+    class SlowWrite(threading.Event):
+        def is_set(self):
+            return False
+
+        def wait(self):
+            seconds.append(100)
+            super().wait()
+
+    monkeypatch.setattr(memory, "SET_ASIDE_BYTES", 0)
+    monkeypatch.setattr(snapshot, "threading", SimpleNamespace(Event=SlowWrite))
+    for module in (saver, snapshot):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sum(seconds)))
+    job = submit({"training": {"checkpoint_every_steps": None, "checkpoint_every_seconds": 4}})
+    train(job, must_leave=lambda: seconds.append(1))
+    assert (list(digests(api, job)), seconds.count(100)) == ([4, 8, 12], 2)
 
 
 def test_a_failed_write_stops_the_attempt_and_the_next_one_loses_nothing(
