@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 def serve(config: Config, host: str, port: int, workers: int) -> None:
     """Run until SIGINT or SIGTERM."""
     with _listen(config, host, port) as listener:
-        server = _server(config, "info")
+        server = _server(config, host, "info")
         log.info("Rowwise is at %s, with its files in %s.", _url(listener), config.folder)
         with _local_workers(config, workers, "INFO"):
             server.run([listener])
@@ -43,7 +43,7 @@ def embedded(config: Config) -> Iterator[Client]:
     # Other users of this machine can reach loopback too.
     config = config.model_copy(update={"api_token": SecretStr(secrets.token_urlsafe())})
     with _listen(config, "127.0.0.1", 0) as listener:
-        server = _server(config, "warning")
+        server = _server(config, "127.0.0.1", "warning")
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -57,8 +57,8 @@ def embedded(config: Config) -> Iterator[Client]:
             thread.join()
 
 
-def _server(config: Config, log_level: str) -> uvicorn.Server:
-    app = create_app(Service.open(config))
+def _server(config: Config, host: str, log_level: str) -> uvicorn.Server:
+    app = create_app(Service.open(config), host)
     return uvicorn.Server(uvicorn.Config(app, log_level=log_level, access_log=False))
 
 

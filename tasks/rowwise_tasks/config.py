@@ -26,6 +26,8 @@ class Config(BaseSettings):
     memory_limit: ByteSize = Field(
         default_factory=lambda: ByteSize(psutil.virtual_memory().total), gt=0
     )
+    upload_limit: ByteSize = Field(default=ByteSize(64 << 30), gt=0)
+    queue_limit: int = Field(default=20_000, gt=0)
 
     @classmethod
     def load(cls) -> Self:

@@ -15,6 +15,10 @@ class Conflict(Refusal):
     """The request does not fit the present state of what it names."""
 
 
+class Busy(Refusal):
+    """The same request may succeed later."""
+
+
 class Unavailable(Refusal):
     """A part of the service is down."""
 

@@ -6,24 +6,30 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
-from rowwise_tasks.errors import Conflict, Invalid
+from rowwise_tasks.errors import Busy, Conflict, Invalid
 from rowwise_tasks.service import Service
 from rowwise_tasks.spec.overrides import length_faults, validate_restore
+from rowwise_tasks.spec.size import require_modest
 from rowwise_tasks.spec.validation import Plan, validate
 from rowwise_tasks.store import checkpoints, datasets, jobs
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.store.schema import Checkpoint, Job
 
 
+def plan_of(service: Service, document: Any) -> Plan:
+    require_modest(document)
+    return validate(service.database, document, service.config.memory_limit)
+
+
 def submit(service: Service, document: Any, idempotency_key: str | None = None) -> Job:
     def make(**columns: Any) -> Job:
-        plan = validate(service.database, document, service.config.memory_limit)
+        plan = plan_of(service, document)
         with service.database.write() as session:
-            return _create(session, plan, threads=plan.spec.training.threads, **columns)
+            return _create(service, session, plan, threads=plan.spec.training.threads, **columns)
 
     return _once(service, idempotency_key, document, make)
 
@@ -54,6 +60,7 @@ def _restore(
         return parent, checkpoint, Manifest.load(checkpoint.manifest)
 
     try:
+        require_modest(overrides)
         with database.read() as session:
             parent, _, manifest = source(session, lock=False)
         plan = validate_restore(database, parent.spec, overrides, manifest.state, limit)
@@ -64,7 +71,7 @@ def _restore(
             if faults := list(length_faults(plan.spec, manifest.state)):
                 raise Invalid(faults)
             lineage = {"parent_id": parent.id, "parent_checkpoint_id": checkpoint.id}
-            job = _create(session, plan, threads=parent.threads, **lineage, **columns)
+            job = _create(service, session, plan, threads=parent.threads, **lineage, **columns)
             checkpoints.rewind(session, job, manifest)
             job.total_iterations = plan.spec.training.total_steps(manifest.state.steps_per_epoch)
             jobs.note(session, job, "restored", f"From {checkpoint.id} of {parent.id}.")
@@ -96,8 +103,12 @@ def _once(service: Service, key: str | None, request: Any, make: Callable[..., J
         raise
 
 
-def _create(session: Session, plan: Plan, **columns: Any) -> Job:
-    spec = plan.spec
+def _create(service: Service, session: Session, plan: Plan, **columns: Any) -> Job:
+    spec, limit = plan.spec, service.config.queue_limit
+    if session.execute(select(func.count()).where(Job.status == "queued")).scalar_one() >= limit:
+        raise Busy(
+            f"The queue is full, at {limit:,}. Wait, cancel a job, or raise ROWWISE_QUEUE_LIMIT."
+        )
     for dataset_id in sorted(spec.data.dataset_ids):
         datasets.get(session, dataset_id, lock=True)
     job = jobs.create(

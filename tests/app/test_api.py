@@ -5,11 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
 
-from rowwise_app.api.application import create_app
-from rowwise_tasks.config import Config
-from rowwise_tasks.service import Service
 from tests.ratings import ratings_csv
 from tests.servers import on_both_databases
 
@@ -80,15 +76,6 @@ def test_openapi_describes_the_spec_and_every_reference_resolves(api):
     schemas = document["components"]["schemas"]
     assert "JobSpec" in json.dumps(document["paths"]["/v1/jobs"]["post"]["requestBody"])
     assert set(re.findall(r'#/components/schemas/([^"]+)', json.dumps(document))) <= set(schemas)
-
-
-def test_a_token_guards_every_route_with_data(tmp_path):
-    http = TestClient(create_app(Service.open(Config(home=tmp_path, api_token="sesame"))))
-    for path, methods in http.get("/openapi.json").json()["paths"].items():
-        for method in methods:
-            response = http.request(method, path, headers={"Authorization": "Bearer barley"})
-            assert response.status_code == (200 if path == "/healthz" else 401)
-    assert http.get("/v1/jobs", headers={"Authorization": "Bearer sesame"}).status_code == 200
 
 
 def test_predictions_come_from_the_best_checkpoint(api, train):

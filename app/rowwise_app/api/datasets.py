@@ -6,6 +6,7 @@ from fastapi import APIRouter, File, UploadFile
 from sqlalchemy import select
 
 from rowwise_app.api import views
+from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Id, Limit, TheService, page
 from rowwise_tasks.data import sample
 from rowwise_tasks.errors import Fault, Invalid
@@ -13,7 +14,7 @@ from rowwise_tasks.queue import recovery
 from rowwise_tasks.store import datasets
 from rowwise_tasks.store.schema import Dataset
 
-router = APIRouter(prefix="/v1/datasets", tags=["data sets"])
+router = APIRouter(prefix="/v1/datasets", tags=["data sets"], route_class=LimitedRoute)
 
 
 @router.post("", status_code=201)

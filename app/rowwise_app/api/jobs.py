@@ -7,15 +7,15 @@ from pydantic import WrapValidator
 from sqlalchemy import select
 
 from rowwise_app.api import views
+from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Id, Limit, ThePredictor, TheService, page
 from rowwise_tasks import submission
 from rowwise_tasks.queue import recovery
 from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.spec.validation import validate
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Job
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=LimitedRoute)
 
 
 def _unparsed(body: Any, _parse: Any) -> Any:
@@ -32,7 +32,7 @@ IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 @router.post("/validate")
 def validate_job(service: TheService, spec: RawSpec) -> views.Validation:
     """Check a spec as submitting would, and queue nothing."""
-    return views.Validation.of(validate(service.database, spec, service.config.memory_limit))
+    return views.Validation.of(submission.plan_of(service, spec))
 
 
 @router.post("", status_code=202)

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
-from rowwise_tasks.errors import Conflict, Fault, Invalid, NotFound, Refusal, Unavailable
+from rowwise_tasks.errors import Busy, Conflict, Fault, Invalid, NotFound, Refusal, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
-_STATUS: Mapping[type[Exception], int] = {NotFound: 404, Conflict: 409, Unavailable: 503}
+_STATUS: Mapping[type[Exception], int] = {NotFound: 404, Conflict: 409, Busy: 429, Unavailable: 503}
 
 
 class FieldProblem(BaseModel):

@@ -1,0 +1,50 @@
+"""Who is let in: with a token, whoever sends it; with none, only this machine's own programs.
+
+These are middleware, since a dependency would run only after an upload had been read.
+"""
+
+import ipaddress
+import secrets
+from collections.abc import Awaitable, Callable
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI, Request, Response
+
+from rowwise_app.api.problems import problem
+
+_OPEN_PATHS = {"/", "/healthz", "/docs", "/openapi.json"}
+_Proceed = Callable[[Request], Awaitable[Response]]
+
+
+def require_token(app: FastAPI, token: str) -> None:
+    @app.middleware("http")
+    async def check(request: Request, proceed: _Proceed) -> Response:
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        is_known = secrets.compare_digest(given.encode("latin-1"), token.encode())
+        if request.scope["path"] in _OPEN_PATHS or (scheme.lower() == "bearer" and is_known):
+            return await proceed(request)
+        detail = "Send the header 'Authorization: Bearer <ROWWISE_API_TOKEN>'."
+        return problem(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
+def refuse_other_sites(app: FastAPI, own_name: str) -> None:
+    """A web page can send requests to loopback, or point its own host name there."""
+    advice = "Set ROWWISE_API_TOKEN to serve other hosts or sites."
+
+    @app.middleware("http")
+    async def check(request: Request, proceed: _Proceed) -> Response:
+        # Not `request.url`, which puts our own address in place of a Host that it cannot parse.
+        host, origin = request.headers.get("host", "localhost"), request.headers.get("origin")
+        if not _is_ours(host, own_name):
+            return problem(403, f"The Host {host!r} is not loopback. {advice}")
+        if origin not in (None, f"{request.url.scheme}://{host}"):
+            return problem(403, f"The Origin {origin!r} is another site. {advice}")
+        return await proceed(request)
+
+
+def _is_ours(host: str, own_name: str) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name in ("localhost", own_name.lower()) or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
