@@ -1,6 +1,7 @@
 """The whole service as separate processes, with real Celery and real signals."""
 
 import os
+import re
 import signal
 from functools import partial
 
@@ -20,6 +21,11 @@ def further(api, job):
     return api.wait(job, lambda now: now["status"] == "running" and now["iterations"] > goal)
 
 
+def workers(api):
+    listed = api.call("GET", "/v1/workers", 200)["items"]
+    return [(worker["pid"], worker["alive"], worker["job_id"]) for worker in listed]
+
+
 def test_a_job_ends_as_an_unbroken_one_after_kills_a_shutdown_and_a_cancel(tmp_path):
     env = environment(tmp_path, lease_seconds=6)
     with serving(tmp_path, env, workers=0) as (_, api):
@@ -29,6 +35,9 @@ def test_a_job_ends_as_an_unbroken_one_after_kills_a_shutdown_and_a_cancel(tmp_p
 
             now = further(api, job)
             assert [child["iterations"] for child in now["optimizers"]] == [now["iterations"]] * 2
+            rate = rf'rowwise_steps_per_second{{job_id="{job["id"]}"}} [1-9]'
+            until(lambda: re.search(rate, api.http.get("/metrics").text))
+            assert workers(api) == [(worker.pid, True, job["id"])]
             descendants(worker, "trainer")[0].kill()
 
             api.wait(job, lambda now: now["attempt"] == 2)
@@ -44,6 +53,11 @@ def test_a_job_ends_as_an_unbroken_one_after_kills_a_shutdown_and_a_cancel(tmp_p
             assert worker.wait(90) == 0
         now = api.get(job)
         assert now["status"] == "queued"
+        assert [alive for _, alive, _ in workers(api)] == [False]  # The one that was killed.
+        endings = [
+            (x["attempt"], x["text"]) for x in api.list(job, "logs") if "exited" in x["text"]
+        ]
+        assert endings[0] == (1, "The trainer exited on Killed.")
         assert api.list(job, "checkpoints")[-1]["iterations"] == now["iterations"]
 
         with running(env, "worker") as worker:
@@ -57,6 +71,7 @@ def test_a_job_ends_as_an_unbroken_one_after_kills_a_shutdown_and_a_cancel(tmp_p
             worker.kill()
             until(lambda: all(map(has_ended, trainers)))
         assert api.outcome(restored) == api.outcome(unbroken)
+        assert api.http.get("/v1/jobs", headers={"Host": "shop.example"}).status_code == 403
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Needs Linux's CPU affinity.")

@@ -8,7 +8,7 @@ from fastapi import Depends, FastAPI
 from fastapi.responses import RedirectResponse
 from sqlalchemy import select
 
-from rowwise_app.api import datasets, door, history, jobs, problems, views
+from rowwise_app.api import datasets, door, history, jobs, monitoring, problems, views
 from rowwise_app.api.parameters import refuse_unknown_query
 from rowwise_tasks.prediction import Predictor
 from rowwise_tasks.queue import recovery
@@ -34,7 +34,7 @@ def create_app(service: Service, host: str | None = None) -> FastAPI:
     )
     app.state.service, app.state.predictor = service, Predictor(service)
     problems.handle_errors(app)
-    for routes in (datasets, jobs, history):
+    for routes in (datasets, jobs, history, monitoring):
         app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query)])
     if token := service.config.token:
         door.require_token(app, token)

@@ -6,7 +6,7 @@ from sqlalchemy import select
 from rowwise_app.api import views
 from rowwise_app.api.parameters import AfterNumber, Id, Limit, TheService, page
 from rowwise_tasks.store import jobs
-from rowwise_tasks.store.schema import Checkpoint, Event, Metric
+from rowwise_tasks.store.schema import Checkpoint, Event, LogLine, Metric
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["jobs"])
 
@@ -27,6 +27,16 @@ def list_events(
     with service.database.read() as session:
         of_job = select(Event).where(Event.job_id == jobs.get(session, job_id).id)
         return page(session, of_job, Event.id, after, limit, views.Event.model_validate)
+
+
+@router.get("/logs")
+def list_log_lines(
+    service: TheService, job_id: Id, after: AfterNumber = None, limit: Limit = 1000
+) -> views.Page[views.LogLine]:
+    """The last 2,000 lines that its trainers printed."""
+    with service.database.read() as session:
+        of_job = select(LogLine).where(LogLine.job_id == jobs.get(session, job_id).id)
+        return page(session, of_job, LogLine.id, after, limit, views.LogLine.model_validate)
 
 
 @router.get("/checkpoints")

@@ -126,6 +126,24 @@ class Event(View):
     created_at: datetime
 
 
+class LogLine(View):
+    id: int
+    attempt: int
+    text: str
+    created_at: datetime
+
+
+class Worker(View):
+    id: str
+    host: str
+    pid: int
+    accelerator: str
+    alive: bool = Field(description="Whether its last heartbeat is within a lease period.")
+    last_heartbeat_at: datetime
+    job_id: str | None = Field(description="What it ran at its last heartbeat.")
+    steps_per_second: float | None = Field(description="Between its last two heartbeats.")
+
+
 class Checkpoint(View):
     id: str
     iterations: int

@@ -18,6 +18,7 @@ from rowwise_tasks import processes
 from rowwise_tasks.config import Config
 from rowwise_tasks.queue import attempt, recovery
 from rowwise_tasks.queue.broker import RUN_JOB, queue_of
+from rowwise_tasks.queue.presence import Presence
 from rowwise_tasks.queue.standby import Standby
 from rowwise_tasks.service import Service
 
@@ -25,12 +26,12 @@ from rowwise_tasks.service import Service
 def work(service: Service, accelerator: str, log_level: str, since: str = "") -> None:
     """`since` is a job id. Earlier jobs are left to other workers."""
     celery, leaving = service.broker.celery, threading.Event()
-    standby = Standby(service.config)
+    standby, presence = Standby(service.config), Presence(service, accelerator)
 
     @celery.task(name=RUN_JOB, shared=False, lazy=False)
     def run_job(job_id: str) -> None:
         if job_id > since and not leaving.is_set():
-            attempt.run_job(service, standby, job_id, leaving)
+            attempt.run_job(service, standby, presence, job_id, leaving)
 
     signals.worker_shutting_down.connect(lambda **_: leaving.set(), weak=False)
     worker = celery.Worker(
@@ -46,7 +47,7 @@ def work(service: Service, accelerator: str, log_level: str, since: str = "") ->
         without_mingle=True,
         without_heartbeat=True,
     )
-    with recovery.in_background(service), closing(standby):
+    with recovery.in_background(service), presence.in_background(), closing(standby):
         standby.ready()
         worker.start()
 

@@ -47,7 +47,7 @@ def note(session: Session, job: Job, kind: str, message: str, step: int | None =
             attempt=job.attempt,
             iterations=job.iterations if step is None else step,
             kind=kind,
-            message=_storable(message),
+            message=storable(message),
         )
     )
 
@@ -84,7 +84,7 @@ def succeed(session: Session, job: Job, message: str) -> None:
 
 
 def fail(session: Session, job: Job, cause: str) -> None:
-    job.error = _storable(cause)
+    job.error = storable(cause)
     _move(session, job, "failed", cause)
 
 
@@ -157,5 +157,5 @@ def _now(session: Session) -> float:
     return session.execute(select(Now())).scalar_one()
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     return text.replace("\0", "\\0")  # PostgreSQL's text cannot hold it.

@@ -21,7 +21,7 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, column_property, mapped_column
 
 from rowwise_tasks.store.clock import Now
 
@@ -129,6 +129,31 @@ class Metric(Base):
     iterations: Mapped[int]
     name: Mapped[str]
     value: Mapped[float]
+
+
+class LogLine(Base):
+    __tablename__ = "log_lines"
+    __table_args__ = (Index(None, "job_id", "id"), {"sqlite_autoincrement": True})
+
+    id: Mapped[Serial]
+    job_id: Mapped[OfJob]
+    attempt: Mapped[int]
+    text: Mapped[str]
+    created_at: Mapped[Created]
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+
+    id: Mapped[Id]
+    host: Mapped[str]
+    pid: Mapped[int]
+    accelerator: Mapped[str]
+    job_id: Mapped[str | None]
+    steps_per_second: Mapped[float | None]
+    last_heartbeat_at: Mapped[float]
+    expires_at: Mapped[float] = mapped_column()
+    alive: Mapped[bool] = column_property(expires_at > Now())
 
 
 class Blob(Base):

@@ -1,0 +1,81 @@
+"""A worker's heartbeat, for people and monitoring to see. Recovery goes by leases alone."""
+
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sqlalchemy import delete, select
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.orm import Session
+
+from rowwise_tasks.service import Service
+from rowwise_tasks.store.clock import Now
+from rowwise_tasks.store.schema import Job, Worker, new_id
+
+_LONGEST_PAUSE = 5.0
+_DEAD_ARE_LISTED_SECONDS = 24 * 3600
+
+log = logging.getLogger(__name__)
+
+
+class Presence:
+    def __init__(self, service: Service, accelerator: str) -> None:
+        self.job_id: str | None = None
+        self._id, self._service, self._accelerator = new_id("worker"), service, accelerator
+        self._progress: tuple[Job, float] | None = None
+
+    @contextmanager
+    def in_background(self) -> Iterator[None]:
+        done = threading.Event()
+
+        def keep_beating() -> None:
+            while not done.is_set():
+                try:
+                    self.beat()
+                except DBAPIError as error:
+                    log.warning("A heartbeat was not saved: %s", error.orig)
+                done.wait(min(self._service.config.lease_seconds / 4, _LONGEST_PAUSE))
+
+        thread = threading.Thread(target=keep_beating, name="presence", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+            with suppress(DBAPIError), self._service.database.write() as session:
+                session.execute(delete(Worker).where(Worker.id == self._id))
+
+    def beat(self) -> None:
+        with self._service.database.write() as session:
+            job, now = self._running_job(session), session.execute(select(Now())).scalar_one()
+            worker = Worker(
+                id=self._id,
+                host=socket.gethostname(),
+                pid=os.getpid(),
+                accelerator=self._accelerator,
+                job_id=job.id if job else None,
+                steps_per_second=self._rate(job),
+                last_heartbeat_at=now,
+                expires_at=now + self._service.config.lease_seconds,
+            )
+            session.merge(worker)
+            session.execute(
+                delete(Worker).where(Worker.expires_at < now - _DEAD_ARE_LISTED_SECONDS)
+            )
+
+    def _running_job(self, session: Session) -> Job | None:
+        return session.scalar(select(Job).where(Job.id == self.job_id, Job.status == "running"))
+
+    def _rate(self, job: Job | None) -> float | None:
+        """Since the last beat, if that saw the same attempt."""
+        before, now = self._progress, time.monotonic()
+        self._progress = (job, now) if job else None
+        if not job or not before or (before[0].id, before[0].attempt) != (job.id, job.attempt):
+            return None
+        # An attempt begins by going back to its checkpoint.
+        return max(0, job.iterations - before[0].iterations) / (now - before[1])
