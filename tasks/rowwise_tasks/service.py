@@ -22,7 +22,7 @@ class Service:
             config.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise Refusal(f"ROWWISE_HOME must be a folder that we can write to: {error}") from None
-        database = Database(config.database)
+        database = Database(config.database, config.lease_seconds)
         database.upgrade()
         return cls(config, database, Broker(config))
 

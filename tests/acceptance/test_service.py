@@ -7,18 +7,10 @@ from functools import partial
 
 import pytest
 
+from tests.acceptance.jobs import LONG, further
 from tests.acceptance.processes import descendants, environment, has_ended, running, serving
 from tests.api import until
-from tests.servers import postgresql_database, redis_server
-
-# A job of a few seconds, in which each stop below leaves much still to do.
-LONG = {"training": {"epochs": 400, "checkpoint_every_steps": 203, "eval_every_steps": 500}}
-
-
-def further(api, job):
-    """Wait until the job runs, and has saved a checkpoint beyond where it stands now."""
-    goal = api.get(job)["iterations"] + 250
-    return api.wait(job, lambda now: now["status"] == "running" and now["iterations"] > goal)
+from tests.servers import postgresql_database, rabbitmq_vhost
 
 
 def workers(api):
@@ -95,17 +87,16 @@ def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):
         assert api.outcome(restored) == api.outcome(unbroken)
 
 
-def test_a_job_runs_on_postgresql_and_redis_and_outlives_its_server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pg")  # A socket's path must be short.
-    with postgresql_database() as database, redis_server(folder) as broker:
-        env = environment(folder, database_url=database, broker_url=broker)
-        with serving(folder, env, workers=1) as (server, api):
+def test_a_job_runs_on_postgresql_and_rabbitmq_and_outlives_its_server(tmp_path):
+    with postgresql_database() as database, rabbitmq_vhost() as broker:
+        env = environment(tmp_path, database_url=database, broker_url=broker)
+        with serving(tmp_path, env, workers=1) as (server, api):
             job = further(api, api.submit(LONG))
             children = descendants(server, "rowwise_tasks")
             assert not any("tensorflow" in m.path for m in children[0].memory_maps())
             server.send_signal(signal.SIGKILL)
             until(lambda: all(map(has_ended, children)))
-        with serving(folder, env, workers=1) as (server, api):
+        with serving(tmp_path, env, workers=1) as (server, api):
             job = api.wait(job)
             assert (job["status"], job["iterations"], job["attempt"]) == ("succeeded", 6000, 2)
             server.terminate()

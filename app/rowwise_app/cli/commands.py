@@ -75,6 +75,14 @@ def worker(
 
 
 @app.command()
+def migrate() -> None:
+    """Make or upgrade the database's schema, as `serve` and `worker` do when they start."""
+    from rowwise_tasks.service import Service
+
+    typer.echo(f"{Service.open(_config()).database.engine.url} is up to date.")
+
+
+@app.command()
 def train(
     spec: Annotated[Path, typer.Argument(help="A job spec, in JSON or YAML.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print the ended job as JSON.")] = False,

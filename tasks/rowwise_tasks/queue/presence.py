@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -12,8 +13,10 @@ from sqlalchemy import delete, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from rowwise_tasks.config import Config
 from rowwise_tasks.service import Service
 from rowwise_tasks.store.clock import Now
+from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.schema import Job, Worker, new_id
 
 _LONGEST_PAUSE = 5.0
@@ -79,3 +82,9 @@ class Presence:
             return None
         # An attempt begins by going back to its checkpoint.
         return max(0, job.iterations - before[0].iterations) / (now - before[1])
+
+
+if __name__ == "__main__":  # A container's health check.
+    with Database(Config.load().database).read() as session:
+        here = select(Worker.id).where(Worker.host == socket.gethostname(), Worker.alive)
+        sys.exit(0 if session.scalar(here) else "No worker of this host has a recent heartbeat.")

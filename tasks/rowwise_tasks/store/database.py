@@ -12,18 +12,28 @@ from rowwise_tasks.errors import Refusal
 
 _BUSY_SECONDS = 60
 _BUSY_POLL_SECONDS = 0.11
+_SHORTEST_STALL = 5
 _PAGES_A_SHRINK = 4096
 _MIGRATION_LOCK = 0x726F7777
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, lease_seconds: float = 0) -> None:
+        """On PostgreSQL, a writer that stalls for a lease period loses its locks."""
         self.engine = _engine(url)
         self._writer = self.engine.execution_options(writes=True)
         # The statements of one read see one state, as they do on SQLite.
         snapshot = {} if self._is_sqlite else {"isolation_level": "REPEATABLE READ"}
         self._reads = sessionmaker(self.engine.execution_options(**snapshot))
         self._writes = sessionmaker(self._writer, expire_on_commit=False)
+        if lease_seconds and not self._is_sqlite:
+            limit = min(round(1000 * max(lease_seconds, _SHORTEST_STALL)), 2**31 - 1)
+
+            @sa.event.listens_for(self._writes, "after_begin")
+            def limit_stalls(_: Session, __: Any, connection: sa.Connection) -> None:
+                connection.exec_driver_sql(
+                    f"SET LOCAL idle_in_transaction_session_timeout = {limit}"
+                )
 
     def read(self) -> AbstractContextManager[Session]:
         return self._reads()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from rowwise_tasks.store import blobs, checkpoints, jobs
@@ -78,6 +79,10 @@ class Journal:
         self._reporter.shutdown()
 
     def _show(self, state: RunState) -> None:
-        with self.held() as (_, job):
-            if state.iterations > job.iterations:  # A checkpoint may have overtaken this.
-                checkpoints.show_progress(job, state)
+        try:
+            with self.held() as (_, job):
+                if state.iterations > job.iterations:  # A checkpoint may have overtaken this.
+                    checkpoints.show_progress(job, state)
+        except OperationalError as error:  # Training need not stop while the database restarts.
+            print(f"Progress was not saved: {error.orig}", flush=True)
+            time.sleep(1)

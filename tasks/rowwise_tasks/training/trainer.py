@@ -52,7 +52,8 @@ def main() -> None:
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     config = Config.load()
     try:
-        attempt(Database(config.database), config, Lease(job_id, number), leave.is_set)
+        database = Database(config.database, config.lease_seconds)
+        attempt(database, config, Lease(job_id, number), leave.is_set)
     except LeaseLost as lost:
         print(lost, file=sys.stderr, flush=True)
     os._exit(0)  # All is committed, and TensorFlow's teardown would keep the worker waiting.

@@ -1,0 +1,10 @@
+FROM python:3.11-slim
+
+COPY . /src
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[service]" \
+    && useradd --create-home --uid 1000 rowwise \
+    && install --directory --owner rowwise /var/lib/rowwise
+
+USER rowwise
+ENV ROWWISE_HOME=/var/lib/rowwise
+CMD ["rowwise", "serve", "--host", "0.0.0.0"]

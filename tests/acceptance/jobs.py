@@ -1,0 +1,10 @@
+"""A job that lasts long enough for something to happen to it."""
+
+# A job of a few seconds, in which each stop below leaves much still to do.
+LONG = {"training": {"epochs": 400, "checkpoint_every_steps": 203, "eval_every_steps": 500}}
+
+
+def further(api, job):
+    """Wait until the job runs, and has saved a checkpoint beyond where it stands now."""
+    goal = api.get(job)["iterations"] + 250
+    return api.wait(job, lambda now: now["status"] == "running" and now["iterations"] > goal)
