@@ -25,6 +25,7 @@ PARTS = {
     "start": "service:start",
     "memory": "service:memory",
     "checkpoints": "checkpoints:measure",
+    "load": "load:measure",
 }
 
 

@@ -18,7 +18,7 @@ class ApiError(Exception):
 
 class Client:
     def __init__(self, url: str, token: str | None = None) -> None:
-        self.url = url
+        self.url, self.token = url, token
         self._http = httpx.Client(
             base_url=url,
             headers={"Authorization": f"Bearer {token}"} if token else {},

@@ -21,6 +21,8 @@ from rowwise_tasks.service import Service
 from rowwise_tasks.store.schema import new_id
 
 _RESTART_SECONDS = 2
+_IDLE_SECONDS = 75
+"""Longer than clients keep a connection, or one might send a request just as we close it."""
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +61,10 @@ def embedded(config: Config) -> Iterator[Client]:
 
 def _server(config: Config, host: str, log_level: str) -> uvicorn.Server:
     app = create_app(Service.open(config), host)
-    return uvicorn.Server(uvicorn.Config(app, log_level=log_level, access_log=False))
+    settings = uvicorn.Config(
+        app, log_level=log_level, access_log=False, timeout_keep_alive=_IDLE_SECONDS
+    )
+    return uvicorn.Server(settings)
 
 
 def _listen(config: Config, host: str, port: int) -> socket.socket:
