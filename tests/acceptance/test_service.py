@@ -10,7 +10,7 @@ import pytest
 from tests.acceptance.jobs import LONG, further
 from tests.acceptance.processes import descendants, environment, has_ended, running, serving
 from tests.api import until
-from tests.servers import postgresql_database, rabbitmq_vhost
+from tests.servers import postgresql_database, rabbitmq_vhost, redis_server
 
 
 def workers(api):
@@ -87,8 +87,18 @@ def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):
         assert api.outcome(restored) == api.outcome(unbroken)
 
 
-def test_a_job_runs_on_postgresql_and_rabbitmq_and_outlives_its_server(tmp_path):
-    with postgresql_database() as database, rabbitmq_vhost() as broker:
+@pytest.fixture(params=["redis", "rabbitmq"])
+def broker(request):
+    if request.param == "redis":
+        with redis_server() as server:
+            yield server.url
+    else:
+        with rabbitmq_vhost() as url:
+            yield url
+
+
+def test_a_job_runs_on_postgresql_and_a_real_broker_and_outlives_its_server(tmp_path, broker):
+    with postgresql_database() as database:
         env = environment(tmp_path, database_url=database, broker_url=broker)
         with serving(tmp_path, env, workers=1) as (server, api):
             job = further(api, api.submit(LONG))
