@@ -7,8 +7,6 @@ import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import httpx
 from sqlalchemy import insert
@@ -16,10 +14,9 @@ from sqlalchemy import insert
 from benchmarks import click_log
 from benchmarks.race import Timing
 from benchmarks.report import Figure, Findings
+from benchmarks.service import serving
 from benchmarks.workload import Workload
 from rowwise_app.client import Json
-from rowwise_app.server import embedded
-from rowwise_tasks.config import Config
 from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.schema import Job, Metric, new_id
 
@@ -76,17 +73,14 @@ def _poll(url: str, token: str | None, ids: list[str]) -> Seconds:
 
 def _turn(count: int) -> Seconds:
     workload = Workload(tables=2, rows=10_000, batch_size=512)
-    with TemporaryDirectory() as folder:
-        config = Config(home=Path(folder), database_url=None, broker_url=None)
-        click_log.write(workload, 200, log := Path(folder, "clicks.csv"))
-        with embedded(config) as client:
-            job = client.submit(click_log.spec(workload, client.upload(log)["id"], epochs=10**6))
-            ids = _store_history(Database(config.database), job, count)
-            next(now for now in client.watch(job["id"]) if now["iterations"])
-            # The API is in this process, and the clients must not share its interpreter lock.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds = process.submit(_poll, client.url, client.token, ids).result()
-            client.cancel(job["id"])  # This fails if the job has.
+    with serving(workload, 200) as (client, data, config):
+        job = client.submit(click_log.spec(workload, data, epochs=10**6))
+        ids = _store_history(Database(config.database), job, count)
+        next(now for now in client.watch(job["id"]) if now["iterations"])
+        # The API is in this process, and the clients must not share its interpreter lock.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            seconds = process.submit(_poll, client.url, client.token, ids).result()
+        client.cancel(job["id"])  # This fails if the job has.
     return seconds
 
 

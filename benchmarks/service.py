@@ -22,12 +22,13 @@ _STEPS_A_ROUND = 400
 
 
 @contextmanager
-def _serving(workload: Workload, steps: int) -> Iterator[tuple[Client, str]]:
+def serving(workload: Workload, steps: int) -> Iterator[tuple[Client, str, Config]]:
+    """A service, with the id of an uploaded log of this many steps."""
     with TemporaryDirectory() as folder:
         config = Config(home=Path(folder), database_url=None, broker_url=None)
         click_log.write(workload, steps, log := Path(folder, "clicks.csv"))
         with embedded(config) as client:
-            yield client, client.upload(log)["id"]
+            yield client, client.upload(log)["id"], config
 
 
 def _trainer() -> psutil.Process:
@@ -57,7 +58,7 @@ def _cancel(client: Client, job: Json) -> None:
 def rate(rounds: int) -> Findings:
     """While a client polls the job ten times a second, as `rowwise train` does."""
     workload, bare, served = Workload(), [], []
-    with _serving(workload, 400) as (client, data), started(Contender("trainer:step")) as loop:
+    with serving(workload, 400) as (client, data, _), started(Contender("trainer:step")) as loop:
         loop.round(4)
         for _ in range(max(2, rounds // 2)):
             _trainer()
@@ -75,7 +76,7 @@ def rate(rounds: int) -> Findings:
 
 def start(rounds: int) -> Findings:
     workload, waits = Workload(tables=2, rows=10_000, batch_size=512), []
-    with _serving(workload, 200) as (client, data):
+    with serving(workload, 200) as (client, data, _):
         for seed in range(max(2, rounds // 2)):
             spec = click_log.spec(workload, data, epochs=1000, seed=seed)
             spec["data"]["validation_fraction"] = 0.1  # So each seed parses the file anew.
@@ -91,7 +92,7 @@ def start(rounds: int) -> Findings:
 def memory(rounds: int) -> Findings:
     """The trainer's peak resident memory, with its mapped files. It needs Linux."""
     workload = Workload(rows=1_000_000)
-    with _serving(workload, 0) as (client, data):
+    with serving(workload, 0) as (client, data, _):
 
         def peak(trainer: psutil.Process, job: Json) -> float:
             highest = 0

@@ -6,9 +6,9 @@ from fastapi.testclient import TestClient
 from rowwise_app.api.application import create_app
 from rowwise_tasks.config import Config
 from rowwise_tasks.service import Service
-from rowwise_tasks.store import jobs
 from rowwise_tasks.training.trainer import attempt
 from tests.api import Api
+from tests.leases import claim
 from tests.servers import postgresql_database
 
 
@@ -42,9 +42,7 @@ def train(api, service):
     """Runs one attempt of a queued job in this process, which spares TensorFlow's start-up."""
 
     def run(job, must_leave=lambda: False):
-        with service.database.write() as session:
-            lease = jobs.claim(session, job["id"], seconds=3600, threads=1)
-        attempt(service.database, service.config, lease, must_leave)
+        attempt(service.database, service.config, claim(service, job), must_leave)
         return api.get(job)
 
     return run

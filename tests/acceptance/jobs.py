@@ -1,6 +1,6 @@
 """A job that lasts long enough for something to happen to it."""
 
-# A job of a few seconds, in which each stop below leaves much still to do.
+# A few seconds, so that each stop leaves much still to do.
 LONG = {"training": {"epochs": 400, "checkpoint_every_steps": 203, "eval_every_steps": 500}}
 
 

@@ -4,6 +4,7 @@ from sqlalchemy import update
 from rowwise_tasks.queue.presence import Presence
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Worker
+from tests.leases import claim
 from tests.servers import on_both_databases
 
 
@@ -23,8 +24,7 @@ def test_metrics_and_workers_follow_the_jobs_and_the_heartbeats(api, service):
 
     running, cancelled, _, _ = (api.submit() for _ in range(4))
     api.cancel(cancelled)
-    with service.database.write() as session:
-        lease = jobs.claim(session, running["id"], seconds=3600, threads=1)
+    lease = claim(service, running)
     busy, idle = Presence(service, "cpu"), Presence(service, "cpu")
     busy.job_id = lease.job_id
     busy.beat()

@@ -1,32 +1,46 @@
 """Routes for what a job leaves behind as it runs. Each lists the oldest first."""
 
+from typing import TypeVar
+
 from fastapi import APIRouter
 from sqlalchemy import select
+from sqlalchemy.orm import undefer
 
 from rowwise_app.api import views
 from rowwise_app.api.parameters import AfterNumber, Id, Limit, TheService, page
+from rowwise_tasks.service import Service
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Checkpoint, Event, LogLine, Metric
 
+V = TypeVar("V", bound=views.View)
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["jobs"])
+
+
+def _history(
+    service: Service,
+    job_id: str,
+    table: type[Metric | Event | LogLine],
+    view: type[V],
+    after: int | None,
+    limit: int,
+) -> views.Page[V]:
+    with service.database.read() as session:
+        of_job = select(table).where(table.job_id == jobs.get(session, job_id).id)
+        return page(session, of_job, table.id, after, limit, view.model_validate)
 
 
 @router.get("/metrics")
 def list_metrics(
     service: TheService, job_id: Id, after: AfterNumber = None, limit: Limit = 1000
 ) -> views.Page[views.Metric]:
-    with service.database.read() as session:
-        of_job = select(Metric).where(Metric.job_id == jobs.get(session, job_id).id)
-        return page(session, of_job, Metric.id, after, limit, views.Metric.model_validate)
+    return _history(service, job_id, Metric, views.Metric, after, limit)
 
 
 @router.get("/events")
 def list_events(
     service: TheService, job_id: Id, after: AfterNumber = None, limit: Limit = 1000
 ) -> views.Page[views.Event]:
-    with service.database.read() as session:
-        of_job = select(Event).where(Event.job_id == jobs.get(session, job_id).id)
-        return page(session, of_job, Event.id, after, limit, views.Event.model_validate)
+    return _history(service, job_id, Event, views.Event, after, limit)
 
 
 @router.get("/logs")
@@ -34,9 +48,7 @@ def list_log_lines(
     service: TheService, job_id: Id, after: AfterNumber = None, limit: Limit = 1000
 ) -> views.Page[views.LogLine]:
     """The last 2,000 lines that its trainers printed."""
-    with service.database.read() as session:
-        of_job = select(LogLine).where(LogLine.job_id == jobs.get(session, job_id).id)
-        return page(session, of_job, LogLine.id, after, limit, views.LogLine.model_validate)
+    return _history(service, job_id, LogLine, views.LogLine, after, limit)
 
 
 @router.get("/checkpoints")
@@ -51,4 +63,5 @@ def list_checkpoints(
             return views.Checkpoint.model_validate(checkpoint).model_copy(update={"best": is_best})
 
         of_job = select(Checkpoint).where(Checkpoint.job_id == job.id)
+        of_job = of_job.options(undefer(Checkpoint.manifest))  # For `base_iterations`.
         return page(session, of_job, Checkpoint.iterations, after, limit, view)

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from rowwise_tasks.config import Config
 from rowwise_tasks.service import Service
-from rowwise_tasks.store.clock import Now
+from rowwise_tasks.store.clock import read_clock
 from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.schema import Job, Worker, new_id
 
@@ -55,7 +55,7 @@ class Presence:
 
     def beat(self) -> None:
         with self._service.database.write() as session:
-            job, now = self._running_job(session), session.execute(select(Now())).scalar_one()
+            job, now = self._running_job(session), read_clock(session)
             worker = Worker(
                 id=self._id,
                 host=socket.gethostname(),

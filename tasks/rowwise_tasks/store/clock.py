@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from sqlalchemy import Double
+from sqlalchemy import Double, select
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.orm import Session
 from sqlalchemy.sql.expression import FunctionElement
 
 
@@ -12,6 +13,10 @@ class Now(FunctionElement[float]):
 
     type = Double()
     inherit_cache = True
+
+
+def read_clock(session: Session) -> float:
+    return session.execute(select(Now())).scalar_one()
 
 
 @compiles(Now, "sqlite")

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
 from rowwise_tasks.errors import Conflict, NotFound
-from rowwise_tasks.store.clock import Now
+from rowwise_tasks.store.clock import Now, read_clock
 from rowwise_tasks.store.schema import Event, Job, JobDataset, Status, new_id
 
 MAX_RETRIES = 3
@@ -57,7 +57,7 @@ def claim(session: Session, job_id: str, seconds: float, threads: int) -> Lease 
     job = _locked(session, Job.id == job_id, Job.status == "queued")
     if job is None:
         return None
-    now = _now(session)
+    now = read_clock(session)
     job.attempt += 1
     job.started_at = job.started_at or now
     # The thread count changes a result's last bits, so the first claim settles it for good.
@@ -76,7 +76,7 @@ def hold(session: Session, lease: Lease) -> Job:
 
 
 def renew(session: Session, lease: Lease, seconds: float) -> None:
-    hold(session, lease).lease_expires_at = _now(session) + seconds
+    hold(session, lease).lease_expires_at = read_clock(session) + seconds
 
 
 def succeed(session: Session, job: Job, message: str) -> None:
@@ -135,7 +135,7 @@ def take_unannounced(session: Session, again_after: float, limit: int) -> Sequen
     due = select(Job).where(queued, or_(Job.announced_at.is_(None), overdue)).order_by(Job.id)
     found = session.scalars(due.with_for_update(skip_locked=True)).all()
     for job in found:
-        job.announced_at = _now(session)
+        job.announced_at = read_clock(session)
     return found
 
 
@@ -144,17 +144,13 @@ def _move(
 ) -> None:
     """Every change of status passes through here."""
     if status not in ("queued", "running"):
-        job.ended_at = _now(session)
+        job.ended_at = read_clock(session)
     job.status, job.lease_expires_at, job.announced_at = status, lease, None
     note(session, job, status, message)
 
 
 def _locked(session: Session, *conditions: ColumnElement[bool]) -> Job | None:
     return session.scalar(select(Job).where(*conditions).with_for_update())
-
-
-def _now(session: Session) -> float:
-    return session.execute(select(Now())).scalar_one()
 
 
 def storable(text: str) -> str:

@@ -2,12 +2,8 @@ import io
 
 from rowwise_tasks.queue.output import Output
 from rowwise_tasks.store import jobs, logs
+from tests.leases import claim
 from tests.servers import on_both_databases
-
-
-def claim(service, job):
-    with service.database.write() as session:
-        return jobs.claim(session, job["id"], seconds=3600, threads=1)
 
 
 def print_as(service, lease, text):

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from sqlalchemy import func, select
@@ -6,14 +7,13 @@ from sqlalchemy import func, select
 from rowwise_tasks.queue import recovery
 from rowwise_tasks.store import blobs, jobs
 from rowwise_tasks.store.schema import Chunk
+from tests import leases
 from tests.servers import on_both_databases
 
 pytestmark = on_both_databases
 
 
-def claim(service, job, seconds=60, threads=2):
-    with service.database.write() as session:
-        return jobs.claim(session, job["id"], seconds, threads)
+claim = partial(leases.claim, seconds=60, threads=2)
 
 
 def test_of_many_workers_one_gets_the_job(api, service):
