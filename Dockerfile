@@ -1,7 +1,8 @@
 FROM python:3.11-slim
 
+ARG EXTRA=service
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[service]" \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[$EXTRA]" \
     && useradd --create-home --uid 1000 rowwise \
     && install --directory --owner rowwise /var/lib/rowwise
 

@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 
-.PHONY: demo test test-tensorflow test-jax test-torch lint bench install constraints
+.PHONY: demo test test-tensorflow test-jax test-torch lint bench chaos install constraints
 
 demo: $(VENV)/.service
 	$(BIN)/python -m examples.demo
@@ -28,6 +28,10 @@ lint: $(VENV)/.dev
 # For some parts only: make bench BENCH="peers bags --rounds 4"
 bench: $(VENV)/.bench $(VENV)/jax/.installed $(VENV)/fbgemm/.installed
 	$(BIN)/python -m benchmarks $(BENCH)
+
+# For another run: make chaos CHAOS="--seed 7 --stack sqlite"
+chaos: $(VENV)/.dev
+	$(BIN)/python -m tests.acceptance.chaos $(CHAOS)
 
 install: $(VENV)/.service
 

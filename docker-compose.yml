@@ -63,7 +63,7 @@ services:
       interval: 10s
       start_period: 30s
 
-  worker:
+  worker: &worker
     <<: *rowwise
     command: [rowwise, worker, --accelerator, cpu]
     volumes: [cache:/var/lib/rowwise]
@@ -72,6 +72,16 @@ services:
       test: [CMD, python, -m, rowwise_tasks.queue.presence]
       interval: 30s
       start_period: 30s
+
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    build: { context: ., args: { EXTRA: gpu } }
+    command: [rowwise, worker, --accelerator, gpu]
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
 
 volumes:
   database:

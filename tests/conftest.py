@@ -19,5 +19,5 @@ settings.load_profile("seeded")
 # The plugin's tests also run with one other backend installed, and none of the service.
 BACKEND = os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 collect_ignore_glob = [f"*_on_{name}.py" for name in {"tensorflow", "jax", "torch"} - {BACKEND}]
-pytest.register_assert_rewrite("tests.api", "tests.plugin.kit")
+pytest.register_assert_rewrite("tests.api", "tests.storage", "tests.plugin.kit")
 pytest_plugins = ["tests.service_fixtures"] if find_spec("fastapi") else []

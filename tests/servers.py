@@ -54,6 +54,14 @@ class OwnServer:
         self._process.send_signal(signal.SIGINT)  # PostgreSQL then waits for no client.
         self._process.wait()
 
+    @contextmanager
+    def frozen(self):
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
     def __enter__(self):
         self.start()
         return self

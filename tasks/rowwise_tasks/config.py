@@ -1,13 +1,14 @@
 """The service's settings, from `ROWWISE_*` environment variables."""
 
+import json
 import os
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Self
 
 import platformdirs
 import psutil
-from pydantic import ByteSize, Field, HttpUrl, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import ByteSize, Field, HttpUrl, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from rowwise_tasks.errors import Refusal
 
@@ -28,6 +29,27 @@ class Config(BaseSettings):
     )
     upload_limit: ByteSize = Field(default=ByteSize(64 << 30), gt=0)
     queue_limit: int = Field(default=20_000, gt=0)
+    retry_limit: int = Field(default=3, ge=0)
+    data_roots: Annotated[tuple[str, ...], NoDecode] = Field(default=(), repr=False)
+
+    @field_validator("data_roots", mode="before")
+    @classmethod
+    def _list_roots(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        if given.lstrip().startswith("["):
+            return json.loads(given)
+        parts = (p.strip() for p in given.split(","))
+        return [
+            root for p in parts for root in ([p] if "://" in p else p.split(os.pathsep)) if root
+        ]
+
+    @field_validator("data_roots")
+    @classmethod
+    def _absolute_roots(cls, roots: tuple[str, ...]) -> tuple[str, ...]:
+        if "" in roots:
+            raise ValueError("a root must not be blank")
+        return tuple(r if "://" in r else str(Path(r).expanduser().absolute()) for r in roots)
 
     @classmethod
     def load(cls) -> Self:
@@ -66,6 +88,8 @@ class Config(BaseSettings):
             "BROKER_URL": self.broker,
             "LEASE_SECONDS": self.lease_seconds,
             "MEMORY_LIMIT": int(self.memory_limit),
+            "RETRY_LIMIT": self.retry_limit,
+            "DATA_ROOTS": json.dumps(self.data_roots),
         }
         others = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}
         return others | {f"{_PREFIX}{name}": str(value) for name, value in values.items()}

@@ -4,17 +4,25 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
 
+import psutil
+
 from rowwise_tasks.config import Config
 
-# A user's own Keras settings are for their own models. A `cpu` job keeps off the GPUs.
-_TENSORFLOW = {
-    "KERAS_BACKEND": "tensorflow",
-    "CUDA_VISIBLE_DEVICES": "-1",
-    "TF_CPP_MIN_LOG_LEVEL": "3",
+SHORTAGE = 75
+"""The exit status of a child that ran out of disk or memory, and said so in its last line."""
+_SIGN_OF_LIFE_SECONDS = 0.05
+
+# A user's own Keras settings are for their own models.
+_TENSORFLOW = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"}
+_DEVICES = {
+    "cpu": {"CUDA_VISIBLE_DEVICES": "-1"},
+    # Or a trainer would take all of the GPU's memory as it starts.
+    "gpu": {"TF_FORCE_GPU_ALLOW_GROWTH": "true"},
 }
 # Huge pages make a table's scattered rows quicker to reach, and a heap that keeps what a step
 # frees spares the next step its page faults. Only glibc reads this.
@@ -24,7 +32,9 @@ MALLOC_TUNABLES = ":".join(
 )
 
 
-def spawn(config: Config, module: str, *arguments: object, **options: Any) -> subprocess.Popen[str]:
+def spawn(
+    config: Config, module: str, *arguments: object, accelerator: str = "cpu", **options: Any
+) -> subprocess.Popen[str]:
     """Run a module in a fresh interpreter: a fork would hang once TensorFlow has run.
 
     Its standard input is a pipe, which closes when we die. Its own session keeps a terminal's
@@ -35,7 +45,10 @@ def spawn(config: Config, module: str, *arguments: object, **options: Any) -> su
     return subprocess.Popen(
         # -P: a file in the working folder must not stand in for a module.
         [sys.executable, "-P", "-m", module, *map(str, arguments)],
-        env=config.environment() | _TENSORFLOW | {"GLIBC_TUNABLES": tunables},
+        env=config.environment()
+        | _TENSORFLOW
+        | _DEVICES[accelerator]
+        | {"GLIBC_TUNABLES": tunables},
         stdin=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -60,3 +73,18 @@ def when_parent_is_gone(act: Callable[[], object]) -> SimpleQueue[bytes]:
 
     threading.Thread(target=watch, daemon=True).start()
     return told
+
+
+class Pulse:
+    """Tells a child that is frozen or deadlocked from one that is slow."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._used, self._at = 0.0, time.monotonic()
+
+    def seconds_still(self) -> float:
+        """Call only while the child has not been waited for."""
+        times = psutil.Process(self._pid).cpu_times()
+        if (used := times.user + times.system) > self._used + _SIGN_OF_LIFE_SECONDS:
+            self._used, self._at = used, time.monotonic()
+        return time.monotonic() - self._at

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from rowwise_tasks.config import Config
+from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.queue.broker import Broker
 from rowwise_tasks.store.database import Database
@@ -25,6 +26,10 @@ class Service:
         database = Database(config.database, config.lease_seconds)
         database.upgrade()
         return cls(config, database, Broker(config))
+
+    @property
+    def sources(self) -> Sources:
+        return Sources(self.database, self.config)
 
     def announce(self) -> None:
         self.broker.announce(self.database)

@@ -22,7 +22,7 @@ from rowwise_tasks.store.schema import Checkpoint, Job
 
 def plan_of(service: Service, document: Any) -> Plan:
     require_modest(document)
-    return validate(service.database, document, service.config.memory_limit)
+    return validate(service.sources, document, service.config.memory_limit)
 
 
 def submit(service: Service, document: Any, idempotency_key: str | None = None) -> Job:
@@ -63,7 +63,7 @@ def _restore(
         require_modest(overrides)
         with database.read() as session:
             parent, _, manifest = source(session, lock=False)
-        plan = validate_restore(database, parent.spec, overrides, manifest.state, limit)
+        plan = validate_restore(service.sources, parent.spec, overrides, manifest.state, limit)
         with database.write() as session:
             # With the parent locked, retention cannot take the checkpoint from under us. A
             # running job may have a newer latest one by now.

@@ -25,7 +25,7 @@ def compose_config(variables):
         program = ["docker-compose"]
     else:
         missing("Docker Compose is not installed.")
-    command = [*program, "--env-file", os.devnull, "config", "--format", "json"]
+    command = [*program, "--env-file", os.devnull, "--profile", "gpu", "config", "--format", "json"]
     env = {name: value for name, value in os.environ.items() if name not in SECRETS} | variables
     root = Path(__file__).parents[2]
     return subprocess.run(command, cwd=root, env=env, capture_output=True, text=True, check=False)
@@ -62,6 +62,12 @@ def test_its_commands_train_a_job_and_log_no_secret(tmp_path):
             assert (program, form) == ("rowwise", "CMD") and not run(name, check)
             stack.enter_context(running(env_of(name), *arguments, **logged))
             until(lambda: run(name, check))  # noqa: B023
+
+        gpu = services["gpu-worker"]
+        assert gpu["profiles"] == ["gpu"]
+        no_gpu = env_of("gpu-worker") | {"CUDA_VISIBLE_DEVICES": "-1"}
+        refused = subprocess.run(gpu["command"], env=no_gpu, capture_output=True, timeout=120)
+        assert refused.returncode == 2 and b"finds no GPU" in refused.stderr
 
         token = {"Authorization": "Bearer sesame"}
         options = {"base_url": f"http://127.0.0.1:{port}", "headers": token, "trust_env": False}

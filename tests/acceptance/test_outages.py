@@ -19,6 +19,10 @@ def test_a_job_ends_as_an_unbroken_one_after_outages_and_a_freeze(tmp_path):
         with serving(tmp_path, env, workers=0) as (_, api), running(env, "worker") as worker:
             unbroken = api.wait(api.submit(LONG))
 
+            with broker.frozen():  # More requests than the API has threads.
+                for _ in range(45):
+                    api.cancel(api.submit({"accelerator": "gpu"}))
+
             broker.stop()  # It keeps nothing, so this is a flush as well.
             job = api.submit(LONG)
             broker.start()

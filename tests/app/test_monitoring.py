@@ -31,8 +31,8 @@ def test_metrics_and_workers_follow_the_jobs_and_the_heartbeats(api, service):
     idle.beat()
     assert gauges(api) == {
         "rowwise_jobs": {"queued": 2, "running": 1, "succeeded": 0, "failed": 0, "cancelled": 1},
-        "rowwise_queue_depth": {"cpu": 2},
-        "rowwise_workers": {"cpu": 2},
+        "rowwise_queue_depth": {"cpu": 2, "gpu": 0},
+        "rowwise_workers": {"cpu": 2, "gpu": 0},
         "rowwise_steps_per_second": {},
     }
     with service.database.write() as session:
@@ -43,7 +43,7 @@ def test_metrics_and_workers_follow_the_jobs_and_the_heartbeats(api, service):
     age_workers(3601)
     idle.beat()
     assert listed() == [(False, lease.job_id), (True, None)]
-    assert gauges(api)["rowwise_workers"] == {"cpu": 1}
+    assert gauges(api)["rowwise_workers"] == {"cpu": 1, "gpu": 0}
     assert gauges(api)["rowwise_steps_per_second"] == {}
     age_workers(24 * 3600)
     idle.beat()

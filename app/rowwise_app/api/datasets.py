@@ -9,6 +9,7 @@ from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Id, Limit, TheService, page
 from rowwise_tasks.data import sample
+from rowwise_tasks.data.sources import Upload
 from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.queue import recovery
 from rowwise_tasks.store import datasets
@@ -40,7 +41,7 @@ def list_datasets(
 def get_dataset(service: TheService, dataset_id: Id) -> views.DatasetWithRows:
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_id)
-    columns, *rows = sample.first_lines(service.database, dataset) or [[]]
+    columns, *rows = sample.first_lines(Upload(service.database, dataset)) or [[]]
     fields = views.Dataset.model_validate(dataset).model_dump()
     return views.DatasetWithRows(**fields, columns=columns, rows=rows)
 

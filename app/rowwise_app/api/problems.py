@@ -12,6 +12,7 @@ from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 
 from rowwise_tasks.errors import Busy, Conflict, Fault, Invalid, NotFound, Refusal, Unavailable
+from rowwise_tasks.store.database import full_disk
 
 MEDIA_TYPE = "application/problem+json"
 _STATUS: Mapping[type[Exception], int] = {NotFound: 404, Conflict: 409, Busy: 429, Unavailable: 503}
@@ -82,11 +83,22 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     def rejected(_: Request, error: HTTPException) -> Response:
+        # FastAPI calls any failure to take a body in a 400, its temporary file's included.
+        if error.__cause__ and (cause := full_disk(error.__cause__)):
+            return problem(507, cause)
         return problem(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(OperationalError)
     def database_is_down(_: Request, error: OperationalError) -> Response:
+        if cause := full_disk(error):
+            return problem(507, cause)
         return problem(503, "The database does not answer. Try again shortly.")
+
+    @app.exception_handler(OSError)
+    def disk_failed(_: Request, error: OSError) -> Response:
+        if cause := full_disk(error):
+            return problem(507, cause)
+        raise error
 
     @app.exception_handler(Exception)
     def crashed(_: Request, error: Exception) -> Response:

@@ -29,6 +29,7 @@ _INTERRUPTED = 130
 
 class Accelerator(StrEnum):
     cpu = "cpu"
+    gpu = "gpu"
 
 
 def _print_version(is_asked: bool) -> None:

@@ -1,6 +1,7 @@
 """A spec on disk, and the local files that it names."""
 
 import copy
+import glob
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -39,12 +40,20 @@ def submit(client: Client, document: Json, folder: Path) -> Json:
 
     def resolve(source: Any) -> Any:
         if isinstance(source, list):
-            return [resolve(each) for each in source]
-        if not isinstance(source, str):
-            return source  # The service names this fault, along with any others.
-        path = folder / Path(source).expanduser()
-        if not path.exists() and source.startswith("data_") and not path.suffix:
+            found = map(resolve, source)
+            return [one for each in found for one in (each if isinstance(each, list) else [each])]
+        if not isinstance(source, str) or "://" in source:
+            return source  # The service reads it, or names the fault along with any others.
+        given = Path(source).expanduser()
+        if (folder / given).exists():
+            return upload(folder / given)
+        if matches := sorted(glob.glob(str(given), root_dir=folder, recursive=True)):  # noqa: PTH207
+            return [upload(folder / match) for match in matches if (folder / match).is_file()]
+        if given.is_absolute() or (source.startswith("data_") and not given.suffix):
             return source
+        return upload(folder / given)
+
+    def upload(path: Path) -> str:
         if path not in uploaded:
             try:
                 uploaded[path] = client.upload(path)["id"]

@@ -14,7 +14,7 @@ import pyarrow.csv
 from rowwise.settings.checks import suggest
 from rowwise_tasks.data import cells
 from rowwise_tasks.data.header import Record, find_header, records
-from rowwise_tasks.errors import Refusal
+from rowwise_tasks.data.sources import BadFile
 from rowwise_tasks.spec.job import Format
 
 BLOCK_BYTES = 1 << 20
@@ -22,10 +22,6 @@ _NOT_TEXT = (
     "Upload an uncompressed CSV file. If it is text in another encoding, such as a spreadsheet's "
     "'Unicode text', set data.format.encoding, for example to 'utf-16'."
 )
-
-
-class BadFile(Refusal):
-    pass
 
 
 class Columns(NamedTuple):

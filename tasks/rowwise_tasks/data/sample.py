@@ -13,10 +13,8 @@ import pyarrow.compute as pc
 
 from rowwise_tasks.data.csv_file import BLOCK_BYTES, Columns, CsvFile
 from rowwise_tasks.data.header import find_header, records
+from rowwise_tasks.data.sources import Source
 from rowwise_tasks.spec.job import Format
-from rowwise_tasks.store.blobs import BlobReader
-from rowwise_tasks.store.database import Database
-from rowwise_tasks.store.schema import Dataset
 
 _HEAD_BYTES = 12 * BLOCK_BYTES
 # A head may end inside a row. Reading stops well before, even where UTF-16 halves the text.
@@ -39,16 +37,17 @@ class Sample(NamedTuple):
 
 
 @contextmanager
-def head_of(database: Database, dataset: Dataset, size: int = _HEAD_BYTES) -> Iterator[Head]:
+def head_of(source: Source, size: int = _HEAD_BYTES) -> Iterator[Head]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "head")
-        path.write_bytes(BlobReader(database, dataset.blob_id).read(size))
-        yield Head(path, dataset.size_bytes)
+        with source.open() as file:
+            path.write_bytes(file.read(size))
+        yield Head(path, source.size)
 
 
-def first_lines(database: Database, dataset: Dataset) -> list[list[str]]:
+def first_lines(source: Source) -> list[list[str]]:
     """The cells of a file's first lines, for a person to look at."""
-    with head_of(database, dataset, BLOCK_BYTES) as head:
+    with head_of(source, BLOCK_BYTES) as head:
         header = find_header(head.path, Format(), ())
         found = records(head.path, "utf-8", header.delimiter) if header else iter(())
         return list(islice((r.cells for r in found if not r.is_blank), _LINES_SHOWN))

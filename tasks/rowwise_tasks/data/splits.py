@@ -1,7 +1,7 @@
 """Parses a job's files once, into one Arrow file of training rows and one of validation rows."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +10,9 @@ import pyarrow as pa
 from rowwise_tasks.data import order
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.csv_file import Columns, CsvFile
-from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.store import datasets
-from rowwise_tasks.store.blobs import CHUNK_SIZE, BlobReader
-from rowwise_tasks.store.database import Database
+from rowwise_tasks.data.sources import BadFile, Sources
+from rowwise_tasks.spec.job import JobSpec, is_dataset_id
+from rowwise_tasks.store.blobs import CHUNK_SIZE
 
 
 class Splits(NamedTuple):
@@ -30,18 +29,25 @@ def columns_of(spec: JobSpec) -> Columns:
     return Columns(ids, tuple(data.numeric), data.label, data.task == "binary")
 
 
-def load(database: Database, cache: Cache, spec: JobSpec) -> Splits:
+def hashes(sources: Sources, spec: JobSpec) -> dict[str, str]:
+    """The SHA-256 of each source that is no upload, and so might change."""
+    return {s: sources.get(s).sha256() for s in spec.data.all_sources if not is_dataset_id(s)}
+
+
+def load(sources: Sources, cache: Cache, spec: JobSpec, files: Mapping[str, str]) -> Splits:
+    """`files` are the `hashes`."""
     data, columns = spec.data, columns_of(spec)
 
-    def parse(dataset_ids: Iterable[str], target: Path) -> None:
+    def parse(names: Iterable[str], target: Path) -> None:
         copy = target.with_suffix(".csv")
         with pa.ipc.new_file(str(target), columns.schema) as writer:
-            for dataset_id in dataset_ids:
-                with database.read() as session:
-                    dataset = datasets.get(session, dataset_id)
-                with copy.open("wb") as file:
-                    shutil.copyfileobj(BlobReader(database, dataset.blob_id), file, CHUNK_SIZE)
-                for batch in CsvFile(copy, dataset.name, data.format, columns.names).batches(
+            for name in names:
+                source = sources.get(name)
+                with source.open() as stored, copy.open("wb") as file:
+                    shutil.copyfileobj(stored, file, CHUNK_SIZE)
+                if name in files and source.sha256() != files[name]:
+                    raise BadFile(f"{name} changed while it was read. Submit the job again.")
+                for batch in CsvFile(copy, source.name, data.format, columns.names).batches(
                     columns
                 ):
                     writer.write(batch)
@@ -56,7 +62,7 @@ def load(database: Database, cache: Cache, spec: JobSpec) -> Splits:
             parse(data.sources("validation").values(), folder / "validation")
 
     seed = spec.training.seed if data.validation_fraction else None
-    folder = cache.folder([data.model_dump(), columns, seed], data.dataset_ids, fill)
+    folder = cache.folder([data.model_dump(), columns, seed, files], data.dataset_ids, fill)
     return Splits(folder.name, _mapped(folder / "train"), _mapped(folder / "validation"))
 
 

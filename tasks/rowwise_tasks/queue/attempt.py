@@ -11,16 +11,19 @@ from contextlib import suppress
 from sqlalchemy.exc import DBAPIError
 
 from rowwise_tasks.config import usable_cores
+from rowwise_tasks.processes import SHORTAGE, Pulse
 from rowwise_tasks.queue.output import Output
 from rowwise_tasks.queue.presence import Presence
 from rowwise_tasks.queue.standby import Standby
 from rowwise_tasks.service import Service
-from rowwise_tasks.store import jobs
+from rowwise_tasks.store import blobs, jobs
 from rowwise_tasks.store.jobs import Lease, LeaseLost
 
 _POLL_SECONDS = 0.1
 _LONGEST_PAUSE = 2.0
 """Between renewals of the lease, each of which also saves the log."""
+_SECONDS_TO_EXIT = 1
+_LEASES_TO_HANG = 5
 
 log = logging.getLogger(__name__)
 
@@ -41,22 +44,37 @@ def run_job(
         assert trainer.stdout
         output = Output(database, lease, trainer.stdout)
         try:
-            _hold_lease(service, lease, trainer, output, leaving)
+            hang = _hold_lease(service, lease, trainer, output, leaving)
         finally:
             trainer.kill()
             presence.job_id = None
             output.close(_ending(trainer.wait()))
-    # The lease is still ours only if the trainer died without a word.
-    with suppress(LeaseLost), database.write() as session:
-        job = jobs.hold(session, lease)
-        if leaving.is_set():
-            jobs.release(session, job, "The worker is shutting down.")
-        else:
-            jobs.retry(session, job, _cause(trainer.returncode, output))
+    _settle(service, lease, hang or _cause(trainer.returncode, output), leaving)
+    output.save()
+    if trainer.returncode == SHORTAGE:
+        database.shrink()
     log.info("%s: attempt %d is over.", *lease)
     if not leaving.is_set():  # Or this very worker might take the message, and drop it.
         standby.ready()
         service.announce()
+
+
+def _settle(service: Service, lease: Lease, cause: str, leaving: threading.Event) -> None:
+    """The lease is still ours only if the trainer died. Only we know why, so we wait to say it."""
+    while True:
+        try:
+            with suppress(LeaseLost), service.database.write() as session:
+                job = jobs.hold(session, lease)
+                if leaving.is_set():
+                    jobs.release(session, job, "The worker is shutting down.")
+                else:
+                    jobs.retry(session, job, cause, service.config.retry_limit)
+            blobs.collect_garbage(service.database)  # Half a checkpoint may fill the disk.
+            return
+        except DBAPIError as error:
+            log.warning("%s: the attempt's end was not saved: %s", lease.job_id, error.orig)
+            if leaving.wait(_LONGEST_PAUSE):
+                return
 
 
 def _hold_lease(
@@ -65,24 +83,29 @@ def _hold_lease(
     trainer: subprocess.Popen[str],
     output: Output,
     leaving: threading.Event,
-) -> None:
-    """Return when the trainer has exited, or the lease is gone."""
+) -> str | None:
+    """Return when the trainer has exited or the lease is gone or, with the cause, when it hangs."""
     seconds = service.config.lease_seconds
-    renewed_at = -math.inf
+    renewed_at, pulse = -math.inf, Pulse(trainer.pid)
     while trainer.poll() is None:
         time.sleep(min(_POLL_SECONDS, seconds / 4))
         if leaving.is_set():
             trainer.terminate()  # It saves a checkpoint, and hands the job back.
         if time.monotonic() - renewed_at >= min(seconds / 4, _LONGEST_PAUSE):
             renewed_at = time.monotonic()
+            if (still := pulse.seconds_still()) > _LEASES_TO_HANG * seconds:
+                return f"The trainer hung: it used no processor time for {still:.0f} seconds."
             try:
                 with service.database.write() as session:
                     jobs.renew(session, lease, seconds)
                 output.save()
             except LeaseLost:
-                return
+                with suppress(subprocess.TimeoutExpired):  # It may have just ended its job.
+                    trainer.wait(_SECONDS_TO_EXIT)
+                break
             except DBAPIError as error:
                 log.warning("%s: the lease was not renewed: %s", lease.job_id, error.orig)
+    return None
 
 
 def _ending(code: int) -> str:
@@ -93,4 +116,6 @@ def _ending(code: int) -> str:
 def _cause(code: int, output: Output) -> str:
     if code == -signal.SIGKILL:
         return "The trainer was killed (SIGKILL), as happens when memory runs out."
+    if code == SHORTAGE:  # Its last line says of what.
+        return "".join(list(output.last_lines)[-1:])
     return "\n".join([_ending(code), *output.last_lines])

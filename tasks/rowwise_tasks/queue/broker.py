@@ -1,19 +1,23 @@
 """Celery. A message is only a wake-up: it holds a job's id, and SQL decides what follows."""
 
 import logging
+import threading
 
 from celery import Celery
 from filelock import FileLock
 from kombu import Queue
+from sqlalchemy import select
 
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.schema import Job, Worker
 
 RUN_JOB = "rowwise.run_job"
-ACCELERATORS = ("cpu",)
+ACCELERATORS = ("cpu", "gpu")
 _REPEATED_AT_MOST = 16
+_REDIS_TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 15}
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +30,8 @@ class Broker:
     def __init__(self, config: Config) -> None:
         self._again_after = config.lease_seconds
         self.is_sql = config.broker.startswith(("sqla+", "sqlalchemy+"))
+        self._wanted, self._sending = threading.Event(), threading.Lock()
+        is_redis = config.broker.startswith("redis")
         self.celery = Celery("rowwise", broker=config.broker, set_as_current=False)
         self.celery.conf.update(
             accept_content=["json"],
@@ -34,7 +40,8 @@ class Broker:
             task_acks_late=False,
             task_publish_retry=False,
             worker_prefetch_multiplier=1,
-            worker_disable_prefetch=config.broker.startswith("redis"),
+            worker_disable_prefetch=is_redis,
+            broker_transport_options=_REDIS_TIMEOUTS if is_redis else {},
             worker_enable_remote_control=False,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
@@ -53,9 +60,36 @@ class Broker:
                     Queue(queue_of(accelerator)).declare(channel=connection.default_channel)
 
     def announce(self, database: Database) -> None:
-        """Send a message for each queued job that needs one. A lost one is sent again later."""
+        """Send a message for each queued job that needs one. A lost one is sent again later.
+
+        One thread sends for all, so a broker that hangs cannot use up the API's threads.
+        """
+        self._wanted.set()
+        while self._wanted.is_set() and self._sending.acquire(blocking=False):
+            try:
+                self._wanted.clear()
+                self._send(database)
+            finally:
+                self._sending.release()
+
+    def forget_delivered(self) -> None:
+        """The SQL transport would keep every message for good."""
+        if self.is_sql:
+            with self.celery.connection_for_write() as connection:
+                channel = connection.default_channel
+                with channel.session as session:
+                    session.query(channel.message_cls).filter_by(visible=False).delete()
+                    session.commit()
+
+    def _send(self, database: Database) -> None:
+        due: list[Job] = []
         with database.write() as session:
-            due = jobs.take_unannounced(session, self._again_after, _REPEATED_AT_MOST)
+            idle = select(Worker.accelerator).where(Worker.alive, Worker.job_id.is_(None))
+            awaited = set(session.scalars(idle))
+            for accelerator in ACCELERATORS:
+                # While no worker is free, repeats would only pile up before the next new job's.
+                repeats = _REPEATED_AT_MOST if accelerator in awaited else 0
+                due += jobs.take_unannounced(session, self._again_after, repeats, accelerator)
         try:
             for job in due:
                 self.celery.send_task(RUN_JOB, [job.id], queue=queue_of(job.accelerator))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from sqlalchemy import func, select
+from sqlalchemy.exc import DBAPIError
 
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.service import Service
@@ -20,12 +21,14 @@ log = logging.getLogger(__name__)
 
 def recover(service: Service) -> None:
     with service.database.write() as session:
-        jobs.requeue_expired(session)
+        requeued = jobs.requeue_expired(session, service.config.retry_limit)
     service.announce()
+    if requeued:
+        blobs.collect_garbage(service.database)
 
 
 def sweep(service: Service) -> None:
-    """Free what nothing needs: chunks of dead writers, and caches of deleted data sets."""
+    """Free what nothing needs: dead writers' chunks, deleted data sets' caches, old messages."""
 
     def all_exist(ids: Collection[str]) -> bool:
         with service.database.read() as session:
@@ -33,6 +36,7 @@ def sweep(service: Service) -> None:
 
     blobs.collect_garbage(service.database)
     Cache(service.config.folder).prune(all_exist)
+    service.broker.forget_delivered()
 
 
 def free_storage(service: Service) -> None:
@@ -53,6 +57,8 @@ def in_background(service: Service) -> Iterator[None]:
                 recover(service)
                 if rounds % _ROUNDS_BETWEEN_SWEEPS == 0:
                     sweep(service)
+            except DBAPIError as error:
+                log.warning("A round of recovery failed, and will be made again: %s", error.orig)
             except Exception:
                 log.exception("A round of recovery failed, and will be made again.")
             done.wait(min(service.config.lease_seconds / 3, _LONGEST_PAUSE))

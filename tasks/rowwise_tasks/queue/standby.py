@@ -12,8 +12,8 @@ from rowwise_tasks.store.jobs import Lease
 class Standby:
     """Each process serves one attempt, so every attempt still begins in a fresh one."""
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, accelerator: str = "cpu") -> None:
+        self._config, self._accelerator = config, accelerator
         self._waiting: subprocess.Popen[str] | None = None
 
     def ready(self) -> subprocess.Popen[str]:
@@ -21,7 +21,10 @@ class Standby:
             self.close()
             output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
             self._waiting = processes.spawn(
-                self._config, "rowwise_tasks.training.trainer", **output
+                self._config,
+                "rowwise_tasks.training.trainer",
+                accelerator=self._accelerator,
+                **output,
             )
         return self._waiting
 

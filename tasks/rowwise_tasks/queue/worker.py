@@ -6,6 +6,7 @@ Run as a module, it is one of `rowwise serve`'s own workers, and leaves when tha
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import warnings
@@ -16,6 +17,7 @@ from celery.exceptions import SecurityWarning
 
 from rowwise_tasks import processes
 from rowwise_tasks.config import Config
+from rowwise_tasks.errors import Refusal
 from rowwise_tasks.queue import attempt, recovery
 from rowwise_tasks.queue.broker import RUN_JOB, queue_of
 from rowwise_tasks.queue.presence import Presence
@@ -25,8 +27,9 @@ from rowwise_tasks.service import Service
 
 def work(service: Service, accelerator: str, log_level: str, since: str = "") -> None:
     """`since` is a job id. Earlier jobs are left to other workers."""
+    _require_device(service.config, accelerator)
     celery, leaving = service.broker.celery, threading.Event()
-    standby, presence = Standby(service.config), Presence(service, accelerator)
+    standby, presence = Standby(service.config, accelerator), Presence(service, accelerator)
 
     @celery.task(name=RUN_JOB, shared=False, lazy=False)
     def run_job(job_id: str) -> None:
@@ -50,6 +53,16 @@ def work(service: Service, accelerator: str, log_level: str, since: str = "") ->
     with recovery.in_background(service), presence.in_background(), closing(standby):
         standby.ready()
         worker.start()
+
+
+def _require_device(config: Config, accelerator: str) -> None:
+    if accelerator != "cpu":
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        module = "rowwise_tasks.training.devices"
+        probe = processes.spawn(config, module, accelerator, accelerator=accelerator, **output)
+        said, _ = probe.communicate()
+        if probe.returncode:
+            raise Refusal("".join(said.splitlines()[-1:]) or "TensorFlow crashed as it loaded.")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def advise(spec: JobSpec, architecture: Architecture, layout: Layout) -> Iterato
             "A factorization of one feature has no pairs, and learns biases alone. Add a "
             "feature, or use 'mlp'.",
         )
-    if len(set(spec.data.dataset_ids)) < len(spec.data.dataset_ids):
+    if len(set(spec.data.all_sources)) < len(spec.data.all_sources):
         yield Fault(
             ("data",),
             "One data set is named twice, so its rows count twice, or validate themselves.",

@@ -1,6 +1,7 @@
 """The fields of a job spec, and the rules that concern one field alone."""
 
 import codecs
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WrapValidator
@@ -21,6 +22,7 @@ DEFAULT_EMBEDDING_DIM = 32
 
 Path = tuple[str | int, ...]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
+Location = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Count = Annotated[int, Field(ge=1, le=2**53)]
 
 
@@ -29,7 +31,9 @@ def _one_or_more(value: Any, handler: Any) -> Any:
     try:
         return handler(value)
     except ValueError:
-        raise ValueError("Give a data set's id, or a list of one or more ids") from None
+        raise ValueError(
+            "Give a data set's id, a path or a URL, or a list of one or more"
+        ) from None
 
 
 def _text_encoding(name: str) -> str:
@@ -46,7 +50,13 @@ def _delimiter(text: str) -> str:
     return text
 
 
-Sources = Annotated[Name | Annotated[list[Name], Field(min_length=1)], WrapValidator(_one_or_more)]
+def is_dataset_id(source: str) -> bool:
+    return re.fullmatch("data_[0-9a-f]{22}", source) is not None
+
+
+Sources = Annotated[
+    Location | Annotated[list[Location], Field(min_length=1)], WrapValidator(_one_or_more)
+]
 
 
 class Section(BaseModel):
@@ -69,15 +79,19 @@ class Data(Section):
     format: Format = Format()
 
     def sources(self, split: Literal["train", "validation"]) -> dict[Path, str]:
-        """The data set ids of a split, by their place in the spec."""
+        """A split's, by their place in the spec."""
         given = getattr(self, split) or []
         if isinstance(given, str):
             return {("data", split): given}
         return {("data", split, index): source for index, source in enumerate(given)}
 
     @property
-    def dataset_ids(self) -> list[str]:
+    def all_sources(self) -> list[str]:
         return [*self.sources("train").values(), *self.sources("validation").values()]
+
+    @property
+    def dataset_ids(self) -> list[str]:
+        return list(filter(is_dataset_id, self.all_sources))
 
 
 class TableSpec(Section):
@@ -162,7 +176,7 @@ class JobSpec(Section):
     model: Model = Model()
     optimizer: dict[Name, Optimizer] | None = None
     training: Training = Training()
-    accelerator: Literal["cpu"] = "cpu"
+    accelerator: Literal["cpu", "gpu"] = "cpu"
 
     @property
     def optimizers(self) -> dict[str, Optimizer]:

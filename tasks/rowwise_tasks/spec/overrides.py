@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from rowwise.settings.models import FAMILIES
 from rowwise.settings.optimizers import OptimizerSettings
+from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.spec import parsing
 from rowwise_tasks.spec.consistency import argument_faults
@@ -16,7 +17,6 @@ from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.job import OPTIMIZERS, JobSpec, Path
 from rowwise_tasks.spec.layout import layout_of
 from rowwise_tasks.spec.validation import Plan, validate
-from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.manifest import RunState
 
 _FIXED: dict[Path, str] = {
@@ -32,7 +32,7 @@ _OR_NEW = "Remove this override, or submit a new job."
 
 
 def validate_restore(
-    database: Database, stored: dict[str, Any], patch: dict[str, Any], state: RunState, limit: int
+    sources: Sources, stored: dict[str, Any], patch: dict[str, Any], state: RunState, limit: int
 ) -> Plan:
     """The plan of a job that goes on from `state`. Faults point into the patched spec."""
     document = json_merge_patch.merge(copy.deepcopy(stored), patch)
@@ -40,7 +40,7 @@ def validate_restore(
     fixed = list(_fixed_faults(saved, spec))
     misfits = [*fixed, *_optimizer_faults(saved, spec), *length_faults(spec, state)]
     try:
-        plan = validate(database, document, limit)
+        plan = validate(sources, document, limit)
     except Invalid as error:
         raise Invalid([*error.faults, *parsing.unexplained(misfits, error.faults)]) from None
     if not fixed:  # Otherwise the variables themselves may be others.

@@ -16,7 +16,7 @@ UNREADABLE = "\ufffd"
 # of the other fields go on.
 _REQUIRED: dict[str | int, tuple[str, Any]] = {
     "data": ("an object with train, label and task", {}),
-    "train": ("the id of an uploaded data set", UNREADABLE),
+    "train": ("the id of an uploaded data set, or a path under ROWWISE_DATA_ROOTS", UNREADABLE),
     "label": ("the column to predict", UNREADABLE),
     "task": ("'regression' or 'binary'", "regression"),
     "embedding": ('the id columns, as in {"columns": ["user", "item"]}', {}),

@@ -6,12 +6,13 @@ from typing import Any
 from rowwise.settings.models import FAMILIES, Architecture, Family, Table
 from rowwise.settings.optimizers import OptimizerSettings
 from rowwise.settings.stacks import Layout
+from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Fault, Invalid
-from rowwise_tasks.spec import consistency, layout, memory, parsing, sources
+from rowwise_tasks.spec import consistency, layout, memory, parsing
 from rowwise_tasks.spec.advice import advise
 from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.store.database import Database
+from rowwise_tasks.spec.survey import expanded, survey_of
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,10 @@ class Plan:
     warnings: list[str]
 
 
-def validate(database: Database, document: Any, memory_limit: int) -> Plan:
+def validate(sources: Sources, document: Any, memory_limit: int) -> Plan:
     spec, unreadable = parsing.parse(document)
     spec = with_defaults(spec)
-    survey = sources.survey(database, spec, [fault.path for fault in unreadable])
+    survey = survey_of(sources, spec, [fault.path for fault in unreadable])
     faults = [*survey.faults, *consistency.consistency_faults(spec)]
     if not any(fault.path[-1:] == ("embedding_dim",) for fault in unreadable):
         faults += consistency.width_faults(spec)
@@ -53,6 +54,7 @@ def validate(database: Database, document: Any, memory_limit: int) -> Plan:
     faults += memory.memory_faults(architecture, needed, memory_limit)
     if faults:
         raise Invalid(list(dict.fromkeys(faults)))
+    spec = expanded(sources, spec)
     warnings = [*survey.warnings, *advise(spec, architecture, owned)]
     return Plan(spec, architecture, owned, needed, [str(warning) for warning in warnings])
 

@@ -54,6 +54,7 @@ class BlobWriter:
         with self._database.write() as session:
             if self._lease:
                 jobs.hold(session, self._lease)
+            self._database.require_room(session, len(data))
             if self._position == 0:
                 writer = self._lease._asdict() if self._lease else {}
                 session.add(Blob(id=self.id, chunk_size=CHUNK_SIZE, **writer))
@@ -78,6 +79,13 @@ class BlobReader(io.RawIOBase):
 
     def readable(self) -> bool:
         return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._size)[whence]
+        return self._offset
 
     def readinto(self, buffer: Any) -> int:
         """Fill the whole buffer, unless the blob ends first."""

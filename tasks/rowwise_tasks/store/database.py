@@ -1,7 +1,11 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
+import errno
+import shutil
+import sqlite3
 import time
 from contextlib import AbstractContextManager, closing, nullcontext
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,6 +19,8 @@ _BUSY_POLL_SECONDS = 0.11
 _SHORTEST_STALL = 5
 _PAGES_A_SHRINK = 4096
 _MIGRATION_LOCK = 0x726F7777
+_SPARE_BYTES = 2 << 20
+_POSTGRESQL_DISK_FULL = "53100"
 
 
 class Database:
@@ -63,6 +69,18 @@ class Database:
         except sa.exc.DatabaseError as error:
             raise Refusal(f"Cannot use the database {self.engine.url}: {error.orig}") from None
 
+    def require_room(self, session: Session, size: int) -> None:
+        """Call before a large write. On a full disk SQLite could not even note it, or delete."""
+        if not self._is_sqlite:
+            return
+        file = Path(str(self.engine.url.database)).resolve()
+        pages = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        reusable = session.execute(sa.text(pages)).scalar_one()
+        # The bytes go to the log first, and then all of that goes to the file.
+        to_file = file.with_name(f"{file.name}-wal").stat().st_size + size - reusable
+        if shutil.disk_usage(file.parent).free < size + max(0, to_file) + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, "No space left on the device of the SQLite database")
+
     def let_others_write(self) -> None:
         """Call between the transactions of a long task. SQLite's waiters poll, and do not queue."""
         if self._is_sqlite:
@@ -79,6 +97,19 @@ class Database:
                         self.let_others_write()
                     cursor.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_SHRINK})")
                 cursor.executescript("PRAGMA wal_checkpoint")
+
+
+def full_disk(error: BaseException) -> str | None:
+    """What to tell the user, if this error comes of one."""
+    cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
+    if (
+        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        or getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+        or getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL
+    ):
+        said = " ".join(str(cause).split()).rstrip(".")
+        return f"The disk is full: {said}. Add space, or delete jobs and data sets."
+    return None
 
 
 def _engine(text: str) -> sa.Engine:

@@ -14,10 +14,17 @@ from rowwise_tasks.store.schema import Dataset, JobDataset, new_id
 
 def save(database: Database, name: str, file: BinaryIO) -> Dataset:
     writer, sha256 = blobs.BlobWriter(database), hashlib.sha256()
-    while data := file.read(blobs.CHUNK_SIZE):
-        sha256.update(data)
-        writer.write(data)
-    writer.finish()
+    try:
+        while data := file.read(blobs.CHUNK_SIZE):
+            sha256.update(data)
+            writer.write(data)
+        writer.finish()
+    except Exception:
+        with database.write() as session:
+            blobs.mark_written(session, {writer.id})
+        blobs.collect_garbage(database)
+        database.shrink()
+        raise
     dataset = Dataset(
         id=new_id("data"),
         name=name,

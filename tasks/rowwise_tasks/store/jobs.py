@@ -10,8 +10,6 @@ from rowwise_tasks.errors import Conflict, NotFound
 from rowwise_tasks.store.clock import Now, read_clock
 from rowwise_tasks.store.schema import Event, Job, JobDataset, Status, new_id
 
-MAX_RETRIES = 3
-
 
 class Lease(NamedTuple):
     job_id: str
@@ -27,7 +25,7 @@ def create(session: Session, dataset_ids: Collection[str], **columns: Any) -> Jo
     session.add(job)
     session.flush()
     session.add_all(JobDataset(job_id=job.id, dataset_id=id_) for id_ in set(dataset_ids))
-    note(session, job, "queued", "Waiting for a worker.")
+    note(session, job, "queued", f"Waiting for a {job.accelerator} worker.")
     for warning in job.warnings:
         note(session, job, "warning", warning)
     return job
@@ -96,10 +94,11 @@ def release(session: Session, job: Job, why: str) -> None:
         _move(session, job, "queued", why)
 
 
-def retry(session: Session, job: Job, cause: str) -> None:
+def retry(session: Session, job: Job, cause: str, limit: int) -> None:
     job.retries += 1
-    if job.retries > MAX_RETRIES and not job.cancel_requested:
-        fail(session, job, f"{job.retries} attempts in a row died. The last: {cause}")
+    if job.retries > limit and not job.cancel_requested:
+        so_far = f"{job.retries} attempts in a row died. The last: " if job.retries > 1 else ""
+        fail(session, job, so_far + cause)
     else:
         release(session, job, cause)
 
@@ -121,15 +120,19 @@ def delete(session: Session, job_id: str) -> None:
     session.delete(job)
 
 
-def requeue_expired(session: Session) -> None:
+def requeue_expired(session: Session, retry_limit: int) -> Sequence[Job]:
     expired = select(Job).where(Job.status == "running", Job.lease_expires_at < Now())
-    for job in session.scalars(expired.with_for_update(skip_locked=True)).all():
-        retry(session, job, "The worker stopped renewing its lease.")
+    found = session.scalars(expired.with_for_update(skip_locked=True)).all()
+    for job in found:
+        retry(session, job, "The worker stopped renewing its lease.", retry_limit)
+    return found
 
 
-def take_unannounced(session: Session, again_after: float, limit: int) -> Sequence[Job]:
+def take_unannounced(
+    session: Session, again_after: float, limit: int, accelerator: str = "cpu"
+) -> Sequence[Job]:
     """Queued jobs that need a message: all new ones, and the oldest that may have lost theirs."""
-    queued = Job.status == "queued"
+    queued = (Job.status == "queued") & (Job.accelerator == accelerator)
     oldest = select(Job.id).where(queued).order_by(Job.id).limit(limit)
     overdue = Job.id.in_(oldest) & (Job.announced_at < Now() - again_after)
     due = select(Job).where(queued, or_(Job.announced_at.is_(None), overdue)).order_by(Job.id)

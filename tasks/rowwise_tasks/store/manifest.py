@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from rowwise_tasks.errors import Conflict
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 StepKind = Literal["xla", "kernels", "mlp"]
 
@@ -55,7 +55,7 @@ class Delta(BaseModel):
 
 
 class Manifest(BaseModel):
-    """The defaults of `delta` and `step` are what format 1, which lacks them, meant."""
+    """A field's default is what the earlier formats, which lack it, meant."""
 
     format_version: int = FORMAT_VERSION
     state: RunState
@@ -65,6 +65,8 @@ class Manifest(BaseModel):
     encoder: Pack
     step: StepKind = "xla"
     """The kinds round differently, so a run keeps its own."""
+    files: dict[str, str] = {}
+    """The SHA-256 of each source that is no upload, and so might change."""
     made_with: dict[str, str]
     """The libraries and the processor, on which a result's last bits depend."""
     best: "Manifest | None" = None

@@ -1,5 +1,6 @@
 """All that a trainer writes to SQL. Every write is fenced by its lease."""
 
+import logging
 import threading
 import time
 from collections import deque
@@ -17,6 +18,8 @@ from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.store.schema import Job, Metric
 
 _REPORT_SECONDS = 0.2
+
+log = logging.getLogger(__name__)
 
 
 class Journal:
@@ -46,6 +49,7 @@ class Journal:
         self._reported_at = time.monotonic()
 
     def record(self, iterations: int, values: Mapping[str, float]) -> None:
+        log.info("Step %d: %s", iterations, ", ".join(f"{n} {v:.6g}" for n, v in values.items()))
         for name, value in values.items():
             point = Metric(job_id=self.lease.job_id, iterations=iterations, name=name, value=value)
             self._points.append(point)
@@ -72,6 +76,7 @@ class Journal:
         with self.held() as (session, job):
             checkpoints.commit(session, job, manifest, keep)
             jobs.note(session, job, "checkpoint", f"Saved step {step}, {how}.", step)
+        log.info("Saved step %d, %s.", step, how)
         blobs.collect_garbage(self.database)
 
     def close(self) -> None:
@@ -84,5 +89,5 @@ class Journal:
                 if state.iterations > job.iterations:  # A checkpoint may have overtaken this.
                     checkpoints.show_progress(job, state)
         except OperationalError as error:  # Training need not stop while the database restarts.
-            print(f"Progress was not saved: {error.orig}", flush=True)
+            log.warning("Progress was not saved: %s", error.orig)
             time.sleep(1)

@@ -10,7 +10,7 @@ from rowwise_tasks.store.manifest import StepKind
 from rowwise_tasks.training.kernels.mlp_step import MlpStep
 from rowwise_tasks.training.kernels.step import KernelStep
 from rowwise_tasks.training.objective import Objective
-from rowwise_tasks.training.snapshot import Snapshot
+from rowwise_tasks.training.snapshot import HostCopy, Snapshot
 from rowwise_tasks.training.variables import Fill, Variables
 from rowwise_tasks.training.xla_step import XlaStep
 
@@ -36,9 +36,14 @@ def fastest_step(architecture: Architecture, layout: Layout, batch_size: int) ->
 
 class Learner:
     def __init__(
-        self, architecture: Architecture, layout: Layout, fill: Fill | None, kind: StepKind
+        self,
+        architecture: Architecture,
+        layout: Layout,
+        fill: Fill | None,
+        kind: StepKind,
+        on_host: bool = True,
     ) -> None:
-        self.kind, self.variables = kind, Variables(architecture, layout, fill)
+        self.kind, self.variables = kind, Variables(architecture, layout, fill, on_host)
         objective = Objective(architecture, self.variables, is_large=kind != "xla")
         self.step: Any = _STEPS[kind](self.variables, objective)
         self._snapshot: Snapshot | None = None
@@ -53,7 +58,9 @@ class Learner:
     def score(self, batch: Batch) -> Array:
         return self.step.score(batch)[: batch.size]
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> Snapshot | HostCopy:
         """The weights and slots as they are now, for another thread. Close one before the next."""
+        if not self.variables.on_host:
+            return HostCopy(self.variables)
         self._snapshot = Snapshot(self.variables)
         return self._snapshot

@@ -57,6 +57,7 @@ class Run:
                 self._saver.check()
                 journal.report(self._counted())
         if self._is_over and state.metrics_iterations != state.iterations:
+            self._saver.wait()  # Or a checkpoint without these figures might commit them.
             # Off the schedule, these spend no patience and reset no sum: a restore may train on.
             self._record_loss()
             self._evaluate()

@@ -91,6 +91,24 @@ class Snapshot:
         return rows[low:high] - part.rows.start
 
 
+class HostCopy:
+    """The snapshot of variables on another device. Training waits only while they are fetched."""
+
+    seconds_waited = 0.0
+
+    def __init__(self, variables: Variables) -> None:
+        self._values = {
+            name: (part.variable.value[part.rows] if part.rows else part.variable.value).numpy()
+            for name, part in variables.parts.items()
+        }
+
+    def slices(self, name: str) -> Iterator[Array]:
+        yield np.atleast_1d(self._values.pop(name))
+
+    def close(self) -> None:
+        self._values.clear()
+
+
 def _distinct(rows: Array) -> Array:
     rows.sort()
     return rows[np.diff(rows, prepend=-1) > 0]

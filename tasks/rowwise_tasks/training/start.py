@@ -16,6 +16,7 @@ from rowwise_tasks.data import encoding, splits
 from rowwise_tasks.data.batches import Examples
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.order import RowOrder
+from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec import memory
 from rowwise_tasks.spec.job import JobSpec
@@ -25,6 +26,7 @@ from rowwise_tasks.store.blobs import DamagedBlob
 from rowwise_tasks.store.deltas import VariableReader
 from rowwise_tasks.store.manifest import Manifest, RunState, StepKind
 from rowwise_tasks.store.packs import PackReader
+from rowwise_tasks.training import devices
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.learner import Learner, allows_kernels, fastest_step
 
@@ -39,6 +41,7 @@ class Start:
     order: RowOrder
     state: RunState
     checkpoint: Manifest | None
+    files: dict[str, str]
 
 
 def environment(kind: StepKind) -> dict[str, str]:
@@ -50,8 +53,16 @@ def start(journal: Journal, config: Config) -> Start:
     with journal.held() as (session, job):
         spec, is_restore = JobSpec.model_validate(job.spec), job.parent_id is not None
         saved = [Manifest.load(row.manifest) for row in checkpoints.newest_first(session, job)]
-    cache = Cache(config.folder)
-    rows = splits.load(journal.database, cache, spec)
+    devices.require(spec.accelerator)
+    cache, sources = Cache(config.folder), Sources(journal.database, config)
+    files = splits.hashes(sources, spec)
+    for name, sha256 in saved[0].files.items() if saved else ():
+        if files[name] != sha256:
+            raise Refusal(
+                f"{name} has changed since the checkpoint, which holds a position in its rows. "
+                "Put the file back and restore this job, or submit a new one."
+            )
+    rows = splits.load(sources, cache, spec, files)
     order = RowOrder(len(rows.train), spec.training.batch_size, spec.training.seed)
 
     checkpoint = None
@@ -92,7 +103,7 @@ def start(journal: Journal, config: Config) -> Start:
             jobs.note(
                 session, job, "warning", f"The checkpoint was {change}. Last bits may differ."
             )
-    return Start(spec, encoder, learner, train, validation, order, state, checkpoint)
+    return Start(spec, encoder, learner, train, validation, order, state, checkpoint, files)
 
 
 def _load(journal: Journal, spec: JobSpec, saved: Manifest, limit: int) -> tuple[Encoder, Learner]:
@@ -112,9 +123,9 @@ def _learner(spec: JobSpec, encoder: Encoder, memory_limit: int, saved: Manifest
     needed = memory.memory_bytes(architecture, layout, spec.training.batch_size)
     for fault in memory.memory_faults(architecture, needed, memory_limit):
         raise Refusal(fault.detail)
-    if saved:  # An override may rule the kernels out.
-        kind = saved.step if allows_kernels(architecture, layout) else "xla"
-        return Learner(architecture, layout, None, kind)
-    kind = fastest_step(architecture, layout, spec.training.batch_size)
+    on_host = spec.accelerator == "cpu"
+    kind = saved.step if saved else fastest_step(architecture, layout, spec.training.batch_size)
+    if not on_host or not allows_kernels(architecture, layout):  # An override may have done this.
+        kind = "xla"
     first_weights = partial(initial_value, architecture, encoder.label, spec.training.seed)
-    return Learner(architecture, layout, first_weights, kind)
+    return Learner(architecture, layout, None if saved else first_weights, kind, on_host)

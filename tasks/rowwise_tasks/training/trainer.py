@@ -5,9 +5,9 @@ It ends its job or hands it back by itself. If it dies instead, its worker does 
 
 import gc
 import json
+import logging
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from importlib import import_module
@@ -16,9 +16,11 @@ from rowwise_tasks import processes
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.store import jobs
-from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.database import Database, full_disk
 from rowwise_tasks.store.jobs import Lease, LeaseLost
 from rowwise_tasks.training.journal import Journal
+
+log = logging.getLogger("rowwise_tasks")
 
 
 def attempt(
@@ -39,6 +41,9 @@ def attempt(
 def main() -> None:
     told = processes.when_parent_is_gone(lambda: os._exit(1))
 
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False  # TensorFlow may give the root a handler.
     # Collections would walk the libraries as they load, and again between two steps.
     gc.disable()
     import tensorflow as tf
@@ -55,7 +60,16 @@ def main() -> None:
         database = Database(config.database, config.lease_seconds)
         attempt(database, config, Lease(job_id, number), leave.is_set)
     except LeaseLost as lost:
-        print(lost, file=sys.stderr, flush=True)
+        log.info("%s", lost)
+    except Exception as error:
+        log.exception("The attempt cannot go on.")
+        if isinstance(error, MemoryError | tf.errors.ResourceExhaustedError):
+            log.error("The trainer ran out of memory: %s", " ".join(str(error).split())[:500])
+        elif cause := full_disk(error):
+            log.error("%s", cause)
+        else:
+            os._exit(1)
+        os._exit(processes.SHORTAGE)
     os._exit(0)  # All is committed, and TensorFlow's teardown would keep the worker waiting.
 
 

@@ -48,18 +48,24 @@ class Part(NamedTuple):
         whole = memory_of(self.variable.value.read_value())
         return whole if self.rows is None else whole[self.rows]
 
-    def load(self, name: str, fill: Fill) -> None:
-        if self.rows is None:  # A scalar may share its memory with TensorFlow's constants.
-            value = np.empty(self.shape, self.variable.dtype)
-            fill(name, value)
-            self.variable.assign(value)
-        else:
+    def load(self, name: str, fill: Fill, on_host: bool) -> None:
+        if on_host and self.rows:  # A scalar may share its memory with TensorFlow's constants.
             fill(name, self.memory())
+            return
+        value = np.empty(self.shape, self.variable.dtype)
+        fill(name, value)
+        (self.variable.value[self.rows] if self.rows else self.variable).assign(value)
 
 
 class Variables:
-    def __init__(self, architecture: Architecture, layout: Layout, fill: Fill | None) -> None:
-        """`fill` gives the first weights. Without it, `load` must follow."""
+    def __init__(
+        self, architecture: Architecture, layout: Layout, fill: Fill | None, on_host: bool = True
+    ) -> None:
+        """`fill` gives the first weights. Without it, `load` must follow.
+
+        `on_host` says that the variables lie in the CPU's memory, where NumPy can reach them.
+        """
+        self.on_host = on_host
         self.layout, self.stacks = layout, plan_stacks(architecture, layout)
         # These names are private. Ours are used, as a user's table names may be any text.
         self.tables = [
@@ -74,7 +80,7 @@ class Variables:
         } | {path: Part(variable) for path, variable in self.dense.items()}
         if fill:  # Some optimizers start a slot as a copy of its variable.
             for path, part in self.weights.items():
-                part.load(path, fill)
+                part.load(path, fill, on_host)
 
         self._owned = {
             name: sorted(path for path, owner in layout.owners.items() if owner == name)
@@ -91,7 +97,8 @@ class Variables:
         self.slots = {
             key: part for name in self._owned for key, part in self._slots_of(name).items()
         }
-        _unshare(part.variable for part in self.parts.values() if part.rows)
+        if on_host:
+            _unshare(part.variable for part in self.parts.values() if part.rows)
         self.changed = [np.zeros(stack.shape[0] + 1, bool) for stack in self.stacks]
         """For each stack, the rows looked up since the last full copy. One more is for padding."""
         self._in_use, self._next_in_line = threading.Lock(), threading.Lock()
@@ -139,7 +146,7 @@ class Variables:
     def load(self, fill: Fill, total: int, children: dict[str, int]) -> None:
         """Set every weight and slot, and the counts of steps."""
         for name, part in sorted(self.parts.items()):
-            part.load(name, fill)
+            part.load(name, fill, self.on_host)
         self.optimizer.iterations.assign(total)
         for name, child in self.children.items():
             child.iterations.assign(children[name])

@@ -14,7 +14,7 @@ def prepare(api, service):
     def run(*patches):
         spec = with_defaults(JobSpec.model_validate(api.spec(*patches)))
         cache = Cache(service.config.folder)
-        rows = splits.load(service.database, cache, spec)
+        rows = splits.load(service.sources, cache, spec, {})
         encoder = encoding.learn(spec, rows)
         return encoder, *encoding.encode(cache, spec, rows, encoder)
 

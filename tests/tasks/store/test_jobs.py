@@ -59,7 +59,7 @@ def test_a_job_that_keeps_dying_fails_with_the_cause(api, service):
     while claim(service, job, seconds=-1):
         recovery.recover(service)
     job = api.get(job)
-    assert (job["status"], job["attempt"]) == ("failed", jobs.MAX_RETRIES + 1)
+    assert (job["status"], job["attempt"]) == ("failed", 4)
     assert "stopped renewing its lease" in job["error"]
 
 

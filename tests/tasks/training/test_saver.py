@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from sqlalchemy import func, select, update
+from sqlalchemy import delete, func, select, update
 
 from rowwise_tasks.spec import memory
 from rowwise_tasks.store.manifest import Manifest
@@ -18,6 +18,7 @@ from tests.servers import on_both_databases
 ROWS = 3200
 """Each has ids of its own, so a step of 32 touches 1% of each table."""
 TRAINING = {"batch_size": 32, "checkpoint_every_steps": 4, "keep_checkpoints": 99, "max_steps": 12}
+GARBLE = update(Chunk).values(data=b"?")
 YOGI = {"type": "yogi", "learning_rate": 0.01, "initial_accumulator": None}
 
 
@@ -127,9 +128,13 @@ def test_rows_that_changed_unread_stay_in_the_deltas_after_an_override(api, subm
     assert api.outcome(again) == api.outcome(child)
 
 
-@pytest.mark.parametrize(("part", "goes_on_from"), [("delta", [8]), ("full copy", [])])
+@pytest.mark.parametrize(
+    ("part", "harm", "goes_on_from"),
+    [("delta", GARBLE, [8]), ("delta", delete(Chunk), [8]), ("full copy", GARBLE, [])],
+    ids=["damaged delta", "missing delta", "damaged full copy"],
+)
 def test_recovery_passes_over_all_that_rests_on_damaged_bytes(
-    api, service, submit, train, part, goes_on_from
+    api, service, submit, train, part, harm, goes_on_from
 ):
     length = {"training": {"max_steps": 16}}
     job, steps = submit(length), itertools.count()
@@ -137,7 +142,7 @@ def test_recovery_passes_over_all_that_rests_on_damaged_bytes(
     newest = manifests(api, service, job)[12]
     pack = newest.delta.pack if part == "delta" else newest.variables
     with service.database.write() as session:
-        session.execute(update(Chunk).where(Chunk.blob_id == pack.blob_id).values(data=b"?"))
+        session.execute(harm.where(Chunk.blob_id == pack.blob_id))
     assert api.outcome(train(job)) == api.outcome(train(submit(length)))
     resumed = [e["iterations"] for e in api.list(job, "events") if e["kind"] == "resumed"]
     assert resumed == goes_on_from

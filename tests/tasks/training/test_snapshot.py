@@ -12,7 +12,8 @@ import rowwise
 from rowwise.settings.optimizers import YogiSettings
 from rowwise_tasks.spec import memory
 from rowwise_tasks.training import snapshot as snapshots
-from tests.tasks.training.kit import FACTORIZATION, batches, learner_for, values
+from rowwise_tasks.training.learner import Learner
+from tests.tasks.training.kit import FACTORIZATION, batches, first_weights, learner_for, values
 
 # Default Yogi changes all of `m` in each step, and only some rows of the rest.
 SETTINGS = {
@@ -81,3 +82,19 @@ def test_training_waits_rather_than_set_too_much_aside(monkeypatch):
         np.testing.assert_equal(read(snapshot, learner.variables.parts), expected)
     trainer.join()
     assert values(learner.variables.parts)["dense/output/bias"] != expected["dense/output/bias"]
+
+
+def test_variables_out_of_numpys_reach_train_and_save_the_same():
+    """As on a GPU, where values are copied in and out."""
+    on_host = learner_for(FACTORIZATION, SETTINGS["xla"], "xla")
+    layout, batch = on_host.variables.layout, next(BATCHES)
+    copied = Learner(FACTORIZATION, layout, first_weights(FACTORIZATION), "xla", on_host=False)
+    assert copied.train(batch) == on_host.train(batch)
+    with closing(copied.snapshot()) as snapshot:
+        copied.train(batch)
+        saved = read(snapshot, copied.variables.parts)
+    np.testing.assert_equal(saved, values(on_host.variables.parts))
+    copied.variables.load(
+        lambda name, out: np.copyto(out, saved[name]), 1, on_host.variables.iterations()
+    )
+    np.testing.assert_equal(values(copied.variables.parts), saved)

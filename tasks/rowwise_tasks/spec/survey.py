@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from rowwise_tasks.data import sample
-from rowwise_tasks.data.csv_file import BadFile, Columns, CsvFile
-from rowwise_tasks.errors import Fault, NotFound
+from rowwise_tasks.data.csv_file import Columns, CsvFile
+from rowwise_tasks.data.sources import Sources
+from rowwise_tasks.errors import Fault, Refusal
 from rowwise_tasks.spec.consistency import column_uses
 from rowwise_tasks.spec.job import JobSpec, Path
-from rowwise_tasks.store import datasets
-from rowwise_tasks.store.database import Database
 
 
 @dataclass
@@ -22,30 +21,43 @@ class Survey:
     """An estimate for each table, if the training files could be read."""
 
 
-def survey(database: Database, spec: JobSpec, at_fault: Collection[Path]) -> Survey:
+def expanded(sources: Sources, spec: JobSpec) -> JobSpec:
+    """With each glob's files in its place, so that a file added later changes no running job."""
+
+    def files(source: str) -> list[str]:
+        try:
+            return sources.expand(source)
+        except Refusal:
+            return [source]  # The survey says why.
+
+    changes = {}
+    for split in ("train", "validation"):
+        given = list(spec.data.sources(split).values())
+        if (found := [file for source in given for file in files(source)]) != given:
+            changes[split] = found
+    return spec.model_copy(update={"data": spec.data.model_copy(update=changes)})
+
+
+def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Survey:
     """`at_fault` are the fields that could not be parsed, and hold stand-ins."""
     result = Survey()
     uses = column_uses(spec)
     trained_on = spec.data.sources("train")
     samples: list[sample.Sample] = []
-    for path, dataset_id in (trained_on | spec.data.sources("validation")).items():
+    for path, given in (trained_on | spec.data.sources("validation")).items():
         try:
-            with database.read() as session:
-                dataset = datasets.get(session, dataset_id)
-            if any(known[:2] == ("data", "format") for known in at_fault):
-                continue
-            with sample.head_of(database, dataset) as head:
-                file = CsvFile(head.path, dataset.name, spec.data.format, set(uses.values()))
-                result.warnings += [Fault(path, note) for note in file.notes]
-                lacking = {use: fault for use, name in uses.items() if (fault := file.fault(name))}
-                result.faults += [Fault(use, fault) for use, fault in lacking.items()]
-                found = sample.read(head, file, _present(spec, file))
-            if path in trained_on:
-                samples.append(found)
-        except NotFound as error:
-            advice = "Upload the file to /v1/datasets, and give the id from the answer."
-            result.faults.append(Fault(path, f"{error} {advice}"))
-        except BadFile as error:
+            for source in map(sources.get, sources.expand(given)):
+                if any(known[:2] == ("data", "format") for known in at_fault):
+                    continue
+                with sample.head_of(source) as head:
+                    file = CsvFile(head.path, source.name, spec.data.format, set(uses.values()))
+                    result.warnings += [Fault(path, note) for note in file.notes]
+                    lacking = {use: why for use, name in uses.items() if (why := file.fault(name))}
+                    result.faults += [Fault(use, why) for use, why in lacking.items()]
+                    found = sample.read(head, file, _present(spec, file))
+                if path in trained_on:
+                    samples.append(found)
+        except Refusal as error:
             result.faults.append(Fault(path, str(error)))
     if not result.faults and samples and all(0 < s.rows == s.file_rows for s in samples):
         result.faults += _doomed(spec, samples)
