@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rowwise.models.encoder import Array, Scale
+from rowwise.families.mlp import Mlp
 from rowwise.models.initial import initial_value
+from rowwise.models.numbers import Array, Scale
 from rowwise.settings import parameters
-from rowwise.settings.models import Architecture, Mlp, Table
+from rowwise.settings.models import Architecture, Table
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
 from rowwise_tasks.data.batches import Bags, Batch
 

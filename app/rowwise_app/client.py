@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import httpx
 
@@ -71,6 +72,13 @@ class Client:
         body = {"checkpoint_id": checkpoint_id, "overrides": overrides}
         return self._call("POST", f"/v1/jobs/{job_id}/restore", json=body)
 
+    def predict(self, job_id: str, rows: list[Json]) -> Json:
+        return self._call("POST", f"/v1/jobs/{job_id}/predict", json={"rows": rows})
+
+    def download(self, job_id: str, file: IO[bytes]) -> None:
+        with self._response("GET", f"/v1/jobs/{job_id}/model") as response:
+            file.writelines(response.iter_bytes())
+
     def _all(self, path: str, after: int | str | None = None) -> list[Json]:
         items: list[Json] = []
         while True:
@@ -80,12 +88,19 @@ class Client:
                 return items
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
+        with self._response(method, path, **options) as response:
+            return response.json() if response.read() else None
+
+    @contextmanager
+    def _response(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:
-            response = self._http.request(method, path, **options)
+            with self._http.stream(method, path, **options) as response:
+                if response.is_success:
+                    yield response
+                    return
+                response.read()
         except httpx.TransportError as error:
             raise ApiError(f"Cannot reach the service at {self.url}: {error}") from error
-        if response.is_success:
-            return response.json() if response.content else None
         if response.headers.get("content-type") != "application/problem+json":
             raise ApiError(f"{response.url} answered {response.status_code}. Is it Rowwise?")
         problem = response.json()

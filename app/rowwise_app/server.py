@@ -37,8 +37,8 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
 
 
 @contextmanager
-def embedded(config: Config) -> Iterator[Client]:
-    """A service with one worker, on a free loopback port, for as long as the block runs.
+def embedded(config: Config, workers: int = 1) -> Iterator[Client]:
+    """A service on a free loopback port, for as long as the block runs.
 
     Jobs that were waiting before it began are left for `rowwise serve`.
     """
@@ -50,7 +50,7 @@ def embedded(config: Config) -> Iterator[Client]:
         thread.start()
         try:
             with (
-                _local_workers(config, 1, "WARNING", since=new_id("job")),
+                _local_workers(config, workers, "WARNING", since=new_id("job")),
                 Client(_url(listener), config.token) as client,
             ):
                 yield client

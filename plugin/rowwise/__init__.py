@@ -11,6 +11,8 @@ from wrapt import register_post_import_hook
 
 if TYPE_CHECKING:
     from rowwise.embedding.collection import EmbeddingCollection
+    from rowwise.families.base import ModelFamily
+    from rowwise.models.model_file import load_model
     from rowwise.optimizers.composite import CompositeOptimizer
     from rowwise.optimizers.drop_stale import DropStaleGradientOptimizer
     from rowwise.optimizers.sm3 import SM3
@@ -39,6 +41,7 @@ __all__ = [
     "EmbeddingCollection",
     "FeatureConfig",
     "FtrlParameters",
+    "ModelFamily",
     "MomentumParameters",
     "ProximalAdagradParameters",
     "ProximalYogiParameters",
@@ -47,6 +50,7 @@ __all__ = [
     "StochasticGradientDescentParameters",
     "TableConfig",
     "Yogi",
+    "load_model",
 ]
 
 _MODULES = {
@@ -54,10 +58,12 @@ _MODULES = {
     "DropStaleGradientOptimizer": "optimizers.drop_stale",
     "EmbeddingCollection": "embedding.collection",
     "FeatureConfig": "settings.tables",
+    "ModelFamily": "families.base",
     "SM3": "optimizers.sm3",
     "SparseOptimizer": "optimizers.sparse",
     "TableConfig": "settings.tables",
     "Yogi": "optimizers.yogi",
+    "load_model": "models.model_file",
     **{name: "settings.parameters" for name in __all__ if name.endswith("Parameters")},
 }
 
@@ -74,7 +80,8 @@ def __dir__() -> list[str]:
 
 def _register_with_keras(_keras: object) -> None:
     for module in _MODULES.values():
-        import_module(f"rowwise.{module}")
+        if module.startswith(("embedding.", "optimizers.")):
+            import_module(f"rowwise.{module}")
 
 
 # `keras.saving.load_model` finds only classes that are already defined, and `import rowwise`

@@ -23,6 +23,10 @@ class Unavailable(Refusal):
     """A part of the service is down."""
 
 
+class Unreachable(Refusal):
+    """A source cannot be read here and now. Another attempt may fare better."""
+
+
 class Fault(NamedTuple):
     path: tuple[str | int, ...]
     detail: str

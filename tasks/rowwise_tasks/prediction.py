@@ -6,10 +6,9 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from rowwise_tasks import processes
+from rowwise_tasks import processes, trained
 from rowwise_tasks.errors import Conflict, Fault, Invalid, Unavailable
 from rowwise_tasks.service import Service
-from rowwise_tasks.store import checkpoints, jobs
 
 
 class Predictor:
@@ -20,7 +19,7 @@ class Predictor:
 
     def predict(self, job_id: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
         """`predictions`, and for each column the count of its `unknown_ids`."""
-        model = self._best(job_id)
+        model = trained.best(self._service.database, job_id)
         while True:
             answer = self._ask(model | {"rows": rows})
             if "predictions" in answer:
@@ -29,7 +28,7 @@ class Predictor:
                 faults = answer["faults"]
                 raise Invalid([Fault(("rows", row, column), why) for row, column, why in faults])
             # A running job may have dropped that checkpoint for a better one meanwhile.
-            asked, model = model, self._best(job_id)
+            asked, model = model, trained.best(self._service.database, job_id)
             if model == asked:
                 raise Conflict(f"The best checkpoint cannot be read. {answer['unreadable']}")
 
@@ -39,11 +38,6 @@ class Predictor:
             with suppress(OSError):
                 self._process.communicate()
             self._process = None
-
-    def _best(self, job_id: str) -> dict[str, Any]:
-        with self._service.database.read() as session:
-            job = jobs.get(session, job_id)
-            return {"spec": job.spec, "manifest": checkpoints.best(session, job).manifest}
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
         with self._turn:

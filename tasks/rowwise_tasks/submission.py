@@ -97,7 +97,7 @@ def _once(service: Service, key: str | None, request: Any, make: Callable[..., J
 
     try:
         return earlier() or make(idempotency_key=key, request_hash=request_hash)
-    except IntegrityError:
+    except (IntegrityError, Busy):
         if job := earlier():
             return job  # The same request, sent twice at once.
         raise

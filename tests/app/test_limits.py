@@ -66,7 +66,8 @@ def test_a_full_queue_refuses_new_jobs_but_not_a_repeated_request(tmp_path):
 
 
 @on_both_databases
-def test_one_key_sent_many_times_at_once_makes_one_job(api):
+def test_one_key_sent_many_times_at_once_makes_one_job(api, service):
+    object.__setattr__(service, "config", service.config.model_copy(update={"queue_limit": 1}))
     keyed = {"json": api.spec(), "headers": {"Idempotency-Key": "k"}}
     with ThreadPoolExecutor(8) as pool:
         made = set(pool.map(lambda _: api.call("POST", "/v1/jobs", 202, **keyed)["id"], range(8)))

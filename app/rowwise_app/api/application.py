@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 from fastapi.responses import RedirectResponse
+from fastapi.security import HTTPBearer
 from sqlalchemy import select
 
 from rowwise_app.api import datasets, door, history, jobs, monitoring, problems, views
@@ -34,8 +35,10 @@ def create_app(service: Service, host: str | None = None) -> FastAPI:
     )
     app.state.service, app.state.predictor = service, Predictor(service)
     problems.handle_errors(app)
+    # The door checks the token. This only gives /docs a field for it.
+    described = [Depends(HTTPBearer(auto_error=False))] if service.config.token else []
     for routes in (datasets, jobs, history, monitoring):
-        app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query)])
+        app.include_router(routes.router, dependencies=[Depends(refuse_unknown_query), *described])
     if token := service.config.token:
         door.require_token(app, token)
     elif host is not None:

@@ -20,7 +20,7 @@ router = APIRouter(prefix="/v1/datasets", tags=["data sets"], route_class=Limite
 
 @router.post("", status_code=201)
 def upload_dataset(service: TheService, file: Annotated[UploadFile, File()]) -> views.Dataset:
-    """Store a CSV file as it is. A job's spec says how to read it."""
+    """Store a file as it is. A job's spec says how to read it."""
     if not file.size:
         raise Invalid([Fault(("file",), "The file is empty. Upload one with a header and rows.")])
     name = "".join(filter(str.isprintable, file.filename or "")) or "data.csv"
@@ -41,7 +41,7 @@ def list_datasets(
 def get_dataset(service: TheService, dataset_id: Id) -> views.DatasetWithRows:
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_id)
-    columns, *rows = sample.first_lines(Upload(service.database, dataset)) or [[]]
+    columns, rows = sample.first_rows(Upload(service.database, dataset))
     fields = views.Dataset.model_validate(dataset).model_dump()
     return views.DatasetWithRows(**fields, columns=columns, rows=rows)
 

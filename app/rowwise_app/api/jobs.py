@@ -1,15 +1,20 @@
 """Routes that make, show, stop and use jobs."""
 
+from contextlib import ExitStack
+from functools import partial
+from tempfile import TemporaryFile
 from typing import Annotated, Any
 
-from fastapi import APIRouter, BackgroundTasks, Body, Header
+from fastapi import APIRouter, BackgroundTasks, Body, Header, Response
+from fastapi.responses import StreamingResponse
 from pydantic import WrapValidator
 from sqlalchemy import select
+from starlette.background import BackgroundTask
 
 from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Id, Limit, ThePredictor, TheService, page
-from rowwise_tasks import submission
+from rowwise_tasks import submission, trained
 from rowwise_tasks.queue import recovery
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store import jobs
@@ -89,6 +94,27 @@ def restore_job(
 def predict(predictor: ThePredictor, job_id: Id, request: views.Rows) -> views.Predictions:
     """Score raw rows with the best checkpoint."""
     return views.Predictions(**predictor.predict(job_id, request.rows))
+
+
+@router.get(
+    "/{job_id}/model",
+    response_class=Response,
+    responses={200: {"content": {"application/zip": {}}}},
+)
+def download_model(service: TheService, job_id: Id) -> Response:
+    """The best checkpoint as one file, for `rowwise.load_model`."""
+    with ExitStack() as stack:
+        # Written whole first, so that a damaged checkpoint gives an error and not half a file.
+        file = stack.enter_context(TemporaryFile(dir=service.config.folder))
+        trained.write_file(service.database, job_id, file)
+        headers = {
+            "Content-Length": str(file.tell()),
+            "Content-Disposition": f'attachment; filename="{job_id}.rowwise"',
+        }
+        file.seek(0)
+        closing = BackgroundTask(stack.pop_all().close)
+    pieces = iter(partial(file.read, 1 << 20), b"")
+    return StreamingResponse(pieces, 200, headers, "application/zip", closing)
 
 
 @router.delete("/{job_id}", status_code=204)

@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
 from rowwise_tasks.errors import Busy, Conflict, Fault, Invalid, NotFound, Refusal, Unavailable
@@ -75,7 +76,8 @@ def handle_errors(app: FastAPI) -> None:
     def refused(_: Request, error: Refusal) -> Response:
         if isinstance(error, Invalid):
             return _invalid(error.faults)
-        return problem(_STATUS.get(type(error), 409), str(error))
+        headers = {"Retry-After": "30"} if isinstance(error, Busy) else None
+        return problem(_STATUS.get(type(error), 409), str(error), headers)
 
     @app.exception_handler(RequestValidationError)
     def malformed(_: Request, error: RequestValidationError) -> Response:
@@ -89,7 +91,8 @@ def handle_errors(app: FastAPI) -> None:
         return problem(error.status_code, error.detail, error.headers)
 
     @app.exception_handler(OperationalError)
-    def database_is_down(_: Request, error: OperationalError) -> Response:
+    @app.exception_handler(PoolTimeout)
+    def database_is_down(_: Request, error: Exception) -> Response:
         if cause := full_disk(error):
             return problem(507, cause)
         return problem(503, "The database does not answer. Try again shortly.")

@@ -78,6 +78,11 @@ class OptimizerProgress(BaseModel):
     iterations: int
 
 
+class Preparation(BaseModel):
+    stage: str
+    share_done: float = Field(description="Of this stage, from 0 to 1.")
+
+
 class Job(View):
     id: str
     name: str
@@ -90,6 +95,10 @@ class Job(View):
     metrics: dict[str, float] = Field(description="The latest evaluation.")
     best_metrics: dict[str, float] = Field(description="The evaluation of the best checkpoint.")
     best_iterations: int | None
+    baseline_metrics: dict[str, float] = Field(description="Of predicting the training mean.")
+    test_metrics: dict[str, float] = Field(description="The best checkpoint's, on `data.test`.")
+    test_baseline_metrics: dict[str, float]
+    preparation: Preparation | None = Field(description="Until the first step of an attempt.")
     attempt: int
     threads: int | None
     parent_id: str | None

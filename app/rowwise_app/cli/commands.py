@@ -1,18 +1,21 @@
 """The commands. Each imports what it needs when it runs, so that `--help` stays quick."""
 
+import csv
+import io
 import json
 import logging
 import signal
 import sys
 from contextlib import AbstractContextManager, suppress
 from enum import StrEnum
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from rowwise_app.cli import progress, spec_file
+from rowwise_app.cli import outputs, progress, spec_file
 from rowwise_app.client import ApiError, Client, Json
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
@@ -25,6 +28,8 @@ app = typer.Typer(
 )
 
 _INTERRUPTED = 130
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
+_format = partial(typer.Option, rich_help_panel="The file's format, as in a spec's data.format")
 
 
 class Accelerator(StrEnum):
@@ -80,7 +85,7 @@ def migrate() -> None:
     """Make or upgrade the database's schema, as `serve` and `worker` do when they start."""
     from rowwise_tasks.service import Service
 
-    typer.echo(f"{Service.open(_config()).database.engine.url} is up to date.")
+    typer.echo(f"{Service.open(_config()).database.name} is up to date.")
 
 
 @app.command()
@@ -108,6 +113,59 @@ def train(
         raise typer.Exit(_INTERRUPTED if interrupted else 1)
 
 
+@app.command()
+def predict(
+    job_id: JobId,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The rows to score.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, printed.")
+    ] = None,
+    type_: Annotated[str | None, _format("--type", help="csv, parquet or jsonl.")] = None,
+    compression: Annotated[str | None, _format(help="none, gzip, bz2, xz, zip or zstd.")] = None,
+    delimiter: Annotated[str | None, _format(help="Such as ';' or '::'.")] = None,
+    columns: Annotated[str | None, _format(help="For a file with no header: a,b,c.")] = None,
+    skip_rows: Annotated[int | None, _format(help="Lines to pass over at the top.")] = None,
+    encoding: Annotated[str | None, _format(help="Such as cp1252.")] = None,
+    decimal: Annotated[str | None, _format(help="'.' or ','.")] = None,
+    missing: Annotated[
+        list[str] | None, _format(help="A mark for a blank. May be repeated.")
+    ] = None,
+) -> None:
+    """Write a file's rows as CSV, in order, each with the job's prediction."""
+    from rowwise_app.cli import scoring
+
+    flags = {
+        "type": type_,
+        "compression": compression,
+        "delimiter": delimiter,
+        "columns": None if columns is None else next(csv.reader([columns]), []),
+        "skip_rows": skip_rows,
+        "encoding": encoding,
+        "decimal": decimal,
+        "missing": missing or None,
+    }
+    with _connect(_config(), workers=0) as client, outputs.writing(output) as binary:
+        job = client.job(job_id)
+        if not job["ended_at"]:
+            progress.say("Warning: the job has not ended, so its best model may change meanwhile.")
+        with io.TextIOWrapper(binary, "utf-8", newline="") as text:
+            scoring.score(client, job, file, flags, text, progress.say)
+
+
+@app.command()
+def download(
+    job_id: JobId,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, JOB.rowwise.")
+    ] = None,
+) -> None:
+    """Save a job's best model as one file, for rowwise.load_model."""
+    path = output or Path(f"{job_id}.rowwise")
+    with _connect(_config(), workers=0) as client, outputs.writing(path) as file:
+        client.download(job_id, file)
+    progress.say(f"Saved {path}.")
+
+
 def _stop(client: Client, job_id: str, is_embedded: bool) -> Json:
     progress.say("Stopping the job at a checkpoint.")
     with suppress(ApiError):  # It may have ended this very moment.
@@ -125,12 +183,12 @@ def _config() -> Config:
     return Config.load()
 
 
-def _connect(config: Config) -> AbstractContextManager[Client]:
+def _connect(config: Config, workers: int = 1) -> AbstractContextManager[Client]:
     if config.url:
         return Client(str(config.url), config.token)
     from rowwise_app.server import embedded
 
-    return embedded(config)
+    return embedded(config, workers)
 
 
 def run() -> None:

@@ -11,6 +11,11 @@ from rowwise_app.client import Client, Json
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _SHOWN_EVENTS = {"prepared": "", "resumed": "", "warning": "Warning: "}
 _EVENT_SECONDS = 1
+_FIGURES = (
+    ("Latest validation", "metrics", ""),
+    ("Best checkpoint", "best_metrics", "baseline_metrics"),
+    ("Test", "test_metrics", "test_baseline_metrics"),
+)
 
 
 def say(text: str) -> None:
@@ -34,12 +39,14 @@ def follow(client: Client, job_id: str, on_change: Callable[[Json], None] | None
             if job["ended_at"] or time.monotonic() - seen_at > _EVENT_SECONDS:
                 seen, seen_at = _show_events(client, job_id, seen), time.monotonic()
             is_starting = job["status"] == "running" and not job["total_iterations"]
+            stage, done, total = job["status"], job["iterations"], job["total_iterations"]
+            if preparation := job.get("preparation"):
+                stage, done, total = preparation["stage"], 100 * preparation["share_done"], 100
+            elif is_starting:
+                stage = "starting"
+            figures = _figures(job["metrics"])
             bar.update(
-                task,
-                description="starting" if is_starting else job["status"],
-                completed=job["iterations"],
-                total=job["total_iterations"],
-                figures=_figures(job["metrics"]),
+                task, description=_printable(stage), completed=done, total=total, figures=figures
             )
             if on_change:
                 on_change(job)
@@ -48,9 +55,10 @@ def follow(client: Client, job_id: str, on_change: Callable[[Json], None] | None
 
 def summary(job: Json) -> str:
     lines = [f"{job['name']} ({job['id']}) {job['status']} at step {job['iterations']}."]
-    for title, key in (("Latest validation", "metrics"), ("Best checkpoint", "best_metrics")):
-        if job[key]:
-            lines.append(f"{title}: {_figures(job[key])}")
+    for title, key, trivial in _FIGURES:
+        if job.get(key):
+            beside = f" (baseline: {_figures(job[trivial])})" if job.get(trivial) else ""
+            lines.append(f"{title}: {_figures(job[key])}{beside}")
     return _printable("\n".join(lines))
 
 

@@ -42,6 +42,13 @@ def submit(client: Client, document: Json, folder: Path) -> Json:
         if isinstance(source, list):
             found = map(resolve, source)
             return [one for each in found for one in (each if isinstance(each, list) else [each])]
+        if isinstance(source, dict) and isinstance(source.get("source"), str):
+            found = resolve([source["source"]])
+            return (
+                [source | {"source": one} for one in found]
+                if len(found) > 1
+                else source | {"source": found[0]}
+            )
         if not isinstance(source, str) or "://" in source:
             return source  # The service reads it, or names the fault along with any others.
         given = Path(source).expanduser()
@@ -66,7 +73,9 @@ def submit(client: Client, document: Json, folder: Path) -> Json:
 
     try:
         if isinstance(data := document.get("data"), dict):
-            data |= {key: resolve(data[key]) for key in ("train", "validation") if key in data}
+            data |= {
+                key: resolve(data[key]) for key in ("train", "validation", "test") if key in data
+            }
         return client.submit(document)
     except (ApiError, Refusal):
         for dataset_id in uploaded.values():

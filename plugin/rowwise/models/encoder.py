@@ -2,35 +2,24 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rowwise.families.base import ModelFamily
+from rowwise.models.bags import MultiValued, Ragged, inputs_of
+from rowwise.models.numbering import WHOLE_WITH_POINT, Numbering
+from rowwise.models.numbers import Array, Scale, Transform, number_of, one_hot
 from rowwise.models.vocabulary import UNKNOWN_ROW, Vocabulary
-from rowwise.settings.models import Architecture, Family, Table, Task
+from rowwise.settings.models import Architecture, Table, Task
 
-Array = NDArray[Any]
-
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "?")
-"""How a missing number may be spelt, in any case."""
-_FARTHEST = 1e4
-
-
-class Scale(NamedTuple):
-    """The mean and standard deviation of a column in the training rows."""
-
-    mean: float
-    stddev: float
-
-    def standardize(self, values: Array) -> NDArray[np.float32]:
-        """A missing value becomes the mean. Outliers are capped, so that nothing overflows."""
-        with np.errstate(over="ignore"):
-            scaled = np.clip((values - self.mean) / self.stddev, -_FARTHEST, _FARTHEST)
-        return np.where(np.isfinite(values), scaled, 0).astype(np.float32)
+Known = Vocabulary | Numbering
+Row = Mapping[str, Any]
+_FAULTS_SHOWN = 20
 
 
 class CellFault(NamedTuple):
@@ -41,7 +30,8 @@ class CellFault(NamedTuple):
 
 class BadRows(ValueError):
     def __init__(self, faults: list[CellFault]) -> None:
-        super().__init__(" ".join(f"Row {f.row}, {f.column!r}: {f.detail}" for f in faults))
+        shown = faults[:_FAULTS_SHOWN]
+        super().__init__(" ".join(f"Row {f.row}, {f.column!r}: {f.detail}" for f in shown))
         self.faults = faults
 
 
@@ -49,76 +39,161 @@ class BadRows(ValueError):
 class Encoder:
     features: Mapping[str, str]
     """The table of each id column, in the order of the model's inputs."""
-    vocabularies: Mapping[str, Vocabulary]
-    numeric: Mapping[str, Scale]
+    vocabularies: Mapping[str, Known]
+    numeric: Mapping[str, Transform]
     label: Scale
+    multi: Mapping[str, MultiValued] = field(default_factory=dict)
+    missing: Sequence[str] = ()
+    """The texts that stand for a blank in any column."""
 
-    def architecture(self, family: Family, task: Task, widths: Mapping[str, int]) -> Architecture:
+    def architecture(
+        self, family: ModelFamily, task: Task, widths: Mapping[str, int]
+    ) -> Architecture:
         tables = {
             name: Table(known.rows, widths[name]) for name, known in self.vocabularies.items()
         }
-        return Architecture(family, task, tables, self.features, len(self.numeric))
+        inputs = inputs_of(self.features, self.multi)
+        return Architecture(family, task, tables, inputs, sum(self.numeric_widths))
 
-    def encode(self, rows: Sequence[Mapping[str, Any]]) -> tuple[Array, Array]:
-        """Row numbers and standardized numbers for rows of JSON values."""
+    @property
+    def numeric_widths(self) -> list[int]:
+        return [transform.width for transform in self.numeric.values()]
+
+    def encode(self, rows: Sequence[Row]) -> tuple[Array | Ragged, Array]:
+        """Row numbers and numeric inputs for rows of JSON values."""
         faults: list[CellFault] = []
 
-        def cells(column: str, parse: Callable[[Any], Any]) -> list[Any]:
+        def cells(column: str, parse: Callable[[Row, str], Any]) -> list[Any]:
             values = []
             for index, row in enumerate(rows):
                 try:
-                    values.append(parse(row[column]))
-                except KeyError:
-                    faults.append(CellFault(index, column, "Add this column; null is allowed."))
+                    values.append(parse(row, column))
+                except KeyError as lacking:
+                    detail = "Add this column; null is allowed."
+                    faults.append(CellFault(index, lacking.args[0], detail))
                 except ValueError as error:
                     faults.append(CellFault(index, column, str(error)))
             return values
 
-        found = [
-            cells(column, partial(_row, self.vocabularies[table]))
-            for column, table in self.features.items()
-        ]
-        numbers = {column: cells(column, _number) for column in self.numeric}
+        found = {c: cells(c, self._bag if c in self.multi else self._id) for c in self.features}
+        numbers = {column: cells(column, self._number) for column in self.numeric}
         if faults:
             raise BadRows(sorted(faults))
-        ids = np.array(found, np.int32).T
-        numeric = np.empty((len(rows), len(self.numeric)), np.float32)
-        for index, (column, scale) in enumerate(self.numeric.items()):
-            numeric[:, index] = scale.standardize(np.array(numbers[column], np.float64))
-        return ids, numeric
+        codes = np.empty((len(rows), len(self.numeric)), np.float32)
+        for index, (column, transform) in enumerate(self.numeric.items()):
+            codes[:, index] = transform.code(np.array(numbers[column], np.float64))
+        ids = self.joined([self._column(column, values) for column, values in found.items()])
+        return ids, one_hot(codes, self.numeric_widths)
+
+    def joined(self, columns: Sequence[Any]) -> Array | Ragged:
+        """If any feature is multi-valued, all become bags."""
+        return Ragged.side_by_side(columns) if self.multi else np.stack(columns, axis=1)
+
+    def unknown_ids(self, ids: Array | Ragged) -> dict[str, tuple[int, int]]:
+        """For each column, how many of its ids have the unknown row, and how many it has."""
+        if isinstance(ids, Ragged):
+            examples, inputs = ids.lengths.shape
+            owners = np.repeat(np.tile(np.arange(inputs), examples), ids.lengths.ravel())
+            unknown = np.bincount(owners[ids.ids == UNKNOWN_ROW], minlength=inputs)
+            counts = np.stack([unknown, ids.lengths.sum(axis=0)])
+        else:
+            counts = np.stack([(ids == UNKNOWN_ROW).sum(axis=0), np.full(ids.shape[1], len(ids))])
+        names = inputs_of(self.features, self.multi)
+        firsts = [index for index, name in enumerate(names) if name in self.features]
+        by_column = np.add.reduceat(counts, firsts, axis=1).T.tolist()
+        return dict(zip(self.features, map(tuple, by_column), strict=True))
 
     def to_arrays(self) -> dict[str, Array]:
+        numbered = {t: k.kind for t, k in self.vocabularies.items() if isinstance(k, Numbering)}
         summary = {
             "features": list(self.features.items()),
             "numeric": list(self.numeric.items()),
             "label": self.label,
+            "multi": dict(sorted(self.multi.items())),
+            "missing": self.missing,
+            "numbered": dict(sorted(numbered.items())),
         }
         arrays: dict[str, Array] = {
             "summary": np.frombuffer(json.dumps(summary).encode(), np.uint8)
         }
         for table, known in sorted(self.vocabularies.items()):
-            arrays |= {f"{table}/text": known.text, f"{table}/offsets": known.offsets}
+            if isinstance(known, Numbering):
+                arrays[f"{table}/seen"] = known.seen
+            else:
+                arrays |= {f"{table}/text": known.text, f"{table}/offsets": known.offsets}
         return arrays
 
     @classmethod
     def from_arrays(cls, read: Callable[[str], Array]) -> Self:
+        """Checkpoint formats 1 and 2 lack the summary's last three keys."""
         summary = json.loads(read("summary").tobytes())
         features = dict(summary["features"])
+
+        def known(table: str) -> Known:
+            if kind := summary.get("numbered", {}).get(table):
+                return Numbering(kind, read(f"{table}/seen"))
+            return Vocabulary(read(f"{table}/text"), read(f"{table}/offsets"))
+
         return cls(
             features,
-            {t: Vocabulary(read(f"{t}/text"), read(f"{t}/offsets")) for t in features.values()},
-            {column: Scale(*scale) for column, scale in summary["numeric"]},
+            {table: known(table) for table in sorted(set(features.values()))},
+            {column: Transform(*learnt) for column, learnt in summary["numeric"]},
             Scale(*summary["label"]),
+            {column: MultiValued(*how) for column, how in summary.get("multi", {}).items()},
+            summary.get("missing", []),
         )
 
+    def _number(self, row: Row, column: str) -> float:
+        return number_of(row[column], self.missing)
 
-def _row(vocabulary: Vocabulary, value: Any) -> int:
-    return next(filter(None, map(vocabulary.row, _spellings(value))), UNKNOWN_ROW)
+    def _id(self, row: Row, column: str) -> int:
+        return self._row(column, row[column]) or UNKNOWN_ROW
+
+    def _row(self, column: str, value: Any) -> int | None:
+        """None for a blank."""
+        spellings = _spellings(value)
+        if not spellings or spellings[0] in self.missing:
+            return None
+        known = self.vocabularies[self.features[column]]
+        return next(filter(None, map(known.row, spellings)), UNKNOWN_ROW)
+
+    def _bag(self, row: Row, column: str) -> list[tuple[int, float]]:
+        how = self.multi[column]
+        split = partial(_elements, separator=how.separator)
+        given = split(row[how.weight_column]) if how.weight_column else []
+        ids, weights = split(row[column]), [number_of(x, self.missing) for x in given]
+        if len(weights) < 2 and not any(map(math.isfinite, weights)):
+            weights = [1.0] * len(ids)
+        elif len(weights) != len(ids):
+            raise ValueError(mismatch(len(ids), len(weights), how.weight_column))
+        rows = (self._row(column, value) for value in ids)
+        return [(row, x) for row, x in zip(rows, weights, strict=True) if row is not None]
+
+    def _column(self, column: str, values: list[Any]) -> Array | Ragged:
+        if column not in self.multi:
+            return np.array(values, np.int32)
+        pairs = np.array([pair for bag in values for pair in bag], np.float64).reshape(-1, 2)
+        counts = np.array([len(bag) for bag in values], np.int64)
+        return self.multi[column].arrange(pairs[:, 0], pairs[:, 1], counts)
+
+
+def mismatch(ids: int, weights: int, weight_column: str | None) -> str:
+    return f"It has {ids} ids, and {weight_column!r} has {weights} weights. Give one for each id."
+
+
+def _elements(value: Any, separator: str | None) -> list[Any]:
+    """Of a list or a text, without the blank ones."""
+    found: list[Any] = []
+    for each in value if isinstance(value, list | tuple | np.ndarray) else [value]:
+        found += each.split(separator) if separator and isinstance(each, str) else [each]
+    return [x for x in found if x is not None and not (isinstance(x, str) and not x.strip())]
 
 
 def _spellings(value: Any) -> list[str]:
     """How a file may have spelt this JSON value, likeliest first. 42, 42.0 and "42" agree."""
-    if value is None:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return []
     if isinstance(value, bool):
         return [str(value).lower(), str(value), str(value).upper()]
@@ -130,13 +205,8 @@ def _spellings(value: Any) -> list[str]:
         value = int(value)
     text = str(value).strip()
     # pandas writes 42.0 in any column that has a blank.
-    return [text, f"{text}.0"] if text.removeprefix("-").isdecimal() else [text]
-
-
-def _number(value: Any) -> float:
-    if value is None or (isinstance(value, str) and value.strip().lower() in MISSING):
-        return math.nan
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"Send a number or null, not {value!r}.") from None
+    if text.removeprefix("-").isdecimal():
+        return [text, f"{text}.0"]
+    if text.endswith(".0") and re.match(WHOLE_WITH_POINT, text):
+        return [text, text.removesuffix(".0")]
+    return [text] if text else []

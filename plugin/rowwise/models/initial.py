@@ -1,11 +1,10 @@
 """A model's first weights. Each variable's depend on the seed and its logical name alone."""
 
 import hashlib
-import math
 
 import numpy as np
 
-from rowwise.models.encoder import Array, Scale
+from rowwise.models.numbers import Array, Scale
 from rowwise.models.vocabulary import UNKNOWN_ROW
 from rowwise.settings.models import Architecture
 
@@ -16,21 +15,21 @@ def initial_value(
     architecture: Architecture, label: Scale, seed: int, path: str, out: Array | None = None
 ) -> Array:
     """Given `out`, it fills that, so that a table is never held twice."""
-    shape = architecture.shapes()[path]
+    shape = architecture.shapes()[path] if out is None else out.shape
     rng = np.random.default_rng([seed, *hashlib.sha256(path.encode()).digest()])
     value = np.empty(shape, np.float32) if out is None else out
-    if path.endswith("/embeddings"):
+    is_table = path.startswith("tables/")
+    if is_table and path.endswith("/embeddings"):
         _fill_truncated_normal(value.reshape(-1), rng)
         value *= architecture.family.table_stddev(shape[1])
         # Training may never touch it, and an unseen id must not be scored by noise.
         value[UNKNOWN_ROW] = 0
-    elif path.endswith("/kernel") and path != "dense/numeric/kernel":
-        glorot = math.sqrt(6 / sum(shape))
-        value[:] = rng.uniform(-glorot, glorot, shape)
-    elif path == "dense/output/bias" and architecture.task == "binary":
-        value[:] = math.log(label.mean / (1 - label.mean))
-    else:
+    elif is_table:
         value[:] = 0
+    elif path == "dense/output/bias":
+        value[...] = label.trivial_score(architecture.task == "binary")
+    else:
+        value[...] = architecture.family.first_value(path.removeprefix("dense/"), shape, rng)
     return value
 
 

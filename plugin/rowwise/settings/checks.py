@@ -7,10 +7,21 @@ the job API reads the same faults with `Settings.faults`, and gives each its fie
 import dataclasses
 import difflib
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Annotated, Any, ClassVar, NamedTuple, get_type_hints
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 _LARGEST: Any = sys.float_info.max
 
@@ -36,11 +47,13 @@ def number(wanted: str, holds: Callable[[Any], bool] = lambda _: True) -> Check:
     return Check(wanted, lambda x: is_finite(x) and holds(x))
 
 
-def whole(minimum: int) -> Check:
-    return Check(
-        f"a whole number of {minimum} or more",
-        lambda x: isinstance(x, Integral) and not isinstance(x, bool) and minimum <= int(x) < 2**63,
-    )
+def whole(minimum: int, maximum: int | None = None) -> Check:
+    def holds(x: Any) -> bool:
+        is_whole = isinstance(x, Integral) and not isinstance(x, bool)
+        return is_whole and minimum <= x <= (maximum or 2**63 - 1)
+
+    limits = f"from {minimum} to {maximum}" if maximum else f"of {minimum} or more"
+    return Check(f"a whole number {limits}", holds)
 
 
 def one_of(*choices: str) -> Check:
@@ -64,6 +77,25 @@ OptionalNotNegative = Annotated[float | None, _NOT_NEGATIVE.or_none()]
 OptionalFlag = Annotated[bool | None, _FLAG.or_none()]
 # A Keras schedule is a callable. JSON cannot spell one, so a job's rate is always a number.
 Rate = Annotated[Any, Check(_NOT_NEGATIVE.wanted, lambda x: callable(x) or _NOT_NEGATIVE.holds(x))]
+
+
+def _check_of(hint: Any) -> Check:
+    """A field's own rule or, in an operator's model family, that of its plain type."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return next((x for x in arguments if isinstance(x, Check)), None) or _check_of(arguments[0])
+    if origin is Literal:
+        return one_of(*arguments)
+    if origin in (Union, UnionType) and len(arguments) == 2 and arguments[1] is NoneType:
+        return _check_of(arguments[0]).or_none()
+    if origin in (Sequence, list, tuple):
+        each = _check_of(arguments[0])
+        return Check(
+            f"a list, each entry {each.wanted}",
+            lambda x: isinstance(x, list | tuple) and all(map(each.holds, x)),
+        )
+    plain = {int: whole(0), float: number("a number"), bool: _FLAG}
+    return plain.get(hint) or Check("text", lambda x: isinstance(x, str) or hint is not str)
 
 
 def suggest(given: str, known: Collection[str]) -> str:
@@ -102,8 +134,9 @@ class Settings:
         hints = get_type_hints(cls, include_extras=True)
         sound = {}
         for name, field in fields.items():
-            check: Check = hints[name].__metadata__[0]
-            value = arguments.get(name, field.default)
+            check = _check_of(hints[name])
+            factory = field.default_factory
+            value = arguments.get(name, factory() if callable(factory) else field.default)
             if value is dataclasses.MISSING:
                 faults.append(Fault(name, f"{name} is missing. Set it to {check.wanted}."))
             elif not check.holds(value):

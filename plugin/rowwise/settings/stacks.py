@@ -1,8 +1,9 @@
 """Which tables share one variable, so that a step gathers and scatters once for all of them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
+from typing import Any
 
 from rowwise.settings.models import Architecture, TablePart, TableVariable
 from rowwise.settings.optimizers import OptimizerSettings, Shape
@@ -18,6 +19,8 @@ class Layout:
     optimizers: Mapping[str, OptimizerSettings]
     owners: Mapping[str, str]
     """The optimizer's name for each logical variable name."""
+    rates: Mapping[str, Any] = field(default_factory=dict)
+    """For some optimizers, a Keras schedule in place of the learning rate."""
 
 
 @dataclass(frozen=True)

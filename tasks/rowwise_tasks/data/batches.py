@@ -1,17 +1,15 @@
-"""Batches, read from memory-mapped columns."""
+"""Batches, and the examples that they are taken from."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.encoder import Array
-from rowwise_tasks.data.order import RowOrder, Rows
-
-_BATCHES_AT_ONCE = 64
-_ROWS_AT_ONCE = 1 << 16
+from rowwise.models.bags import Ragged, spans, starts_of
+from rowwise.models.numbers import Array, one_hot
+from rowwise_tasks.data.order import Rows
 
 
 class Bags(NamedTuple):
@@ -29,49 +27,51 @@ class Batch(NamedTuple):
     ids: Array | Bags
     """Bags, or else (batch, features) int32: each id's row in its table."""
     numeric: Array
-    """(batch, numeric columns) float32, standardized."""
+    """(batch, numeric inputs) float32."""
     labels: Array
     """float32: 0 or 1, or a regression's standardized label."""
     size: int
     """How many examples are real. The rest repeat the first, so that all batches have one shape."""
+
+    weights: Array | None = None
+    """float32: sample weights, whose mean over the split is 1."""
 
     @property
     def shares(self) -> Array:
         """Each example's part in the batch's loss."""
         shares = np.zeros(len(self.labels), np.float32)
         shares[: self.size] = 1 / self.size
-        return shares
+        return shares if self.weights is None else shares * self.weights
 
 
 @dataclass(frozen=True)
 class Examples:
-    ids: Sequence[Array]
-    numeric: Sequence[Array]
+    """Some examples in memory."""
+
+    ids: Array
+    """(inputs, examples). With `bags`, those have the ids."""
+    codes: Array
+    """(numeric columns, examples), as `Transform.code` gives them."""
     labels: Array
+    weights: Array | None = None
+    bags: Ragged | None = None
+    numeric_widths: Sequence[int] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, batches: Sequence[Rows], batch_size: int) -> Iterator[Batch]:
-        """Reading several at once visits each column once, while the processor has it cached."""
-        padded = np.stack([np.append(r, np.full(batch_size - len(r), r[0])) for r in batches])
+    def take(self, rows: Rows, batch_size: int) -> Batch:
+        padded = np.append(rows, np.full(batch_size - len(rows), rows[0]))
+        ids: Array | Bags = self.ids.T[padded]
+        if self.bags:
+            lengths = np.ascontiguousarray(self.bags.lengths[padded].T)
+            places = spans(self._bag_starts[padded].T, lengths)
+            ids = Bags(self.bags.ids[places], self.bags.weights[places], lengths)
+        numeric = one_hot(self.codes.T[padded], self.numeric_widths)
+        weights = None if self.weights is None else self.weights[padded]
+        return Batch(ids, numeric, self.labels[padded], len(rows), weights)
 
-        def by_batch(columns: Sequence[Array], dtype: type) -> Array:
-            values: Array = np.empty((len(columns), *padded.shape), dtype)
-            for index, column in enumerate(columns):
-                values[index] = column.take(padded)
-            return values.transpose(1, 2, 0)
-
-        ids, numeric = by_batch(self.ids, np.int32), by_batch(self.numeric, np.float32)
-        return map(Batch, ids, numeric.copy(), self.labels[padded], map(len, batches))
-
-    def shuffled(self, order: RowOrder, step: int) -> Iterator[Batch]:
-        """The batches of this step and of all later ones."""
-        batch_size = min(order.batch_size, len(self))
-        count = max(1, min(_BATCHES_AT_ONCE, _ROWS_AT_ONCE // batch_size))
-        for first in itertools.count(step, count):
-            yield from self.take([order.batch(first + i) for i in range(count)], batch_size)
-
-    def in_order(self, batch_size: int) -> Iterator[Batch]:
-        for start in range(0, len(self), batch_size):
-            yield from self.take([np.arange(start, min(start + batch_size, len(self)))], batch_size)
+    @cached_property
+    def _bag_starts(self) -> Array:
+        assert self.bags
+        return starts_of(self.bags.lengths)

@@ -2,55 +2,71 @@
 
 import hashlib
 import json
+import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_VERSION = 1
+from filelock import BaseFileLock, FileLock, Timeout
+
+from rowwise_tasks.data.progress import Progress
+
+_VERSION = 2
 """Raise it when the same files and settings would give other cached values."""
 _SOURCES = "datasets.json"
 _UNUSED_SECONDS = 7 * 86400
-_UNFINISHED_SECONDS = 86400
+_WAIT_SECONDS = 0.2
 
 
 class Cache:
     def __init__(self, home: Path) -> None:
         self._root = home / "cache"
+        self._locks = home / "locks"
 
-    def folder(self, key: Any, dataset_ids: list[str], fill: Callable[[Path], None]) -> Path:
+    def folder(
+        self, key: Any, dataset_ids: list[str], fill: Callable[[Path], None], progress: Progress
+    ) -> Path:
         """The entry for a JSON key. If there is none, `fill` makes it, and it appears whole."""
         name = hashlib.sha256(json.dumps([_VERSION, key], sort_keys=True).encode()).hexdigest()
         entry = self._root / name[:32]
-        if not entry.exists():
-            self._root.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._root) as scratch:
-                draft = Path(scratch, "draft")
-                draft.mkdir()
-                fill(draft)
-                (draft / _SOURCES).write_text(json.dumps(dataset_ids))
-                try:
-                    draft.rename(entry)
-                except OSError:
-                    if not entry.exists():  # Otherwise another trainer was quicker.
-                        raise
-        entry.touch()
+        while not entry.exists():
+            self._locks.mkdir(parents=True, exist_ok=True)
+            try:
+                with self._lock(entry).acquire(_WAIT_SECONDS):
+                    if not entry.exists():
+                        self._make(entry, dataset_ids, fill)
+            except Timeout:
+                progress("waiting while another job prepares its data", 0)
+        os.utime(entry)
         return entry
 
     def prune(self, existing: Callable[[Collection[str]], bool]) -> None:
         """Remove entries whose data sets are gone, those long unused, and abandoned drafts."""
         for entry in self._root.glob("*"):
-            try:
-                age = time.time() - entry.stat().st_mtime
-                if (entry / _SOURCES).exists():
-                    sources = json.loads((entry / _SOURCES).read_text())
-                    stale = age > _UNUSED_SECONDS or not existing(sources)
-                else:
-                    stale = age > _UNFINISHED_SECONDS
-                if stale:
-                    # Renamed first, so that no trainer finds half an entry.
-                    shutil.rmtree(entry.rename(entry.with_suffix(".gone")))
-            except FileNotFoundError:
-                continue  # Another process is pruning too.
+            self._locks.mkdir(exist_ok=True)
+            # Another process may be making it, or pruning too.
+            with suppress(Timeout, FileNotFoundError), self._lock(entry).acquire(0):
+                if not entry.suffix and (entry / _SOURCES).exists():
+                    is_recent = time.time() - entry.stat().st_mtime < _UNUSED_SECONDS
+                    if is_recent and existing(json.loads((entry / _SOURCES).read_text())):
+                        continue
+                    entry = entry.rename(entry.with_suffix(".gone"))  # No trainer finds half of it.
+                shutil.rmtree(entry)
+
+    def _make(self, entry: Path, dataset_ids: list[str], fill: Callable[[Path], None]) -> None:
+        draft = entry.with_suffix(".draft")
+        shutil.rmtree(draft, ignore_errors=True)  # Of a trainer that was killed.
+        draft.mkdir(parents=True)
+        try:
+            fill(draft)
+            (draft / _SOURCES).write_text(json.dumps(dataset_ids))
+            draft.rename(entry)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _lock(self, entry: Path) -> BaseFileLock:
+        """Entries share a few locks, as a lock's file cannot safely be removed."""
+        return FileLock(self._locks / entry.name[:2])

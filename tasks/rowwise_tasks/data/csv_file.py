@@ -1,190 +1,181 @@
-"""Reads a CSV file as typed columns. A fault is named by its file, line and column."""
+"""Reads delimited text. A fault is named by its file, line and column."""
 
 import csv
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from tempfile import NamedTemporaryFile
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from rowwise.settings.checks import suggest
-from rowwise_tasks.data import cells
+from rowwise_tasks.data.columns import Columns
+from rowwise_tasks.data.data_file import DataFile, Raw
 from rowwise_tasks.data.header import Record, find_header, records
 from rowwise_tasks.data.sources import BadFile
-from rowwise_tasks.spec.job import Format
+from rowwise_tasks.spec.data import Format
 
 BLOCK_BYTES = 1 << 20
+_UNIT_SEPARATOR = "\x1f"
 _NOT_TEXT = (
-    "Upload an uncompressed CSV file. If it is text in another encoding, such as a spreadsheet's "
-    "'Unicode text', set data.format.encoding, for example to 'utf-16'."
+    "If it is compressed or Parquet, end its name in .gz, .zip or .parquet, or set "
+    "data.format.compression or type. Save a workbook as CSV. If it is text in another encoding, "
+    "such as a spreadsheet's 'Unicode text', set data.format.encoding, for example to 'utf-16'."
 )
+_SKIP_IT = " If that line is a title or a header, set data.format.skip_rows."
 
 
-class Columns(NamedTuple):
-    ids: tuple[str, ...]
-    numeric: tuple[str, ...]
-    label: str | None
-    binary: bool
+class CsvFile(DataFile):
+    advice_on_columns = (
+        " If those are not its columns, add a header line, or set data.format.columns or "
+        "data.format.delimiter."
+    )
 
-    @property
-    def names(self) -> set[str]:
-        return {*self.ids, *self.numeric, *([self.label] if self.label else [])}
-
-    @property
-    def schema(self) -> pa.Schema:
-        """Fields go by position, since one column may serve as both an id and a number."""
-        return pa.schema(
-            [
-                *((f"id_{index}", pa.string()) for index in range(len(self.ids))),
-                *((f"numeric_{index}", pa.float64()) for index in range(len(self.numeric))),
-                *([("label", pa.float64())] if self.label else []),
-            ]
-        )
-
-
-class CsvFile:
     def __init__(self, path: Path, name: str, form: Format, columns: Collection[str]) -> None:
-        self._path, self._name, self._form = path, name, form
+        """`path` is a copy, beside which more may be written."""
+        self._path, self.name, self.form, self.decimal = path, name, form, form.decimal
         try:
             header = find_header(path, form, columns)
         except UnicodeError as error:
             raise self._not_in_encoding(error) from None
         if header is None:
             raise BadFile(f"{name} is empty. Upload a file with a header and rows.")
-        if not any(map(header.positions, columns)) and any(
-            mark in cell for cell in header.names for mark in "\0\ufffd"
-        ):
-            raise BadFile(f"{name} is not {form.encoding} text. {_NOT_TEXT}")
+        super().__init__(name, form, header.names)
         self._header = header
-        self.notes = []
-        """What the reader passed over, for the user to see."""
+        self._first = next((record for record in self._records() if not record.is_blank), None)
+        start = header.names if header.line else self._first.cells if self._first else []
+        is_found = (
+            any(map(self.positions, columns)) if header.line else len(start) == len(self.names)
+        )
+        if not is_found and any(mark in cell for cell in start for mark in "\0\ufffd"):
+            raise BadFile(f"{name} is not {form.encoding} text. {_NOT_TEXT}")
+        if header.line and form.columns and form.columns != header.names:
+            self.notes.append(f"{name} has a header, which stands in for data.format.columns.")
         if header.above:
-            self.notes.append(
-                f"{name}: the header is on line {header.record.first_line}, and what stands "
-                "above it is not read."
-            )
+            what = f"the header is on line {header.line}"
+            if header.line is None:
+                what = f"the rows begin after line {header.lines_before_rows}"
+            self.notes.append(f"{name}: {what}, and what stands above is not read.")
 
-    def fault(self, column: str) -> str | None:
-        """Why this column cannot be read, if it cannot."""
-        found = self._header.positions(column)
-        if len(found) > 1:
-            return f"{self._name} has {len(found)} columns named {column!r}. Rename all but one."
-        if not found:
-            return (
-                f"{self._name} has no column {column!r}. {suggest(column, self._header.names)} If "
-                "those are not its columns, add a header line or set data.format.delimiter."
-            )
-        return None
-
-    def batches(self, columns: Columns) -> Iterator[pa.RecordBatch]:
-        if faults := list(filter(None, map(self.fault, sorted(columns.names)))):
-            raise BadFile(" ".join(faults))
-        if all(record.is_blank for record in self._records()):
-            raise BadFile(f"{self._name} has a header but no rows.")
+    def read(self, columns: Columns, whole: bool = False) -> Iterator[tuple[Raw, pa.RecordBatch]]:
         done, label_sum, last = 0, 0.0, None
-        for raw in self._raw_batches():
-            yield (typed := self._typed(raw, columns, done))
-            done += raw.num_rows
-            if typed.num_rows and columns.label and not columns.binary:
+        for raw, typed in super().read(columns, whole):
+            yield raw, typed
+            done += raw.rows
+            if raw.rows and columns.label and not columns.binary:
                 label_sum += pc.sum(typed["label"]).as_py()
                 (last,) = typed[-1:].to_pylist()
         if last and done > 4 and _is_total(last, label_sum):
             raise BadFile(
-                f"{self._name}: its last row looks like a total, as its {columns.label!r} is the "
+                f"{self.name}: its last row looks like a total, as its {columns.label!r} is the "
                 "sum of all the others. Remove that row."
             )
 
-    def _raw_batches(self) -> Iterator[pa.RecordBatch]:
+    def raw(self, positions: Sequence[int]) -> Iterator[Raw]:
         """Every column, as bytes."""
-        names = [str(index) for index in range(len(self._header.names))]
-        padding = f'{self._header.delimiter}" \t\r\n\x1a'
-
-        def on_wrong_length(row: Any) -> str:
-            return "error" if row.text.strip(padding) else "skip"
-
-        last = None
+        if self._first is None:
+            raise BadFile(f"{self.name} has a header but no rows.")
+        done, size, last = 0, 0, None
         try:
-            for batch in pyarrow.csv.open_csv(
-                pa.OSFile(str(self._path)),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False,
-                    block_size=BLOCK_BYTES,
-                    skip_rows=self._header.record.last_line,
-                    column_names=names,
-                    encoding=self._form.encoding,
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._header.delimiter,
-                    newlines_in_values=True,
-                    invalid_row_handler=on_wrong_length,
-                ),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
-            ):
-                last = batch[-1][-1].as_py() if batch.num_rows else last
-                yield batch
+            with self._reader() as (reader, total):
+                for batch in reader:
+                    size += BLOCK_BYTES
+                    last = batch[-1][-1].as_py() if batch.num_rows else last
+                    filled = (pc.match_substring_regex(x, r"\S") for x in batch.columns)
+                    kept = pc.indices_nonzero(_any_of(filled))
+                    place, done = partial(self._place, done, kept), done + batch.num_rows
+                    rows = batch.take(kept) if len(kept) < batch.num_rows else batch
+                    yield Raw(dict(enumerate(rows.columns)), len(kept), place, min(1, size / total))
         except UnicodeError as error:
             raise self._not_in_encoding(error) from None
         except pa.ArrowInvalid as error:
             self._check_structure()
             raise BadFile(
-                f"{self._name} cannot be read: {error}. A quote must follow its delimiter with no "
+                f"{self.name} cannot be read: {error}. A quote must follow its delimiter with no "
                 "space, if the cell holds that delimiter too."
             ) from None
         if last and b"\n" in last:
             self._check_structure()  # An open quote in the last column swallows the rest.
 
-    def _typed(self, raw: pa.RecordBatch, columns: Columns, rows_before: int) -> pa.RecordBatch:
-        filled = (pc.match_substring_regex(column, r"\S") for column in raw.columns)
-        kept = pc.indices_nonzero(_any_of(filled))
-        raw = raw.take(kept) if len(kept) < raw.num_rows else raw
+    def first_rows(self, count: int) -> list[list[str]]:
+        """Even if they do not fit the first line, which may be a title."""
+        return list(islice((r.cells for r in self._records() if not r.is_blank), count))
 
-        def convert(column: str, meaning: Callable[[pa.Array], pa.Array]) -> pa.Array:
-            try:
-                return meaning(cells.text(raw[self._header.positions(column)[0]]))
-            except cells.BadCell as error:
-                line = self._line_of(rows_before + kept[error.index].as_py())
-                raise BadFile(f"{self._name}, line {line}, column {column!r}: {error}") from None
+    def bad_cell(self, place: str, column: str, detail: str) -> BadFile:
+        is_first = self._first and place == f"line {self._first.first_line}"
+        hint = _SKIP_IT if is_first and self._header.line is None else ""
+        return super().bad_cell(place, column, detail + hint)
 
-        decimal = self._form.decimal
-        arrays = [convert(column, lambda text: text) for column in columns.ids]
-        arrays += [convert(c, lambda text: cells.numbers(text, decimal)) for c in columns.numeric]
-        if label := columns.label:
-            arrays.append(convert(label, lambda text: cells.labels(text, decimal, columns.binary)))
-        return pa.record_batch(arrays, schema=columns.schema)
+    @contextmanager
+    def _reader(self) -> Iterator[tuple[Any, int]]:
+        """PyArrow's, and about how many bytes of UTF-8 it will read."""
+        names, delimiter = [str(i) for i in range(len(self.names))], self._header.delimiter
+        path, encoding, quote = self._path, self.form.encoding, '"'
+        with NamedTemporaryFile(dir=path.parent) as plain:
+            if len(delimiter) > 1:  # PyArrow splits at one character only.
+                with path.open(encoding=encoding, errors="surrogateescape") as text:
+                    while block := "".join(text.readlines(BLOCK_BYTES)):
+                        block = block.replace(delimiter, _UNIT_SEPARATOR)
+                        plain.write(block.encode(errors="surrogateescape"))
+                plain.flush()
+                path, encoding, delimiter, quote = Path(plain.name), "utf-8", _UNIT_SEPARATOR, ""
+            padding = f'{delimiter}" \t\r\n\x1a'
+            reader = pyarrow.csv.open_csv(
+                pa.OSFile(str(path)),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=BLOCK_BYTES,
+                    skip_rows=self._header.lines_before_rows,
+                    column_names=names,
+                    encoding=encoding,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=delimiter,
+                    quote_char=quote or False,
+                    newlines_in_values=bool(quote),
+                    invalid_row_handler=lambda row: "error" if row.text.strip(padding) else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
+            )
+            bytes_a_letter = len("aa".encode(encoding)) - len("a".encode(encoding))
+            yield reader, max(1, path.stat().st_size // bytes_a_letter)
 
     def _records(self, strict: bool = False) -> Iterator[Record]:
-        found = records(self._path, self._form.encoding, self._header.delimiter, strict)
-        return (record for record in found if record.first_line > self._header.record.last_line)
+        delimiter, skip = self._header.delimiter, self._header.lines_before_rows
+        return records(self._path, self.form.encoding, delimiter, skip, strict)
 
-    def _line_of(self, row: int) -> int:
-        whole = (r for r in self._records() if len(r.cells) == len(self._header.names))
-        return next((record.first_line for record in islice(whole, row, None)), row)
+    def _place(self, rows_before: int, kept: pa.Array, index: int) -> str:
+        row = rows_before + kept[index].as_py()
+        whole = (record for record in self._records() if len(record.cells) == len(self.names))
+        return f"line {next((record.first_line for record in islice(whole, row, None)), row)}"
 
     def _check_structure(self) -> None:
-        expected, line = len(self._header.names), self._header.record.last_line
+        expected, line = len(self.names), self._header.lines_before_rows
         try:
             for record in self._records(strict=True):
                 line = record.last_line
                 if len(record.cells) != expected and not record.is_blank:
+                    names = "the header" if self._header.line else "data.format.columns"
+                    hint = _SKIP_IT if record == self._first and not self._header.line else ""
                     raise BadFile(
-                        f"{self._name}, line {record.first_line}: it has {len(record.cells)} "
-                        f"cells, and the header has {expected}. Mend or remove the line, and "
-                        f"quote any cell that holds {self._header.delimiter!r}."
+                        f"{self.name}, line {record.first_line}: it has {len(record.cells)} "
+                        f"cells, and {names} has {expected}. Mend or remove the line, and quote "
+                        f"any cell that holds the delimiter, {self._header.delimiter!r}.{hint}"
                     )
         except csv.Error:
             raise BadFile(
-                f"{self._name}, line {line + 1}: a quote opens there, and does not close at the "
+                f"{self.name}, line {line + 1}: a quote opens there, and does not close at the "
                 'end of a cell. Close it, and write a quote within a cell as "".'
             ) from None
 
     def _not_in_encoding(self, error: UnicodeError) -> BadFile:
         return BadFile(
-            f"{self._name} is not {self._form.encoding} text ({error}). Correct "
-            "data.format.encoding."
+            f"{self.name} is not {self.form.encoding} text ({error}). Correct data.format.encoding."
         )
 
 

@@ -1,148 +1,135 @@
-"""Learns vocabularies and scales from the training rows, and caches both splits as numbers."""
+"""Turns the parsed splits into the numbers that a model takes, and caches those."""
 
 import hashlib
-import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.encoder import Array, Encoder, Scale
-from rowwise.models.vocabulary import UNKNOWN_ROW, Vocabulary
-from rowwise_tasks.data.batches import Examples
+from rowwise.models.bags import Ragged
+from rowwise.models.encoder import Encoder, Known
+from rowwise.models.numbering import Numbering
+from rowwise.models.numbers import Array, Scale
+from rowwise.models.vocabulary import UNKNOWN_ROW
+from rowwise_tasks.data import cells, example_file
 from rowwise_tasks.data.cache import Cache
+from rowwise_tasks.data.columns import flat_ids
+from rowwise_tasks.data.example_file import ExampleFile
+from rowwise_tasks.data.learning import numbers_of
+from rowwise_tasks.data.parsed import Parsed
+from rowwise_tasks.data.progress import Progress, unwatched
 from rowwise_tasks.data.splits import Splits
-from rowwise_tasks.errors import Refusal
+from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.job import JobSpec
 
-_SLICE_ROWS = 1 << 22
 
-
-def learn(spec: JobSpec, splits: Splits) -> Encoder:
-    _check_labels(spec, splits)
-    train, features = splits.train, spec.embedding.table_of
-    vocabularies = {}
-    for name, table in spec.embedding.all_tables.items():
-        columns = [train[f"id_{i}"] for i, owner in enumerate(features.values()) if owner == name]
-        ids = pa.chunked_array([chunk for c in columns for chunk in c.chunks], pa.string())
-        vocabularies[name] = _vocabulary(ids, table.min_count)
-    numeric = {
-        column: _scale(column, train[f"numeric_{index}"])
-        for index, column in enumerate(spec.data.numeric)
-    }
-    return Encoder(features, vocabularies, numeric, _scale(spec.data.label, train["label"]))
+class Encoded(NamedTuple):
+    train: ExampleFile
+    validation: ExampleFile
+    test: ExampleFile
 
 
 def encode(
-    cache: Cache, spec: JobSpec, splits: Splits, encoder: Encoder
-) -> tuple[Examples, Examples]:
-    """The training and the validation examples, one memory-mapped file to a column."""
-    converters: dict[str, Callable[[pa.ChunkedArray], Array]] = {}
-    for index, table in enumerate(encoder.features.values()):
-        converters[f"id_{index}"] = partial(_rows, encoder.vocabularies[table])
-    for index, scale in enumerate(encoder.numeric.values()):
-        converters[f"numeric_{index}"] = partial(_standardized, scale)
-    is_binary = spec.data.task == "binary"
-    converters["label"] = partial(_labels, Scale(0, 1) if is_binary else encoder.label)
+    cache: Cache, spec: JobSpec, splits: Splits, encoder: Encoder, progress: Progress = unwatched
+) -> Encoded:
+    label = Scale(0, 1) if spec.data.task == "binary" else encoder.label
 
     def fill(folder: Path) -> None:
-        for split in ("train", "validation"):
-            for name, convert in converters.items():
-                column = getattr(splits, split)[name]
-                with (folder / f"{split}.{name}").open("wb") as file:
-                    for start in range(0, len(column), _SLICE_ROWS):
-                        convert(column.slice(start, _SLICE_ROWS)).tofile(file)
+        for split in SPLITS:
+            rows: Parsed = getattr(splits, split)
+            ids = [
+                _ids(rows, index, column, encoder, respell=split != "train")
+                for index, column in enumerate(encoder.features)
+            ]
+            numbers = [name for name in rows.schema.names if not name.startswith("id_")]
+            mean_weight = _mean_weight(rows)
+            with example_file.writing(folder / split, encoder) as writer:
+                for batch, *columns in zip(rows.batches(*numbers), *ids, strict=True):
+                    codes = np.empty((len(batch), len(encoder.numeric)), np.float32)
+                    for index, transform in enumerate(encoder.numeric.values()):
+                        values = batch[f"numeric_{index}"].to_numpy(zero_copy_only=False)
+                        codes[:, index] = transform.code(values)
+                    labels = (batch["label"].to_numpy() - label.mean) / label.stddev
+                    weights = batch["weight"].to_numpy() / mean_weight if mean_weight else 1
+                    writer.write(encoder.joined(columns), codes, labels, weights)
+                    progress(f"encoding the {split} rows", writer.rows / len(rows))
 
     learnt = hashlib.sha256()
     for array in encoder.to_arrays().values():
         learnt.update(array.data)
-    folder = cache.folder([splits.key, learnt.hexdigest()], spec.data.dataset_ids, fill)
-
-    def examples(split: str) -> Examples:
-        def column(name: str, dtype: type) -> Array:
-            if not len(getattr(splits, split)):
-                return np.empty(0, dtype)  # An empty file cannot be mapped.
-            return np.asarray(np.memmap(folder / f"{split}.{name}", dtype, "r"))
-
-        return Examples(
-            [column(f"id_{index}", np.int32) for index in range(len(encoder.features))],
-            [column(f"numeric_{index}", np.float32) for index in range(len(encoder.numeric))],
-            column("label", np.float32),
-        )
-
-    return examples("train"), examples("validation")
+    folder = cache.folder([splits.key, learnt.hexdigest()], spec.data.dataset_ids, fill, progress)
+    return Encoded(*(ExampleFile(folder / split, encoder) for split in SPLITS))
 
 
-def unknown_id_warnings(encoder: Encoder, train: Examples, validation: Examples) -> Iterator[str]:
+def unknown_id_warnings(encoded: Encoded) -> Iterator[str]:
+    alike = "Check that the splits spell their ids alike."
     splits = (
-        ("training", train, "Lower the table's min_count, or fill in the blanks."),
-        ("validation", validation, "Check that both splits spell their ids alike."),
+        ("training", encoded.train, "Lower the table's min_count, or fill in the blanks."),
+        ("validation", encoded.validation, alike),
+        ("test", encoded.test, alike),
     )
-    for index, column in enumerate(encoder.features):
+    for column in encoded.train.unknown_ids:
         for split, examples, advice in splits:
-            unknown = len(examples) - np.count_nonzero(examples.ids[index])
-            if unknown > 0.9 * len(examples):
-                share = unknown / len(examples)
+            unknown, total = examples.unknown_ids[column]
+            if unknown > 0.9 * total:
+                share = unknown / total
                 yield f"{column!r} is blank or unknown in {share:.0%} of the {split} rows. {advice}"
                 break
 
 
-def _check_labels(spec: JobSpec, splits: Splits) -> None:
-    needed = {"training": splits.train}
-    if spec.data.validation_fraction != 0:
-        needed["validation"] = splits.validation
-    total = len(splits.train) + len(splits.validation)
-    for split, table in needed.items():
-        if not len(table):
-            raise Refusal(
-                f"None of the {total} rows is left for {split}. Add rows, or change "
-                "data.validation_fraction."
-            )
-        if spec.data.task == "binary" and pc.count_distinct(table["label"]).as_py() < 2:
-            raise Refusal(
-                f"{spec.data.label!r} is {table['label'][0].as_py():g} in all {len(table)} {split} "
-                "rows, and a binary task needs one of each class. Add rows of the other class."
-            )
+def _mean_weight(rows: Parsed) -> float | None:
+    if "weight" not in rows.schema.names:
+        return None
+    return sum(float((piece / len(rows)).sum()) for piece in rows.numbers("weight"))
 
 
-def _vocabulary(ids: pa.ChunkedArray, min_count: int) -> Vocabulary:
-    values, counts = pc.value_counts(ids).flatten()
-    kept = pc.and_(pc.greater_equal(counts, min_count), pc.not_equal(values, ""))
-    known = values.filter(kept).sort().cast(pa.large_string())
-    _, offsets, text = known.buffers()
-    ends = np.frombuffer(offsets, np.int64, len(known) + 1)
-    return Vocabulary(np.frombuffer(text, np.uint8, ends[-1]), ends)
+def _ids(
+    rows: Parsed, index: int, column: str, encoder: Encoder, respell: bool
+) -> Iterator[Array | Ragged]:
+    """One for each batch of `rows`."""
+    known, pieces = encoder.vocabularies[encoder.features[column]], rows.column(f"id_{index}")
+
+    def next_run() -> list[Array | Ragged]:
+        # Each lookup builds a hash table of the vocabulary, so it must serve as many ids.
+        run, size, wanted = [], 0, 1 if isinstance(known, Numbering) else 2 * len(known) + 1
+        while size < wanted and (piece := next(pieces, None)) is not None:
+            run.append(piece)
+            size += len(flat_ids(piece))
+        if not run:
+            return []
+        texts = list(map(flat_ids, run))
+        found = _rows(known, pa.chunked_array(texts), respell)
+        each = np.split(found, np.cumsum([len(x) for x in texts])[:-1])
+        if (how := encoder.multi.get(column)) is None:
+            return list(each)
+        return [
+            how.arrange(ids, bags.flatten().field("weight").to_numpy(), np.diff(bags.offsets))
+            for ids, bags in zip(each, run, strict=True)
+        ]
+
+    return chain.from_iterable(iter(next_run, []))
 
 
-def _scale(name: str, column: pa.ChunkedArray) -> Scale:
-    # Fixed slices, so that the sums' rounding does not depend on how the file was spelt.
-    def total(term: Callable[[Array], Array]) -> float:
-        slices = (column.slice(i, _SLICE_ROWS) for i in range(0, len(column), _SLICE_ROWS))
-        with np.errstate(over="ignore", invalid="ignore"):
-            return sum(float(term(part.drop_null().to_numpy()).sum()) for part in slices)
+def _rows(known: Known, ids: pa.ChunkedArray, respell: bool) -> Array:
+    """With `respell`, an unknown 42 may be a known 42.0, and the reverse, as in a request."""
+    if isinstance(known, Numbering):
+        numbers = numbers_of(known.kind, len(known.seen), ids.combine_chunks())
+        return np.where((numbers >= 0) & known.seen[numbers], numbers + 1, 0).astype(np.int32)
+    buffers = pa.py_buffer(known.offsets), pa.py_buffer(known.text)
+    texts = pa.LargeStringArray.from_buffers(len(known), *buffers)
 
-    count = max(1, len(column) - column.null_count)
-    mean = total(lambda x: x) / count
-    stddev = math.sqrt(total(lambda x: (x - mean) ** 2) / count)
-    if not math.isfinite(stddev):
-        raise Refusal(f"The values of {name!r} are too large to standardize. Scale them down.")
-    # Rounding gives a constant column a tiny spread, which must not be divided by.
-    return Scale(mean, stddev if stddev > 1e-12 * abs(mean) else 1.0)
+    def look_up(wanted: pa.ChunkedArray) -> Array:
+        rows = pc.add(pc.index_in(wanted.cast(pa.large_string()), texts), 1)
+        return rows.fill_null(UNKNOWN_ROW).to_numpy().astype(np.int32)
 
-
-def _rows(vocabulary: Vocabulary, ids: pa.ChunkedArray) -> Array:
-    buffers = pa.py_buffer(vocabulary.offsets), pa.py_buffer(vocabulary.text)
-    known = pa.LargeStringArray.from_buffers(len(vocabulary), *buffers)
-    rows = pc.add(pc.index_in(ids.cast(pa.large_string()), known), 1).fill_null(UNKNOWN_ROW)
-    return rows.to_numpy().astype(np.int32)
-
-
-def _standardized(scale: Scale, values: pa.ChunkedArray) -> Array:
-    return scale.standardize(values.to_numpy())
-
-
-def _labels(scale: Scale, values: pa.ChunkedArray) -> Array:
-    return ((values.to_numpy() - scale.mean) / scale.stddev).astype(np.float32)
+    rows = look_up(ids)
+    if respell and len(unknown := np.flatnonzero(rows == UNKNOWN_ROW)):
+        given = ids.take(unknown).combine_chunks()
+        is_whole = pc.match_substring_regex(given, "^-?[0-9]+$")
+        with_point = pc.binary_join_element_wise(given, "0", ".")
+        rows[unknown] = look_up(pc.if_else(is_whole, with_point, cells.without_point(given)))
+    return rows

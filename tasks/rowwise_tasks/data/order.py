@@ -14,8 +14,9 @@ Rows = NDArray[np.int64]
 
 # An epoch shuffles the blocks, then the rows within each window of blocks. Reads stay local,
 # memory stays bounded, and a window still draws on all parts of a sorted file.
-_BLOCK_ROWS = 256
+BLOCK_ROWS = 256
 _WINDOW_BLOCKS = 1024
+_WINDOW_ROWS = BLOCK_ROWS * _WINDOW_BLOCKS
 SPLIT_ROWS = 65536
 
 _BLOCKS, _ROWS, _SPLIT = range(3)
@@ -33,16 +34,26 @@ class RowOrder:
 
     def batch(self, step: int) -> Rows:
         """The rows of a step, counted from 0 across epochs. An epoch's last batch may be short."""
-        epoch, index = divmod(step, self.steps_per_epoch)
-        start = index * self.batch_size
-        stop = min(start + self.batch_size, self.rows)
-        window_rows = _BLOCK_ROWS * _WINDOW_BLOCKS
+        epoch, start, stop, windows = self._place(step)
         parts = []
-        for window in range(start // window_rows, (stop - 1) // window_rows + 1):
-            first = window * window_rows
+        for window in windows:
+            first = window * _WINDOW_ROWS
             rows = _window(self.rows, self.seed, epoch, window)
             parts.append(rows[max(start - first, 0) : stop - first])
         return np.concatenate(parts)
+
+    def blocks(self, step: int) -> Rows:
+        """The blocks, in order, of the windows that a step draws on."""
+        epoch, _, _, windows = self._place(step)
+        span = slice(windows.start * _WINDOW_BLOCKS, windows.stop * _WINDOW_BLOCKS)
+        blocks = _blocks(self.rows, self.seed, epoch)[span]
+        return np.sort(blocks[blocks * BLOCK_ROWS < self.rows])
+
+    def _place(self, step: int) -> tuple[int, int, int, range]:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        start = index * self.batch_size
+        stop = min(start + self.batch_size, self.rows)
+        return epoch, start, stop, range(start // _WINDOW_ROWS, (stop - 1) // _WINDOW_ROWS + 1)
 
 
 def held_out(seed: int, fraction: float, start: int, stop: int) -> NDArray[np.bool_]:
@@ -56,7 +67,7 @@ def held_out(seed: int, fraction: float, start: int, stop: int) -> NDArray[np.bo
 @lru_cache(maxsize=2)
 def _window(rows: int, seed: int, epoch: int, window: int) -> Rows:
     blocks = _blocks(rows, seed, epoch)[window * _WINDOW_BLOCKS : (window + 1) * _WINDOW_BLOCKS]
-    members = (blocks[:, None] * _BLOCK_ROWS + np.arange(_BLOCK_ROWS)).ravel()
+    members = (blocks[:, None] * BLOCK_ROWS + np.arange(BLOCK_ROWS)).ravel()
     members = members[members < rows]
     return members[_permutation(len(members), seed, _ROWS, epoch, window)]
 
@@ -64,7 +75,7 @@ def _window(rows: int, seed: int, epoch: int, window: int) -> Rows:
 @lru_cache(maxsize=1)
 def _blocks(rows: int, seed: int, epoch: int) -> Rows:
     # A short last block stays last, so that every other window has the same length.
-    whole = rows // _BLOCK_ROWS
+    whole = rows // BLOCK_ROWS
     return np.append(_permutation(whole, seed, _BLOCKS, epoch), whole)
 
 

@@ -1,9 +1,9 @@
 """The folders and URLs that a spec may read under. Every path passes through here."""
 
 import os
-import stat
-from collections.abc import Iterable, Sequence
-from glob import escape, has_magic, iglob
+from collections.abc import Sequence
+from contextlib import suppress
+from glob import has_magic
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,7 +11,8 @@ from urllib.parse import unquote
 
 import fsspec
 
-from rowwise_tasks.errors import NotFound
+from rowwise_tasks.errors import NotFound, Refusal, Unreachable
+from rowwise_tasks.spec.size import MAX_ENTRIES
 
 _LOCAL = "file://"
 
@@ -29,54 +30,84 @@ class Roots:
 
     def place(self, source: str) -> str:
         """Of one file. A relative path is looked for under each folder in turn."""
+        cause = ""
         for place in map(self._confined, self._candidates(source)):
-            if self._is_file(place):
-                return place
-        raise NotFound(f"There is no file {source!r} under ROWWISE_DATA_ROOTS.")
+            try:
+                if _is_file(place):
+                    return place
+            except FileNotFoundError as error:  # Over HTTP, that is any failure.
+                cause = f" ({error.__cause__})" if error.__cause__ else ""
+        raise Unreachable(f"There is no file {source!r} under ROWWISE_DATA_ROOTS{cause}.")
 
     def expand(self, source: str) -> list[str]:
         """A glob's files, in the order of their names. Any other source stands for itself."""
-        candidates = self._candidates(source)
-        if not has_magic(source) or any(self._is_file(self._confined(c)) for c in candidates):
+        if not has_magic(source):
             return [source]
-        for pattern in self._candidates(source, as_pattern=True):
-            if "://" in pattern:
-                system, path = open_system(pattern)
-                matches: Iterable[str] = map(system.unstrip_protocol, system.glob(path))
-            else:  # fsspec would pass over linked folders without a word.
-                matches = iglob(pattern, recursive=True)  # noqa: PTH207
-            if files := [match for match in matches if self._is_file(self._confined(match))]:
-                return sorted(files)
-        raise NotFound(f"No file under ROWWISE_DATA_ROOTS matches {source!r}.")
+        with suppress(Unreachable):
+            self.place(source)
+            return [source]
+        for pattern in self._candidates(source):
+            files: dict[str, str] = {}  # By place, as links can give one file several names.
+            for match in self._matches(pattern):
+                place = self._confined(match, is_match=True)
+                if _is_file(place) and (place not in files or match == place):
+                    files[place] = match
+                if len(files) > MAX_ENTRIES:
+                    raise Refusal(f"It matches more than {MAX_ENTRIES:,} files. Join some.")
+            if files:
+                return sorted(files.values())
+        raise Unreachable(f"No file under ROWWISE_DATA_ROOTS matches {source!r}.")
 
-    def _candidates(self, source: str, as_pattern: bool = False) -> list[str]:
+    def _matches(self, pattern: str) -> list[str]:
+        if "://" in pattern:
+            system, path = open_system(pattern)
+            return [system.unstrip_protocol(match) for match in system.glob(path)]
+        # A part at a time, so that no folder outside is ever listed.
+        root, *parts = Path(pattern).parts
+        found = [Path(root)]
+        for part in [*parts, "*"] if parts[-1] == "**" else parts:
+            if not has_magic(part) or all((each / part).exists() for each in found):
+                found = [each / part for each in found]
+                continue
+            folders = [each for each in found if each.is_dir()]
+            for folder in folders:
+                self._confined(str(folder), is_match=True)
+            found = [
+                match
+                for folder in folders
+                for match in sorted(folder.glob(part))
+                if part.startswith(".") or not _is_hidden(match.relative_to(folder))
+            ]
+        return [str(each) for each in found if os.path.lexists(each)]
+
+    def _candidates(self, source: str) -> list[str]:
         source = source.removeprefix(_LOCAL)
         parts = PurePosixPath(source).parts
         if ".." in parts[len(list(takewhile(lambda part: not has_magic(part), parts))) :]:
             raise _outside()  # Where it leads depends on what the glob matches.
         if "://" in source or Path(source).is_absolute():
             return [source]
-        folders = (escape(str(each)) if as_pattern else each for each in self._folders)
-        return [str(Path(folder, source)) for folder in folders]
+        return [str(folder / source) for folder in self._folders]
 
-    def _confined(self, candidate: str) -> str:
+    def _confined(self, candidate: str, is_match: bool = False) -> str:
         if "://" not in candidate:
             real = Path(os.path.realpath(candidate))
             if any(map(real.is_relative_to, self._folders)):
                 return str(real)
         elif candidate.startswith(tuple(self._urls)) and not _leads_elsewhere(candidate):
             return candidate
-        raise _outside()
+        raise _outside(candidate if is_match else "It")
 
-    @staticmethod
-    def _is_file(place: str) -> bool:
-        if "://" in place:
-            system, path = open_system(place)
-            return system.isfile(path)
-        try:
-            return stat.S_ISREG(Path(place).stat().st_mode)  # Reading a pipe would never end.
-        except (FileNotFoundError, NotADirectoryError):
-            return False
+
+def _is_file(place: str) -> bool:
+    if "://" in place:
+        system, path = open_system(place)
+        return system.info(path)["type"] == "file"
+    return Path(place).is_file()  # Reading a pipe would never end.
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
 
 
 def open_system(place: str) -> tuple[Any, str]:
@@ -95,9 +126,9 @@ def _leads_elsewhere(url: str) -> bool:
     return "::" in path or ".." in path.replace("\\", "/").split("/")
 
 
-def _outside() -> NotFound:
-    # It is the same whether or not there is such a file, and names none that a glob found.
+def _outside(what: str = "It") -> NotFound:
+    """The same whether or not there is such a file."""
     return NotFound(
-        "It leads outside ROWWISE_DATA_ROOTS, by its path or through a link. Upload the file to "
-        "/v1/datasets, or move it under one of the roots."
+        f"{what} leads outside ROWWISE_DATA_ROOTS, by its path or through a link. Upload the file "
+        "to /v1/datasets, or move it under one of the roots."
     )

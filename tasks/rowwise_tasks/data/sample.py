@@ -1,30 +1,22 @@
 """The start of a file, and what it tells of the whole."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise_tasks.data.csv_file import BLOCK_BYTES, Columns, CsvFile
-from rowwise_tasks.data.header import find_header, records
-from rowwise_tasks.data.sources import Source
-from rowwise_tasks.spec.job import Format
+from rowwise_tasks.data.columns import Columns, flat_ids
+from rowwise_tasks.data.csv_file import BLOCK_BYTES
+from rowwise_tasks.data.opening import Opened, opened
+from rowwise_tasks.data.sources import BadFile, Source
+from rowwise_tasks.spec.data import Format
 
-_HEAD_BYTES = 12 * BLOCK_BYTES
-# A head may end inside a row. Reading stops well before, even where UTF-16 halves the text.
-_BLOCKS_OF_A_CUT_HEAD = 4
-_LINES_SHOWN = 11
-
-
-class Head(NamedTuple):
-    path: Path
-    file_bytes: int
+HEAD_BYTES = 12 * BLOCK_BYTES
+HEADER_BYTES = 3 * BLOCK_BYTES
+# A head may end inside a row, so reading stops well before.
+_SHARE_OF_A_CUT_HEAD = 0.3
+_ROWS_SHOWN = 10
 
 
 class Sample(NamedTuple):
@@ -36,32 +28,34 @@ class Sample(NamedTuple):
     """An estimate, unless the sample is the whole file."""
 
 
-@contextmanager
-def head_of(source: Source, size: int = _HEAD_BYTES) -> Iterator[Head]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "head")
-        with source.open() as file:
-            path.write_bytes(file.read(size))
-        yield Head(path, source.size)
+def first_rows(source: Source) -> tuple[list[str], list[list[str]]]:
+    """A file's columns and first rows for a person to see, as far as it reads with no format."""
+    names: list[str] = []
+    try:
+        with opened(source, Format(), (), at_most=HEADER_BYTES) as (file, _):
+            names = file.names
+            return names, file.first_rows(_ROWS_SHOWN)
+    except BadFile:
+        return names, []
 
 
-def first_lines(source: Source) -> list[list[str]]:
-    """The cells of a file's first lines, for a person to look at."""
-    with head_of(source, BLOCK_BYTES) as head:
-        header = find_header(head.path, Format(), ())
-        found = records(head.path, "utf-8", header.delimiter) if header else iter(())
-        return list(islice((r.cells for r in found if not r.is_blank), _LINES_SHOWN))
-
-
-def read(head: Head, file: CsvFile, columns: Columns) -> Sample:
+def read(head: Opened, columns: Columns) -> Sample:
     if not columns.names:
         return Sample({}, set(), 0, 0)
-    blocks = _BLOCKS_OF_A_CUT_HEAD if head.file_bytes > _HEAD_BYTES else None
-    table = pa.Table.from_batches(islice(file.batches(columns), blocks), columns.schema)
-    scale = head.file_bytes / (blocks * BLOCK_BYTES) if blocks else 1
-    ids = dict(zip(columns.ids, table.columns, strict=False))
+    batches, size, share = [], 0, 1.0
+    for raw, typed in head.file.read(columns):
+        batches.append(typed)
+        size += typed.nbytes
+        is_enough = (
+            raw.share_read >= _SHARE_OF_A_CUT_HEAD if head.share < 1 else size > 8 * HEAD_BYTES
+        )
+        if is_enough:
+            share = raw.share_read * head.share
+            break
+    table = pa.Table.from_batches(batches, columns.schema)
+    ids = {name: flat_ids(table[f"id_{index}"]) for index, name in enumerate(columns.ids)}
     labels = set(table["label"].unique()[:2].to_pylist()) if columns.label else set()
-    return Sample(ids, labels, len(table), round(len(table) * scale))
+    return Sample(ids, labels, len(table), round(len(table) / share))
 
 
 def estimate_ids(ids: pa.ChunkedArray, share_seen: float, min_count: int) -> int:

@@ -2,15 +2,17 @@
 
 import hashlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from sqlalchemy.exc import SQLAlchemyError
+
 from rowwise_tasks.config import Config
 from rowwise_tasks.data.roots import Roots, open_system
-from rowwise_tasks.errors import NotFound, Refusal
-from rowwise_tasks.spec.job import is_dataset_id
+from rowwise_tasks.errors import NotFound, Refusal, Unreachable
+from rowwise_tasks.spec.data import is_dataset_id
 from rowwise_tasks.store import datasets
 from rowwise_tasks.store.blobs import BlobReader
 from rowwise_tasks.store.database import Database, full_disk
@@ -20,6 +22,10 @@ _UPLOAD_IT = "Upload the file to /v1/datasets, and give the id from the answer."
 
 
 class BadFile(Refusal):
+    pass
+
+
+class _Unreadable(BadFile, Unreachable):
     pass
 
 
@@ -39,7 +45,7 @@ class Upload:
     def open(self) -> BinaryIO:
         return io.BufferedReader(BlobReader(self.database, self.dataset.blob_id))
 
-    def sha256(self) -> str:
+    def sha256(self, on_progress: Callable[[float], object]) -> str:
         return self.dataset.sha256
 
 
@@ -51,20 +57,21 @@ class File:
     @property
     def size(self) -> int:
         system, path = open_system(self.place)
-        with _reading(self.name):
+        with reading(self.name):
             return system.size(path) or 0
 
-    @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
+    def open(self) -> BinaryIO:
         system, path = open_system(self.place)
-        with _reading(self.name), system.open(path) as file:
-            yield file
+        return system.open(path)
 
-    def sha256(self) -> str:
-        digest = hashlib.sha256()
-        with self.open() as file:
-            while data := file.read(4 << 20):
+    def sha256(self, on_progress: Callable[[float], object]) -> str:
+        digest, size = hashlib.sha256(), max(1, self.size)
+        with reading(self.name):
+            file = self.open()
+        with file:
+            while data := read(self.name, file):
                 digest.update(data)
+                on_progress(file.tell() / size)
         return digest.hexdigest()
 
 
@@ -83,28 +90,34 @@ class Sources:
             except NotFound as error:
                 raise NotFound(f"{error} {_UPLOAD_IT}") from None
         if not self._roots:
-            raise NotFound(
+            raise Unreachable(
                 f"There is no data set {source!r}. {_UPLOAD_IT} A path or URL needs "
                 "ROWWISE_DATA_ROOTS, on the API and on the workers."
             )
-        with _reading(source):
+        with reading(source):
             return File(source, self._roots.place(source))
 
     def expand(self, source: str) -> list[str]:
         """The files of a glob. Any other source stands for itself."""
         if is_dataset_id(source) or not self._roots:
             return [source]
-        with _reading(source):
+        with reading(source):
             return self._roots.expand(source)
 
 
+def read(name: str, file: BinaryIO, advice: str = "") -> bytes:
+    """The next piece."""
+    with reading(name, advice):
+        return file.read(1 << 20)
+
+
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def reading(name: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except (Refusal, MemoryError):
         raise
-    except Exception as error:  # Each of fsspec's file systems raises errors of its own.
-        if full_disk(error):
+    except Exception as error:  # Each file system and compression raises errors of its own.
+        if full_disk(error) or isinstance(error, SQLAlchemyError):
             raise
-        raise BadFile(f"Cannot read {name}: {type(error).__name__}: {error}") from None
+        raise _Unreadable(f"Cannot read {name}: {type(error).__name__}: {error}.{advice}") from None

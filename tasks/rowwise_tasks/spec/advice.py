@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from rowwise.families.factorization import Factorization
 from rowwise.settings import parameters, stock
-from rowwise.settings.models import Architecture, Factorization
+from rowwise.settings.models import Architecture
 from rowwise.settings.optimizers import OptimizerSettings, SM3Settings
 from rowwise.settings.stacks import Layout
 from rowwise_tasks.errors import Fault
@@ -34,8 +35,13 @@ def advise(spec: JobSpec, architecture: Architecture, layout: Layout) -> Iterato
         if tables:
             floats = sum(math.prod(shapes[path]) for path in tables)
             found += _on_tables(settings, spec.training.batch_size, floats)
+        schedule, steps = spec.optimizers[name].schedule, spec.training.max_steps
+        if schedule and steps and schedule.warmup_steps >= steps:
+            found.append(
+                Fault(("schedule", "warmup_steps"), "The job ends before the warm-up does.")
+            )
         yield from (fault.under("optimizer", name) for fault in found)
-    if isinstance(architecture.family, Factorization) and len(architecture.features) == 1:
+    if type(architecture.family) is Factorization and len(architecture.features) == 1:
         yield Fault(
             ("model", "type"),
             "A factorization of one feature has no pairs, and learns biases alone. Add a "

@@ -1,15 +1,18 @@
 """The fields of a job spec, and the rules that concern one field alone."""
 
-import codecs
-import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WrapValidator
+from pydantic import ConfigDict, Field
 
-from rowwise.settings.models import FAMILIES, Family, Task
+from rowwise.families.base import ModelFamily
+from rowwise.families.registry import family_named, family_names
+from rowwise.models.bags import MultiValued
 from rowwise.settings.optimizers import OptimizerSettings, SM3Settings, YogiSettings
 from rowwise.settings.parameters import PARAMETERS
 from rowwise.settings.stock import STOCK
+from rowwise.settings.tables import Combiner
+from rowwise_tasks.spec.data import Data
+from rowwise_tasks.spec.fields import Count, Name, Section
 
 OPTIMIZERS: dict[str, type[OptimizerSettings]] = {
     **PARAMETERS,
@@ -20,88 +23,20 @@ OPTIMIZERS: dict[str, type[OptimizerSettings]] = {
 
 DEFAULT_EMBEDDING_DIM = 32
 
-Path = tuple[str | int, ...]
-Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
-Location = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
-Count = Annotated[int, Field(ge=1, le=2**53)]
-
-
-def _one_or_more(value: Any, handler: Any) -> Any:
-    # A union would report one fault for each of its branches.
-    try:
-        return handler(value)
-    except ValueError:
-        raise ValueError(
-            "Give a data set's id, a path or a URL, or a list of one or more"
-        ) from None
-
-
-def _text_encoding(name: str) -> str:
-    try:
-        "".encode(name)
-    except LookupError:
-        raise ValueError("Name an encoding such as 'utf-8', 'utf-16' or 'cp1252'") from None
-    return codecs.lookup(name).name
-
-
-def _delimiter(text: str) -> str:
-    if len(text) != 1 or not text.isascii() or text in '"\r\n\0':
-        raise ValueError("Give one ASCII character, such as ';'")
-    return text
-
-
-def is_dataset_id(source: str) -> bool:
-    return re.fullmatch("data_[0-9a-f]{22}", source) is not None
-
-
-Sources = Annotated[
-    Location | Annotated[list[Location], Field(min_length=1)], WrapValidator(_one_or_more)
-]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
-
-
-class Format(Section):
-    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    decimal: Literal[".", ","] = "."
-    encoding: Annotated[Name, AfterValidator(_text_encoding)] = "utf-8"
-
-
-class Data(Section):
-    train: Sources
-    validation: Sources | None = None
-    validation_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
-    label: Name
-    task: Task
-    numeric: list[Name] = []
-    format: Format = Format()
-
-    def sources(self, split: Literal["train", "validation"]) -> dict[Path, str]:
-        """A split's, by their place in the spec."""
-        given = getattr(self, split) or []
-        if isinstance(given, str):
-            return {("data", split): given}
-        return {("data", split, index): source for index, source in enumerate(given)}
-
-    @property
-    def all_sources(self) -> list[str]:
-        return [*self.sources("train").values(), *self.sources("validation").values()]
-
-    @property
-    def dataset_ids(self) -> list[str]:
-        return list(filter(is_dataset_id, self.all_sources))
-
 
 class TableSpec(Section):
     embedding_dim: Count | None = None
-    ids: Literal["vocabulary"] = "vocabulary"
+    ids: Literal["vocabulary", "hash", "integer"] = "vocabulary"
+    vocabulary_size: Count | None = None
     min_count: Count = 1
+    combiner: Combiner | None = None
 
 
 class FeatureSpec(Section):
     table: Name
+    separator: Name | None = None
+    weight_column: Name | None = None
+    max_sequence_length: Annotated[int, Field(ge=0, le=4096)] | None = None
 
 
 class Embedding(Section):
@@ -109,11 +44,28 @@ class Embedding(Section):
     features: dict[Name, FeatureSpec] = {}
     columns: list[Name] = []
     embedding_dim: Count | None = None
+    min_count: Count | None = None
 
     @property
     def all_tables(self) -> dict[str, TableSpec]:
         """With those of the short form, sorted so that the order of keys changes no result."""
-        return dict(sorted((dict.fromkeys(self.columns, TableSpec()) | self.tables).items()))
+        short_form = dict.fromkeys(self.columns, TableSpec(min_count=self.min_count or 1))
+        return dict(sorted((short_form | self.tables).items()))
+
+    @property
+    def multi(self) -> dict[str, MultiValued]:
+        """The multi-valued features."""
+        tables = self.all_tables
+        return {
+            column: MultiValued(
+                feature.separator,
+                feature.weight_column,
+                feature.max_sequence_length or 0,
+                tables.get(feature.table, TableSpec()).combiner or "mean",
+            )
+            for column, feature in sorted(self.features.items())
+            if feature.separator or feature.weight_column or feature.max_sequence_length
+        }
 
     @property
     def table_of(self) -> dict[str, str]:
@@ -138,15 +90,23 @@ class Typed(Section):
 
 
 class Model(Typed):
-    type: str = Field(default="factorization", json_schema_extra={"enum": list(FAMILIES)})
+    type: str = Field(default="factorization", json_schema_extra={"enum": list(family_names())})
 
-    def family(self) -> Family:
-        return FAMILIES[self.type](**self.arguments)
+    def family(self) -> ModelFamily:
+        return family_named(self.type)(**self.arguments)
+
+
+class Schedule(Section):
+    type: Literal["constant", "linear", "cosine", "exponential"] = "constant"
+    warmup_steps: Annotated[int, Field(ge=0, le=2**53)] = 0
+    decay_steps: Count | None = None
+    final_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
 
 
 class Optimizer(Typed):
     variables: list[str] = Field(min_length=1)
     type: str = Field(json_schema_extra={"enum": list(OPTIMIZERS)})
+    schedule: Schedule | None = None
 
     def settings(self) -> OptimizerSettings:
         return OPTIMIZERS[self.type](**self.arguments)

@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 
 from rowwise.settings.stacks import Layout
 from rowwise_tasks.errors import Fault
-from rowwise_tasks.spec.job import JobSpec, Path
+from rowwise_tasks.spec.fields import Path
+from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.spec.parsing import UNREADABLE
 
 

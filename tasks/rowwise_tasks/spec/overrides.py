@@ -1,20 +1,23 @@
 """What a restore may change: whatever still fits the saved state, and would take effect."""
 
 import copy
+import dataclasses
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import json_merge_patch
 from pydantic_core import to_jsonable_python
 
-from rowwise.settings.models import FAMILIES
+from rowwise.families.registry import NoFamily, family_named
 from rowwise.settings.optimizers import OptimizerSettings
 from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.spec import parsing
 from rowwise_tasks.spec.consistency import argument_faults
 from rowwise_tasks.spec.defaults import with_defaults
-from rowwise_tasks.spec.job import OPTIMIZERS, JobSpec, Path
+from rowwise_tasks.spec.fields import Path
+from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.spec.layout import layout_of
 from rowwise_tasks.spec.validation import Plan, validate
 from rowwise_tasks.store.manifest import RunState
@@ -52,7 +55,11 @@ def validate_restore(
 
 
 def _fixed_faults(saved: JobSpec, spec: JobSpec) -> Iterator[Fault]:
-    defaults = to_jsonable_python(FAMILIES[saved.model.type]().arguments())
+    defaults = {}
+    with suppress(NoFamily):  # Validation reports that.
+        declared = dataclasses.fields(family_named(saved.model.type))
+        given = {x.name: x.default for x in declared if x.default is not dataclasses.MISSING}
+        defaults = to_jsonable_python(given)
 
     def resolved(spec: JobSpec) -> dict[str, Any]:
         document = spec.model_dump()
@@ -91,7 +98,7 @@ def _optimizer_faults(saved: JobSpec, spec: JobSpec) -> Iterator[Fault]:
         if before.type != after.type:
             detail = f"The checkpoint holds the slots of {before.type!r}. {_OR_NEW}"
             yield Fault(("optimizer", name, "type"), detail)
-        elif not argument_faults(after, OPTIMIZERS):
+        elif not argument_faults(after):
             old, new = before.settings(), after.settings()
             for field in _changes(old.arguments(), new.arguments()):
                 if reason := _bound_to_slots(old, new, str(field[0])):

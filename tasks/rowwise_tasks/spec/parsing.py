@@ -1,14 +1,16 @@
 """Reads a spec in spite of its faults, so that one answer can list all of them."""
 
 import copy
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rowwise.settings.checks import suggest
 from rowwise_tasks.errors import Fault, Invalid
-from rowwise_tasks.spec.job import JobSpec, Path
+from rowwise_tasks.spec.data import SPLITS
+from rowwise_tasks.spec.fields import BRANCHES, Path
+from rowwise_tasks.spec.job import JobSpec
 
 UNREADABLE = "\ufffd"
 
@@ -17,6 +19,7 @@ UNREADABLE = "\ufffd"
 _REQUIRED: dict[str | int, tuple[str, Any]] = {
     "data": ("an object with train, label and task", {}),
     "train": ("the id of an uploaded data set, or a path under ROWWISE_DATA_ROOTS", UNREADABLE),
+    "source": ("the id of an uploaded data set, or a path under ROWWISE_DATA_ROOTS", UNREADABLE),
     "label": ("the column to predict", UNREADABLE),
     "task": ("'regression' or 'binary'", "regression"),
     "embedding": ('the id columns, as in {"columns": ["user", "item"]}', {}),
@@ -50,7 +53,7 @@ def unexplained(later: list[Fault], earlier: list[Fault]) -> list[Fault]:
 
 
 def describe(details: ErrorDetails, root: type[BaseModel] = JobSpec) -> str:
-    path = details["loc"]
+    path = _path_of(details)
     if details["type"] == "extra_forbidden":
         return f"Unknown field {path[-1]!r}. {suggest(str(path[-1]), _fields_at(root, path[:-1]))}"
     if details["type"] == "missing" and path[-1] in _REQUIRED:
@@ -64,7 +67,9 @@ def describe(details: ErrorDetails, root: type[BaseModel] = JobSpec) -> str:
 
 
 def _path_of(details: ErrorDetails) -> Path:
-    return details["loc"][:-1] if details["loc"][-1:] == ("[key]",) else details["loc"]
+    path = details["loc"][:-1] if details["loc"][-1:] == ("[key]",) else details["loc"]
+    is_source = path[:1] == ("data",) and path[1:2] in [(split,) for split in SPLITS]
+    return tuple(key for key in path if key not in BRANCHES) if is_source else path
 
 
 def _mend(document: Any, path: Path, details: ErrorDetails) -> None:
@@ -85,13 +90,15 @@ def _mend(document: Any, path: Path, details: ErrorDetails) -> None:
 
 
 def _fields_at(root: Any, path: Path) -> list[str]:
-    """The field names of the section at this path. Keys of maps lead nowhere, and are passed."""
+    """The field names of the section at this path. Keys of maps and lists are passed over."""
     in_map = False
     for key in path:
-        if not in_map:
-            annotation = root.model_fields[key].annotation
-            root = _section_in(annotation)
-        in_map = not in_map and annotation is not root
+        if in_map or isinstance(key, int):
+            in_map = False
+            continue
+        annotation = root.model_fields[key].annotation
+        in_map = any(get_origin(each) is dict for each in (annotation, *get_args(annotation)))
+        root = _section_in(annotation)
     return list(root.model_fields)
 
 

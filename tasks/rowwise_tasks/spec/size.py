@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rowwise_tasks.errors import Fault, Invalid
-from rowwise_tasks.spec.job import Path
+from rowwise_tasks.spec.fields import Path
 
 MAX_ENTRIES = 5000
 """Of tables, of id columns, of numeric columns, and of any other list or map."""

@@ -1,9 +1,13 @@
 """Checks a whole spec before anything is queued, and lists every fault."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from rowwise.settings.models import FAMILIES, Architecture, Family, Table
+from rowwise.families.base import ModelFamily
+from rowwise.families.mlp import Mlp
+from rowwise.families.registry import family_named
+from rowwise.models.bags import inputs_of
+from rowwise.settings.models import Architecture, Table
 from rowwise.settings.optimizers import OptimizerSettings
 from rowwise.settings.stacks import Layout
 from rowwise_tasks.data.sources import Sources
@@ -32,17 +36,24 @@ def validate(sources: Sources, document: Any, memory_limit: int) -> Plan:
     spec = with_defaults(spec)
     survey = survey_of(sources, spec, [fault.path for fault in unreadable])
     faults = [*survey.faults, *consistency.consistency_faults(spec)]
-    if not any(fault.path[-1:] == ("embedding_dim",) for fault in unreadable):
-        faults += consistency.width_faults(spec)
-
     family, is_whole = _family(spec)
+    if not any(fault.path[-1:] == ("embedding_dim",) for fault in unreadable):
+        faults += consistency.width_faults(spec, family)
+
     tables = {
         name: Table(survey.table_rows[name], width) for name, width in spec.embedding.widths.items()
     }
     features = {c: table for c, table in spec.embedding.table_of.items() if table in tables}
-    architecture = Architecture(family, spec.data.task, tables, features, len(spec.data.numeric))
-    variables = architecture.shapes()
-    is_whole &= bool(tables) and not any(_hides_variables(fault) for fault in unreadable)
+    inputs = inputs_of(features, spec.embedding.multi)
+    numeric = sum(spec.data.transform_of(column).bucket_count + 1 for column in spec.data.numeric)
+    architecture = Architecture(family, spec.data.task, tables, inputs, numeric)
+    try:
+        variables = architecture.shapes()
+    except ValueError as error:
+        faults.append(Fault(("model",), str(error)))
+        architecture, is_whole = replace(architecture, family=Mlp()), False
+        variables = architecture.shapes()
+    is_whole &= bool(inputs) and not any(_hides_variables(fault) for fault in unreadable)
     if not is_whole:
         variables = {path: shape for path, shape in variables.items() if path.startswith("tables/")}
     faults += layout.layout_faults(spec, variables, is_whole)
@@ -59,14 +70,15 @@ def validate(sources: Sources, document: Any, memory_limit: int) -> Plan:
     return Plan(spec, architecture, owned, needed, [str(warning) for warning in warnings])
 
 
-def _family(spec: JobSpec) -> tuple[Family, bool]:
+def _family(spec: JobSpec) -> tuple[ModelFamily, bool]:
     """The model's family from its sound arguments, and whether its variables are certain."""
-    if spec.model.type not in FAMILIES:
-        return FAMILIES["mlp"](), False
-    kind = FAMILIES[spec.model.type]
-    wrong = {fault.field for fault in kind.faults(spec.model.arguments)}
-    sound = {name: value for name, value in spec.model.arguments.items() if name not in wrong}
-    return kind(**sound), not wrong & (kind().arguments().keys() - Family().arguments().keys())
+    try:
+        kind = family_named(spec.model.type)
+        wrong = {fault.field for fault in kind.faults(spec.model.arguments)}
+        family = kind(**{name: x for name, x in spec.model.arguments.items() if name not in wrong})
+    except (ValueError, TypeError):  # Its fault is listed elsewhere.
+        return Mlp(), False
+    return family, not wrong & (family.arguments().keys() - ModelFamily().arguments().keys())
 
 
 def _hides_variables(fault: Fault) -> bool:

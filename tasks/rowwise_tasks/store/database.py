@@ -21,6 +21,12 @@ _PAGES_A_SHRINK = 4096
 _MIGRATION_LOCK = 0x726F7777
 _SPARE_BYTES = 2 << 20
 _POSTGRESQL_DISK_FULL = "53100"
+# Or a host that has gone silent would be waited for, for minutes or hours.
+_POSTGRESQL_TIMEOUTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "15",
+    "tcp_user_timeout": "30000",
+}
 
 
 class Database:
@@ -49,6 +55,11 @@ class Database:
         return self._writes.begin()
 
     @property
+    def name(self) -> str:
+        """The URL with no password, which may stand in its query too."""
+        return str(self.engine.url.set(query={}))
+
+    @property
     def _is_sqlite(self) -> bool:
         return self.engine.dialect.name == "sqlite"
 
@@ -67,7 +78,7 @@ class Database:
         except rowwise_migrations.NewerSchema as error:
             raise Refusal(str(error)) from None
         except sa.exc.DatabaseError as error:
-            raise Refusal(f"Cannot use the database {self.engine.url}: {error.orig}") from None
+            raise Refusal(f"Cannot use the database {self.name}: {error.orig}") from None
 
     def require_room(self, session: Session, size: int) -> None:
         """Call before a large write. On a full disk SQLite could not even note it, or delete."""
@@ -117,8 +128,8 @@ def _engine(text: str) -> sa.Engine:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         url = sa.URL.create("unreadable")
-    if url.get_backend_name() == "postgresql":
-        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return _postgresql_engine(url)
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise Refusal(
             "ROWWISE_DATABASE_URL must name an SQLite file (sqlite:///path) or a PostgreSQL "
@@ -145,3 +156,17 @@ def _engine(text: str) -> sa.Engine:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
 
     return engine
+
+
+def _postgresql_engine(url: sa.URL) -> sa.Engine:
+    if "@" in f"{url.host}{url.database}":  # That is a part of the password, so it is not shown.
+        raise Refusal("ROWWISE_DATABASE_URL has an @ after its host. In a password, write it %40.")
+    url = url.set(drivername="postgresql") if url.drivername == "postgres" else url
+    url = url.set(query=_POSTGRESQL_TIMEOUTS | dict(url.query))
+    try:
+        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    except (ImportError, sa.exc.NoSuchModuleError):
+        raise Refusal(
+            f"ROWWISE_DATABASE_URL names a driver that is not installed, {url.drivername}. Begin "
+            "it with postgresql://."
+        ) from None

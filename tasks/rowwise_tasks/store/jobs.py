@@ -148,7 +148,8 @@ def _move(
     """Every change of status passes through here."""
     if status not in ("queued", "running"):
         job.ended_at = read_clock(session)
-    job.status, job.lease_expires_at, job.announced_at = status, lease, None
+    job.status, job.lease_expires_at = status, lease
+    job.announced_at = job.preparation = None
     note(session, job, status, message)
 
 

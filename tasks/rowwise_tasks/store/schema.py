@@ -101,6 +101,11 @@ class Job(Base):
     metrics: Mapped[Json] = mapped_column(default=dict)
     best_metrics: Mapped[Json] = mapped_column(default=dict)
     best_iterations: Mapped[int | None]
+    test_metrics: Mapped[Json] = mapped_column(default=dict, server_default="{}")
+    baseline_metrics: Mapped[Json] = mapped_column(default=dict, server_default="{}")
+    test_baseline_metrics: Mapped[Json] = mapped_column(default=dict, server_default="{}")
+    preparation: Mapped[Json | None] = mapped_column(JSON(none_as_null=True))
+    """The `stage` and its `share_done`, while the running attempt prepares its data."""
 
     created_at: Mapped[Created]
     started_at: Mapped[float | None]

@@ -54,6 +54,11 @@ class Journal:
             point = Metric(job_id=self.lease.job_id, iterations=iterations, name=name, value=value)
             self._points.append(point)
 
+    def show_preparation(self, stage: str, share: float) -> None:
+        if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
+            with self._unless_down(), self.held() as (_, job):
+                job.preparation = {"stage": jobs.storable(stage), "share_done": min(1.0, share)}
+
     def note(self, kind: str, message: str) -> None:
         with self.held() as (session, job):
             jobs.note(session, job, kind, message)
@@ -84,10 +89,15 @@ class Journal:
         self._reporter.shutdown()
 
     def _show(self, state: RunState) -> None:
+        with self._unless_down(), self.held() as (_, job):
+            if state.iterations > job.iterations:  # A checkpoint may have overtaken this.
+                checkpoints.show_progress(job, state)
+
+    @contextmanager
+    def _unless_down(self) -> Iterator[None]:
+        """The work need not stop while the database restarts."""
         try:
-            with self.held() as (_, job):
-                if state.iterations > job.iterations:  # A checkpoint may have overtaken this.
-                    checkpoints.show_progress(job, state)
-        except OperationalError as error:  # Training need not stop while the database restarts.
+            yield
+        except OperationalError as error:
             log.warning("Progress was not saved: %s", error.orig)
-            time.sleep(1)
+            self._reported_at = time.monotonic() + 1

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise.settings.models import Architecture
 from rowwise.settings.stacks import Layout
 from rowwise_tasks.data.batches import Batch

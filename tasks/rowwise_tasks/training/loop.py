@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.store import jobs
-from rowwise_tasks.store.manifest import RunState
-from rowwise_tasks.training.evaluation import evaluate, merit
+from rowwise_tasks.store import checkpoints, jobs
+from rowwise_tasks.store.deltas import VariableReader
+from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.training.evaluation import against_baseline, evaluate, merit
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.saver import NotFinite, Saver
 from rowwise_tasks.training.start import Start
@@ -20,7 +21,7 @@ class Run:
         self._training = start.spec.training
         self._total = self._training.total_steps(start.state.steps_per_epoch)
         self._eval_every = self._training.eval_every_steps or start.state.steps_per_epoch
-        self._batches = start.train.shuffled(start.order, start.state.iterations)
+        self._batches = start.examples.train.shuffled(start.order, start.state.iterations)
         self._saver = Saver(start, journal)
 
     def run(self, must_leave: Callable[[], bool]) -> None:
@@ -32,7 +33,13 @@ class Run:
         finally:
             self._saver.close()
             self._journal.close()
+        test_metrics = self._test() if self._is_over else {}
         with self._journal.held() as (session, job):
+            job.test_metrics = test_metrics
+            if self._is_over and (
+                warning := against_baseline(job.best_metrics, job.baseline_metrics)
+            ):
+                jobs.note(session, job, "warning", warning)
             if self._out_of_patience:
                 evaluations = self._state.evaluations_without_gain
                 jobs.succeed(session, job, f"Stopped early: no gain in {evaluations} evaluations.")
@@ -96,10 +103,10 @@ class Run:
     def _evaluate(self) -> bool:
         """False if the job has no validation rows."""
         start, state = self._start, self._state
-        if not len(start.validation):
+        if not len(start.examples.validation):
             return False
         task, label = start.spec.data.task, start.encoder.label
-        metrics = evaluate(start.learner.score, start.validation, task, label)
+        metrics = evaluate(start.learner.score, start.examples.validation, task, label)
         for name, value in metrics.items():
             self._require_finite(f"The validation {name}", value)
         self._journal.record(state.iterations, metrics)
@@ -107,6 +114,21 @@ class Run:
         if not state.best_metrics or merit(metrics) > merit(state.best_metrics):
             state.best_metrics, state.best_iterations = metrics, state.iterations
         return True
+
+    def _test(self) -> dict[str, float]:
+        """With the best checkpoint's weights, which overwrite those of the last step."""
+        start = self._start
+        if not len(start.examples.test):
+            return {}
+        if self._state.best_iterations not in (None, self._state.iterations):
+            with self._journal.held() as (session, job):
+                best = Manifest.load(checkpoints.best(session, job).manifest)
+            start.learner.variables.load_weights(VariableReader(self._journal.database, best))
+        task, label = start.spec.data.task, start.encoder.label
+        metrics = evaluate(start.learner.score, start.examples.test, task, label)
+        if not all(map(math.isfinite, metrics.values())):
+            raise Refusal("The scores of data.test are not finite. Check it for far outliers.")
+        return metrics
 
     def _count_patience(self) -> None:
         state, score = self._state, merit(self._state.metrics)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import tensorflow as tf
+from keras import ops
 
 from rowwise.backends.portable import Tensor
 from rowwise.embedding import lookups
-from rowwise.models import families
 from rowwise.settings.models import Architecture
 from rowwise_tasks.training.variables import Variables
 
@@ -24,8 +24,8 @@ class Objective:
         for stack, reader, x in zip(self._variables.stacks, self.readers, looked_up, strict=True):
             parts.setdefault(stack.part, []).append((reader.features, x))
         joined = {part: _side_by_side(x) for part, x in parts.items()}
-        inputs = families.Inputs(numeric, **joined, is_costly_to_join=self._is_large)
-        return families.score(self.architecture.family, self._variables.dense, inputs)
+        inputs = {"numeric": numeric, "is_costly_to_join": self._is_large, **joined}
+        return self.architecture.score(ops, self._variables.dense, **inputs)
 
     def losses(self, looked_up: Sequence[Tensor], numeric: Tensor, labels: Tensor) -> Tensor:
         """Each example's, without the L2 term."""

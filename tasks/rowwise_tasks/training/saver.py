@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise_tasks.store import deltas, packs
 from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.training.journal import Journal

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise_tasks.spec import memory
 from rowwise_tasks.training.variables import Part, Variables
 

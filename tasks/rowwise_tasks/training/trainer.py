@@ -14,7 +14,7 @@ from importlib import import_module
 
 from rowwise_tasks import processes
 from rowwise_tasks.config import Config
-from rowwise_tasks.errors import Refusal
+from rowwise_tasks.errors import Refusal, Unreachable
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.database import Database, full_disk
 from rowwise_tasks.store.jobs import Lease, LeaseLost
@@ -23,19 +23,40 @@ from rowwise_tasks.training.journal import Journal
 log = logging.getLogger("rowwise_tasks")
 
 
+class _Stopped(Exception):
+    pass
+
+
 def attempt(
-    database: Database, config: Config, lease: Lease, must_leave: Callable[[], bool]
+    database: Database,
+    config: Config,
+    lease: Lease,
+    must_leave: Callable[[], bool],
+    must_leave_unprepared: Callable[[], bool] = lambda: False,
 ) -> None:
+    """`must_leave` is asked before each step, and the other while the data is prepared."""
     # These load TensorFlow, which takes seconds. `main` must be watching its parent by then.
     from rowwise_tasks.training.loop import Run
     from rowwise_tasks.training.start import start
 
+    def progress(stage: str, share: float) -> None:
+        journal.show_preparation(stage, share)
+        if journal.cancelled or must_leave_unprepared():
+            raise _Stopped
+
     journal = Journal(database, lease)
     try:
-        Run(start(journal, config), journal).run(must_leave)
-    except Refusal as refusal:
+        Run(start(journal, config, progress), journal).run(must_leave)
+    except _Stopped:
         with journal.held() as (session, job):
-            jobs.fail(session, job, str(refusal))
+            jobs.release(session, job, "The worker is shutting down.")
+    except Refusal as refusal:
+        log.error("%s", refusal)
+        with journal.held() as (session, job):
+            if isinstance(refusal, Unreachable):
+                jobs.retry(session, job, str(refusal), config.retry_limit)
+            else:
+                jobs.fail(session, job, str(refusal))
 
 
 def main() -> None:
@@ -58,7 +79,7 @@ def main() -> None:
     config = Config.load()
     try:
         database = Database(config.database, config.lease_seconds)
-        attempt(database, config, Lease(job_id, number), leave.is_set)
+        attempt(database, config, Lease(job_id, number), leave.is_set, leave.is_set)
     except LeaseLost as lost:
         log.info("%s", lost)
     except Exception as error:

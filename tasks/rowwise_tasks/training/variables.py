@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 import rowwise
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise.optimizers.slots import slots_of
 from rowwise.settings.models import Architecture
 from rowwise.settings.optimizers import OptimizerSettings, Shape, SM3Settings, YogiSettings
@@ -86,7 +87,10 @@ class Variables:
             name: sorted(path for path, owner in layout.owners.items() if owner == name)
             for name in sorted(layout.optimizers)
         }
-        self.children = {name: _optimizer(layout.optimizers[name]) for name in self._owned}
+        self.children = {
+            name: _optimizer(layout.optimizers[name], layout.rates.get(name))
+            for name in self._owned
+        }
         self.optimizer = rowwise.CompositeOptimizer(
             [
                 (self.children[name], [self.weights[path].variable for path in paths])
@@ -143,6 +147,10 @@ class Variables:
         """Each child's count of its steps."""
         return {name: int(child.iterations.numpy()) for name, child in self.children.items()}
 
+    def load_weights(self, fill: Fill) -> None:
+        for name, part in sorted(self.weights.items()):
+            part.load(name, fill, self.on_host)
+
     def load(self, fill: Fill, total: int, children: dict[str, int]) -> None:
         """Set every weight and slot, and the counts of steps."""
         for name, part in sorted(self.parts.items()):
@@ -166,7 +174,9 @@ def _variable(path: str, shape: Shape) -> Variable:
         return keras.Variable("zeros", shape, "float32", name=name)
 
 
-def _optimizer(settings: OptimizerSettings) -> Any:
+def _optimizer(settings: OptimizerSettings, schedule: Any) -> Any:
+    if schedule:
+        settings = replace(settings, learning_rate=schedule)
     if isinstance(settings, Parameters):
         return rowwise.SparseOptimizer(settings)
     arguments = settings.arguments()
@@ -176,5 +186,5 @@ def _optimizer(settings: OptimizerSettings) -> Any:
         return rowwise.SM3(**arguments)
     # JSON spells 1.0 as 1, and Keras insists on floats for some arguments.
     for name in arguments.keys() & {"learning_rate", "momentum"}:
-        arguments[name] = float(arguments[name])
+        arguments[name] = arguments[name] if callable(arguments[name]) else float(arguments[name])
     return getattr(keras.optimizers, type(settings).__name__)(**arguments)

@@ -10,11 +10,15 @@ from rowwise.backends.on_tensorflow import DistinctRows
 from rowwise.backends.portable import Tensor
 from rowwise.embedding import lookups
 from rowwise.embedding.lookups import Lookup
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise.settings.stock import StockSettings
 from rowwise_tasks.data.batches import Bags, Batch
+from rowwise_tasks.training import bag_lookups
+from rowwise_tasks.training.bag_lookups import BagLookup
 from rowwise_tasks.training.objective import Objective
 from rowwise_tasks.training.variables import Variables
+
+Found = Lookup | BagLookup
 
 
 class Gradients(NamedTuple):
@@ -28,27 +32,32 @@ class XlaStep:
         self._variables, self._objective = variables, objective
         self._step = tf.function(self._whole_step, jit_compile=True, autograph=False)
         self._score = tf.function(self._score_ids, jit_compile=True, autograph=False)
+        self._score_bags = tf.function(self._score_found, jit_compile=True, autograph=False)
 
-    def prepare(self, batch: Batch) -> list[Lookup]:
-        return lookups.prepare(_single_ids(batch), self._objective.readers)
+    def prepare(self, batch: Batch) -> Sequence[Found]:
+        if isinstance(batch.ids, Bags):
+            return bag_lookups.prepare(batch.ids, self._objective.readers)
+        return lookups.prepare(batch.ids, self._objective.readers)
 
-    def train(self, batch: Batch, found: Sequence[Lookup]) -> float:
+    def train(self, batch: Batch, found: Sequence[Found]) -> float:
         for changed, lookup in zip(self._variables.changed, found, strict=True):
             changed[lookup.rows] = True
         with self._variables.turn():
             return float(self._step(found, batch.numeric, batch.labels, batch.shares))
 
     def score(self, batch: Batch) -> Array:
-        return self._score(_single_ids(batch), batch.numeric).numpy()
+        if isinstance(batch.ids, Bags):
+            return self._score_bags(self.prepare(batch), batch.numeric).numpy()
+        return self._score(batch.ids, batch.numeric).numpy()
 
     def _whole_step(
-        self, found: Sequence[Lookup], numeric: Tensor, labels: Tensor, shares: Tensor
+        self, found: Sequence[Found], numeric: Tensor, labels: Tensor, shares: Tensor
     ) -> Tensor:
         loss, gradients = self.compute(self.gather(found), found, numeric, labels, shares)
         self.apply(gradients, found)
         return loss
 
-    def gather(self, found: Sequence[Lookup]) -> list[Tensor]:
+    def gather(self, found: Sequence[Found]) -> list[Tensor]:
         """The distinct rows that the batch reads, for each stack."""
         return [
             backend.gather(t, f.rows) for t, f in zip(self._variables.tables, found, strict=True)
@@ -57,7 +66,7 @@ class XlaStep:
     def compute(
         self,
         rows: Sequence[Tensor],
-        found: Sequence[Lookup],
+        found: Sequence[Found],
         numeric: Tensor,
         labels: Tensor,
         shares: Tensor,
@@ -66,9 +75,11 @@ class XlaStep:
         looked_up = [tf.gather(r, f.places) for r, f in zip(rows, found, strict=True)]
         with tf.GradientTape() as tape:
             tape.watch(looked_up)
-            losses = self._objective.losses(looked_up, numeric, labels)
+            pooled = self._pooled(looked_up, found, labels.shape[0])
+            losses = self._objective.losses(pooled, numeric, labels)
             if l2 := self._objective.l2:
-                losses += l2 * tf.add_n([tf.reduce_sum(x * x, (1, 2)) for x in looked_up])
+                squares = self._pooled([x * x for x in looked_up], found, labels.shape[0], False)
+                losses += l2 * tf.add_n([tf.reduce_sum(x, (1, 2)) for x in squares])
             loss = tf.reduce_sum(losses * shares)
         each, of_dense = self._objective.gradients(tape, loss, looked_up)
         summed = [
@@ -77,7 +88,7 @@ class XlaStep:
         ]
         return loss, Gradients(summed, of_dense)
 
-    def apply(self, gradients: Gradients, found: Sequence[Lookup]) -> None:
+    def apply(self, gradients: Gradients, found: Sequence[Found]) -> None:
         """Run each owner's rule. It must be compiled: only XLA drops the padding rows."""
         variables = self._variables
         of_tables = []
@@ -98,8 +109,22 @@ class XlaStep:
         ]
         return self._objective.scores(looked_up, numeric)
 
+    def _score_found(self, found: Sequence[Found], numeric: Tensor) -> Tensor:
+        looked_up = [tf.gather(r, f.places) for r, f in zip(self.gather(found), found, strict=True)]
+        return self._objective.scores(self._pooled(looked_up, found, numeric.shape[0]), numeric)
 
-def _single_ids(batch: Batch) -> Array:
-    if isinstance(batch.ids, Bags):
-        raise TypeError("The XLA step takes one id a feature. Bags need the kernel step.")
-    return batch.ids
+    def _pooled(
+        self, looked_up: Sequence[Tensor], found: Sequence[Found], size: int, weighted: bool = True
+    ) -> list[Tensor]:
+        """(batch, features, width) for each stack. Single ids have that shape already."""
+        pooled = []
+        for x, lookup, reader in zip(looked_up, found, self._objective.readers, strict=True):
+            if isinstance(lookup, BagLookup):
+                terms, features = (
+                    x * lookup.weights[:, None] if weighted else x,
+                    len(reader.features),
+                )
+                sums = tf.math.unsorted_segment_sum(terms, lookup.bags, size * features + 1)
+                x = tf.reshape(sums[:-1], (size, features, x.shape[1]))
+            pooled.append(x)
+        return pooled

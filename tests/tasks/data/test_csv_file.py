@@ -3,8 +3,10 @@ import gzip
 import pyarrow as pa
 import pytest
 
-from rowwise_tasks.data.csv_file import BadFile, Columns, CsvFile
-from rowwise_tasks.spec.job import Format
+from rowwise_tasks.data.columns import Columns
+from rowwise_tasks.data.csv_file import CsvFile
+from rowwise_tasks.data.sources import BadFile
+from rowwise_tasks.spec.data import Format
 
 CLEAN = "user,age,rating,note\n007,1.5,4,a\n7,,3.5,b\n7e091613,NA,2,c\nNA,inf,1,d\nZoë,-2,0,e\n"
 EXPECTED = {
@@ -63,7 +65,7 @@ REFUSED = {
     "line 3: a quote opens": CLEAN.replace(",b", ',"b'),
     "line 6, column 'user'.*data.format.encoding": CLEAN.encode("cp1252"),
     "set data.format.encoding, for example to 'utf-16'": CLEAN.encode("utf-16"),
-    "Upload an uncompressed CSV": gzip.compress(CLEAN.encode(), mtime=0),
+    "set data.format.compression": gzip.compress(CLEAN.encode(), mtime=0),
     "2 columns named 'user'": CLEAN.replace("note", "user"),
     "no column 'age'.*add a header line": BODY,
     "looks like a total": CLEAN + "Total,,10.5,\n",

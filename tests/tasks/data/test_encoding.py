@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rowwise_tasks.data import encoding, sample, splits
+from rowwise_tasks.data import encoding, learning, sample, splits
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.defaults import with_defaults
@@ -15,8 +15,9 @@ def prepare(api, service):
         spec = with_defaults(JobSpec.model_validate(api.spec(*patches)))
         cache = Cache(service.config.folder)
         rows = splits.load(service.sources, cache, spec, {})
-        encoder = encoding.learn(spec, rows)
-        return encoder, *encoding.encode(cache, spec, rows, encoder)
+        encoder = learning.learn(spec, rows)
+        train, validation, _ = encoding.encode(cache, spec, rows, encoder)
+        return encoder, train.read(), validation.read()
 
     return run
 
@@ -45,8 +46,8 @@ def test_all_is_learnt_from_the_training_rows_alone(api, prepare):
     rare = {"embedding": {"tables": {"users": {"min_count": 2}}}}
     encoder, train, validation = prepare(data, rare)
     assert train.ids[1].tolist() == [1, 1, 0]
-    assert train.numeric[0].tolist() == [-1, 1, 0]
-    assert validation.numeric[0].tolist() == [3]
+    assert train.codes[0].tolist() == [-1, 1, 0]
+    assert validation.codes[0].tolist() == [3]
     assert encoder.label.mean == 2
 
 
@@ -64,7 +65,7 @@ def test_the_seed_draws_the_validation_rows(prepare):
 
 def test_a_second_job_reads_the_cache_and_not_the_file(prepare, monkeypatch):
     _, first, _ = prepare()
-    monkeypatch.setattr(splits, "CsvFile", None)
+    monkeypatch.setattr(splits, "opened", None)
     _, second, _ = prepare({"training": {"epochs": 9}})
     np.testing.assert_array_equal(first.labels, second.labels)
 

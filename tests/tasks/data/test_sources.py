@@ -52,6 +52,7 @@ def test_a_file_under_a_root_is_read_as_its_upload(api, root, source):
         "linked/*",
         "*/*.csv",
         "l*.csv",
+        "*/absent*",
         "*/../../root-2/private.csv",
         "zip://a.csv::{}-2/private.csv",
         "local://{}-2/private.csv",
@@ -100,6 +101,23 @@ def test_a_job_keeps_the_files_of_its_glob_and_notices_a_change(api, root, train
     (root / "days/2.csv").write_bytes(ratings_csv())
     uploads = reading([api.upload(ratings_csv()) for _ in "12"])
     assert api.outcome(train(api.restore(job))) == api.outcome(train(api.submit(uploads)))
+
+
+def test_a_glob_takes_each_file_once_and_no_hidden_one(api, root):
+    (root / "days/latest.csv").symlink_to(root / "days/2.csv")
+    (root / "days/again").symlink_to(root / "days")
+    (root / "days/._1.csv").write_bytes(b"junk")
+    for pattern in ("days/**/*.csv", "days/**", "d?ys/*.csv"):
+        found = api.validate(reading(pattern))["spec"]["data"]["train"]
+        assert found == [f"{root}/days/{day}.csv" for day in (1, 2)]
+
+
+def test_a_job_is_tried_again_while_its_file_is_away(api, root, train):
+    job = api.submit(reading("a.csv"))
+    (root / "a.csv").rename(root / "away")
+    assert train(job)["status"] == "queued"
+    (root / "away").rename(root / "a.csv")
+    assert train(job)["status"] == "succeeded"
 
 
 def test_a_link_made_after_submitting_is_not_followed(api, root, train):

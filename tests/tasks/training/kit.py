@@ -5,9 +5,11 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from rowwise.models.encoder import Scale
+from rowwise.families.factorization import Factorization
+from rowwise.families.mlp import Mlp
 from rowwise.models.initial import initial_value
-from rowwise.settings.models import Architecture, Factorization, Mlp, Table
+from rowwise.models.numbers import Scale
+from rowwise.settings.models import Architecture, Table
 from rowwise.settings.stacks import Layout
 from rowwise_tasks.data.batches import Examples
 from rowwise_tasks.training.learner import Learner
@@ -23,8 +25,8 @@ def batches(sizes, batch_size):
     for size in sizes:
         ids = [rng.integers(1, TABLES[table].rows - 1, size) for table in FEATURES.values()]
         labels = rng.integers(0, 2, size).astype("f")
-        examples = Examples(ids, list(rng.normal(size=(2, size))), labels)
-        yield from examples.take([np.arange(size)], batch_size)
+        examples = Examples(np.int32(ids), rng.normal(size=(2, size)).astype("f"), labels)
+        yield examples.take(np.arange(size), batch_size)
 
 
 def first_weights(architecture):

@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 import rowwise
-from rowwise.settings.models import Architecture, Mlp, Table
+from rowwise.families.mlp import Mlp
+from rowwise.settings.models import Architecture, Table
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
 from rowwise.settings.stacks import Layout
 from rowwise.settings.stock import STOCK, Adam
@@ -142,4 +143,4 @@ def test_a_stock_optimizer_goes_on_exactly_from_its_logical_state(name):
 
 
 def test_auc_counts_a_tie_as_half():
-    assert auc(np.array([0.1, 0.4, 0.4, 0.8]), np.array([0, 0, 1, 1])) == 3.5 / 4
+    assert auc(np.array([0.1, 0.4, 0.4, 0.8]), np.array([0, 0, 1, 1]), np.ones(4)) == 3.5 / 4

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise_tasks.training.kernels.products import adding, aligned, clear, multiplying, whole_tiles
 from rowwise_tasks.training.kernels.reads import sorted_keys
 from rowwise_tasks.training.kernels.rows import AHEAD, ask_for, compiled, inlined

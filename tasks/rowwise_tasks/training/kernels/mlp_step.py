@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from rowwise.backends.portable import Tensor
-from rowwise.models.encoder import Array
-from rowwise.settings.models import Architecture, Mlp
+from rowwise.families.mlp import Mlp
+from rowwise.models.numbers import Array
+from rowwise.settings.models import Architecture
 from rowwise_tasks.data.batches import Bags, Batch
 from rowwise_tasks.training.kernels import first_layer, upper_layers
 from rowwise_tasks.training.kernels.first_layer import BLOCK, Distinct
@@ -31,7 +32,8 @@ class MlpStep(KernelStep):
 
     @staticmethod
     def suits(architecture: Architecture) -> bool:
-        units = architecture.family.hidden_units if isinstance(architecture.family, Mlp) else ()
+        # Not a subclass, which may score in a way of its own.
+        units = architecture.family.hidden_units if type(architecture.family) is Mlp else ()
         return (
             len(units) > 0
             and units[0] % BLOCK == 0

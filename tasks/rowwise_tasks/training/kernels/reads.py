@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from rowwise.embedding.lookups import Reader
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise_tasks.data.batches import Bags
 
 _DIGIT_BITS = 11
@@ -25,9 +25,13 @@ class Reads(NamedTuple):
     """The number of examples and of features."""
 
     def by_row(self) -> tuple[Array, Array]:
-        """`row << 32 | position` in order, and each position's bag, counted by example first."""
+        """`row << 32 | position` in order, and `bags`."""
+        return sorted_keys(self.rows), self.bags()
+
+    def bags(self) -> Array:
+        """Each position's bag, counted by example first."""
         places = _counting(self.shape[0] * self.shape[1]).reshape(self.shape).T.ravel()
-        return sorted_keys(self.rows), np.repeat(places, np.diff(self.starts))
+        return np.repeat(places, np.diff(self.starts))
 
 
 def reads_of(ids: Array | Bags, reader: Reader) -> Reads:

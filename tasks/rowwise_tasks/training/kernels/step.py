@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise_tasks.config import usable_cores
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.training.kernels import rows

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.encoder import Array
+from rowwise.models.numbers import Array
 from rowwise_tasks.training.kernels.products import (
     WIDEST_TILE,
     aligned,

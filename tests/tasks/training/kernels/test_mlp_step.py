@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import rowwise
-from rowwise.settings.models import Architecture, Mlp
+from rowwise.families.mlp import Mlp
+from rowwise.settings.models import Architecture
 from rowwise_tasks.training.kernels import products, step
 from tests.tasks.training.kit import FEATURES, TABLES, batches, learner_for, values
 

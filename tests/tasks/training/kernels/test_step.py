@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rowwise
-from rowwise.settings.models import Mlp
+from rowwise.families.mlp import Mlp
 from rowwise_tasks.data.batches import Bags
 from rowwise_tasks.training.kernels import step
 from rowwise_tasks.training.kernels.reads import Reads

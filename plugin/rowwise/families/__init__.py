@@ -1,0 +1,1 @@
+"""The model families: their arguments, their variables and their forward pass. No Keras."""

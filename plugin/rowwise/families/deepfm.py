@@ -1,0 +1,44 @@
+"""DeepFM (Guo et al. 2017): a factorization machine plus an MLP over the same embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rowwise.families import layers
+from rowwise.families.base import Inputs, Tensor, Weights
+from rowwise.families.factorization import Factorization
+from rowwise.settings.optimizers import Shape
+
+_FACTORS = "numeric/factors"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepFm(Factorization):
+    """A number's embedding is a vector of its own, times its value.
+
+    The MLP takes the value itself, as its first layer can stand for any such vector.
+    """
+
+    hidden_units: layers.Units = (64, 32)
+
+    def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
+        factors: dict[str, Shape] = {_FACTORS: (numeric, widths[0])} if numeric else {}
+        deep = layers.shapes(sum(widths) + numeric, layers.to_output(self.hidden_units))
+        return factors | super().variables(widths, numeric) | deep
+
+    def first_value(self, name: str, shape: Shape, rng: np.random.Generator) -> Any:
+        if name == _FACTORS:
+            return rng.normal(0, self.table_stddev(shape[1]), shape)
+        return super().first_value(name, shape, rng)
+
+    def _sums(self, ops: Any, weights: Weights, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        total, squares = super()._sums(ops, weights, inputs)
+        if _FACTORS in weights:
+            total += ops.matmul(inputs.numeric, weights[_FACTORS])
+            squares += ops.matmul(ops.square(inputs.numeric), ops.square(weights[_FACTORS]))
+        return total, squares
+
+    def _rest(self, ops: Any, weights: Weights, inputs: Inputs) -> Tensor:
+        return layers.apply(ops, weights, layers.to_output(self.hidden_units), inputs)

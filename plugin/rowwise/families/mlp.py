@@ -1,0 +1,20 @@
+"""ReLU layers over the features' rows and the numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rowwise.families import layers
+from rowwise.families.base import Inputs, ModelFamily, Tensor, Weights
+from rowwise.settings.optimizers import Shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mlp(ModelFamily):
+    hidden_units: layers.Units = (64, 32)
+
+    def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
+        return layers.shapes(sum(widths) + numeric, layers.to_output(self.hidden_units))
+
+    def score(self, ops: Any, weights: Weights, inputs: Inputs) -> Tensor:
+        return layers.apply(ops, weights, layers.to_output(self.hidden_units), inputs)

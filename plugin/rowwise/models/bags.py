@@ -1,0 +1,83 @@
+"""Features with any number of ids in an example."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rowwise.models.numbers import FARTHEST, Array
+from rowwise.settings.tables import Combiner
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """The ranges from each start, of each length, end to end."""
+    lengths = lengths.ravel()
+    return np.repeat(starts.ravel() - starts_of(lengths), lengths) + np.arange(lengths.sum())
+
+
+def starts_of(lengths: Array) -> Array:
+    return (np.cumsum(lengths, dtype=np.int64) - lengths.ravel()).reshape(lengths.shape)
+
+
+class Ragged(NamedTuple):
+    """A bag for each example and each of the model's inputs, end to end, example by example."""
+
+    ids: Array
+    """int32: each id's row in its table."""
+    weights: Array
+    """float32: a bag's activation is the sum of its rows, each times its weight."""
+    lengths: Array
+    """(examples, inputs) int32."""
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Self | Array]) -> Self:
+        """A part that is an array has one id for each example."""
+        bags = [
+            part
+            if isinstance(part, Ragged)
+            else cls(part, np.ones(len(part), np.float32), np.ones((len(part), 1), np.int32))
+            for part in parts
+        ]
+        totals = np.stack([part.lengths.sum(axis=1) for part in bags], axis=1)
+        ids, weights = np.empty(totals.sum(), np.int32), np.empty(totals.sum(), np.float32)
+        for part, starts, lengths in zip(bags, starts_of(totals).T, totals.T, strict=True):
+            places = spans(starts, lengths)
+            ids[places], weights[places] = part.ids, part.weights
+        return cls(ids, weights, np.hstack([part.lengths for part in bags]))
+
+
+class MultiValued(NamedTuple):
+    separator: str | None = None
+    weight_column: str | None = None
+    max_sequence_length: int = 0
+    combiner: Combiner = "mean"
+
+    def arrange(self, ids: Array, weights: Array, counts: Array) -> Ragged:
+        """From each example's ids and their weights as given, of which a missing one is 1."""
+        weights = np.where(np.isfinite(weights), weights, 1.0)
+        if places := self.max_sequence_length:
+            kept = spans(starts_of(counts), np.minimum(counts, places))
+            ids, weights = ids[kept], weights[kept]
+            lengths = np.arange(places) < counts[:, None]
+        else:
+            weights, lengths = self._combined(weights, counts), counts[:, None]
+        capped = np.clip(weights, -FARTHEST, FARTHEST).astype(np.float32)
+        return Ragged(ids.astype(np.int32), capped, lengths.astype(np.int32))
+
+    def _combined(self, weights: Array, counts: Array) -> Array:
+        if self.combiner == "sum":
+            return weights
+        owners = np.repeat(np.arange(len(counts)), counts)
+        with np.errstate(over="ignore"):
+            sums = np.bincount(owners, weights if self.combiner == "mean" else weights**2)
+            divisors = (sums if self.combiner == "mean" else np.sqrt(sums))[owners]
+            return np.divide(weights, divisors, out=np.zeros_like(weights), where=divisors != 0)
+
+
+def inputs_of(features: Mapping[str, str], multi: Mapping[str, MultiValued]) -> dict[str, str]:
+    """The table of each of the model's inputs. A sequence gives one for each of its places."""
+    return {
+        f"{column}\0{place}" if place else column: table
+        for column, table in features.items()
+        for place in range(multi.get(column, MultiValued()).max_sequence_length or 1)
+    }

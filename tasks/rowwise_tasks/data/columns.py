@@ -1,0 +1,163 @@
+"""The columns that a job reads, and their conversion from a file's cells."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowwise.models.bags import MultiValued
+from rowwise.models.encoder import mismatch
+from rowwise.models.numbers import Array
+from rowwise_tasks.data import cells, labels
+from rowwise_tasks.spec.job import JobSpec
+
+Convert = Callable[[str, Callable[[pa.Array], Any]], Any]
+"""Applies a function to a column's cells, and gives any bad cell its place in the file."""
+
+_BAG = pa.list_(pa.struct({"id": pa.string(), "weight": pa.float64()}))
+
+
+@dataclass(frozen=True)
+class Columns:
+    ids: tuple[str, ...]
+    numeric: tuple[str, ...]
+    label: str | None
+    binary: bool
+    multi: Mapping[str, MultiValued] = field(default_factory=dict)
+    integers: Mapping[str, int] = field(default_factory=dict)
+    """For a column of integer ids, how many there may be."""
+    weight: str | None = None
+    time: str | None = None
+    classes: labels.Classes | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, spec: JobSpec) -> Self:
+        data, embedding = spec.data, spec.embedding
+        tables = embedding.all_tables
+        sizes = {
+            column: table.vocabulary_size
+            for column, name in embedding.table_of.items()
+            if (table := tables.get(name)) and table.ids == "integer" and table.vocabulary_size
+        }
+        ids, is_binary = tuple(embedding.table_of), data.task == "binary"
+        plain = cls(ids, tuple(data.numeric), data.label, is_binary, embedding.multi, sizes)
+        classes = labels.Classes.of(data)
+        return replace(plain, weight=data.weight_column, time=data.time_column, classes=classes)
+
+    @property
+    def names(self) -> set[str]:
+        of_bags = (how.weight_column for how in self.multi.values())
+        return set(
+            filter(None, (*self.ids, *self.numeric, self.label, self.weight, self.time, *of_bags))
+        )
+
+    def among(self, present: set[str]) -> Self:
+        """Those that can be read from a file with these columns."""
+
+        def kept(name: str | None) -> str | None:
+            return name if name in present else None
+
+        return replace(
+            self,
+            ids=tuple(filter(kept, self.ids)),
+            numeric=tuple(filter(kept, self.numeric)),
+            multi={
+                c: how._replace(weight_column=kept(how.weight_column))
+                for c, how in self.multi.items()
+            },
+            label=kept(self.label),
+            weight=kept(self.weight),
+            time=kept(self.time),
+        )
+
+    def lacks_weights(self, positions: Callable[[str], list[int]]) -> bool:
+        return self.weight is not None and not positions(self.weight)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Fields go by position, since one column may serve as both an id and a number."""
+        return pa.schema(
+            [
+                *(
+                    (f"id_{i}", _BAG if c in self.multi else pa.string())
+                    for i, c in enumerate(self.ids)
+                ),
+                *((f"numeric_{index}", pa.float64()) for index in range(len(self.numeric))),
+                *(
+                    (name, pa.float64())
+                    for name in ("label", "weight", "time")
+                    if getattr(self, name)
+                ),
+            ]
+        )
+
+    def typed(self, convert: Convert, decimal: str, missing: Sequence[str]) -> list[pa.Array]:
+        """The arrays of `schema`."""
+        numbers = partial(cells.numbers, decimal=decimal, missing=missing)
+        arrays = [
+            self._bags(convert, column, numbers, missing)
+            if column in self.multi
+            else convert(column, partial(self._ids, column, missing))
+            for column in self.ids
+        ]
+        arrays += [convert(column, numbers) for column in self.numeric]
+        if self.label and self.classes:
+            arrays.append(convert(self.label, partial(self.classes.values, missing=missing)))
+        elif self.label:
+            label = partial(labels.numeric, decimal=decimal, missing=missing, binary=self.binary)
+            arrays.append(convert(self.label, label))
+        if self.weight:
+            arrays.append(convert(self.weight, lambda given: _sample_weights(numbers(given))))
+        if self.time:
+            arrays.append(convert(self.time, partial(cells.times, decimal=decimal)))
+        return arrays
+
+    def _ids(self, column: str, missing: Sequence[str], given: pa.Array) -> pa.Array:
+        texts = cells.text(given, missing)
+        if column in self.integers:
+            cells.integers(texts, self.integers[column])
+        return texts
+
+    def _bags(
+        self, convert: Convert, column: str, numbers: Callable[..., Any], missing: Sequence[str]
+    ) -> pa.Array:
+        how = self.multi[column]
+
+        def weights_of(given: pa.Array) -> tuple[Array, Array]:
+            texts, rows = cells.elements(given, how.separator)
+            with cells.within(rows):
+                return numbers(texts).to_numpy(zero_copy_only=False), rows
+
+        def bags_of(given: pa.Array) -> pa.Array:
+            texts, rows = cells.elements(given, how.separator)
+            with cells.within(rows):
+                ids = self._ids(column, missing, texts)
+            weights = np.ones(len(ids))
+            if how.weight_column:
+                values, of_rows = convert(how.weight_column, weights_of)
+                count, has = (np.bincount(x, minlength=len(given)) for x in (rows, of_rows))
+                is_given = (has > 1) | (np.bincount(of_rows, np.isfinite(values), len(given)) > 0)
+                fits = pa.array(~is_given | (count == has))
+                cells.require(fits, lambda i: mismatch(count[i], has[i], how.weight_column))
+                weights[is_given[rows]] = values[is_given[of_rows]]
+            kept = pc.not_equal(ids, "").to_numpy(zero_copy_only=False)
+            offsets = np.searchsorted(rows[kept], np.arange(len(given) + 1)).astype(np.int32)
+            pairs = pa.StructArray.from_arrays([ids, weights], fields=list(_BAG.value_type))
+            return pa.ListArray.from_arrays(offsets, pairs.filter(kept))
+
+        return convert(column, bags_of)
+
+
+def flat_ids(column: Any) -> Any:
+    """The ids of a parsed column, whether it has one for each row or bags."""
+    return pc.struct_field(pc.list_flatten(column), "id") if column.type == _BAG else column
+
+
+def _sample_weights(values: pa.Array) -> pa.Array:
+    advice = "A sample weight is a number of 0 or more. Correct the cell, or remove its row."
+    cells.require(pc.greater_equal(values, 0), lambda _: advice)
+    return values

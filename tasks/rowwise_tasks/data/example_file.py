@@ -1,0 +1,115 @@
+"""Encoded examples on disk, a record each. Only the blocks in use are in memory."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from rowwise.models.bags import Ragged, inputs_of
+from rowwise.models.encoder import Encoder
+from rowwise.models.numbers import Array
+from rowwise_tasks.data.batches import Batch, Examples
+from rowwise_tasks.data.order import BLOCK_ROWS, RowOrder
+
+_PAIR = np.dtype([("id", np.int32), ("weight", np.float32)])
+
+
+def _record(encoder: Encoder) -> np.dtype:
+    """With bags, `ids` holds their lengths, and a second file their ids and weights."""
+    inputs = len(inputs_of(encoder.features, encoder.multi))
+    numeric = ("numeric", np.float32, (len(encoder.numeric),))
+    return np.dtype([("ids", np.int32, (inputs,)), numeric, ("label", "f4"), ("weight", "f4")])
+
+
+class Writer:
+    def __init__(self, encoder: Encoder, records: IO[bytes], pairs: IO[bytes]) -> None:
+        self._encoder, self._records, self._pairs = encoder, records, pairs
+        self.rows, self.pairs_a_block = 0, [0]
+        self.unknown_ids = dict.fromkeys(encoder.features, (0, 0))
+
+    def write(self, ids: Array | Ragged, codes: Array, labels: Array, weights: Any) -> None:
+        """All calls but the last must bring whole blocks."""
+        records = np.empty(len(labels), _record(self._encoder))
+        records["ids"] = ids.lengths if isinstance(ids, Ragged) else ids
+        records["numeric"], records["label"], records["weight"] = codes, labels, weights
+        self._records.write(records.data)
+        if isinstance(ids, Ragged):
+            self._pairs.write(np.rec.fromarrays([ids.ids, ids.weights], _PAIR).data)
+            blocks = np.arange(0, len(labels), BLOCK_ROWS)
+            self.pairs_a_block += np.add.reduceat(ids.lengths.sum(axis=1), blocks).tolist()
+        self.rows += len(labels)
+        for column, (unknown, total) in self._encoder.unknown_ids(ids).items():
+            before = self.unknown_ids[column]
+            self.unknown_ids[column] = before[0] + unknown, before[1] + total
+
+
+@contextmanager
+def writing(path: Path, encoder: Encoder) -> Iterator[Writer]:
+    with path.open("wb") as records, path.with_suffix(".pairs").open("wb") as pairs:
+        yield (writer := Writer(encoder, records, pairs))
+    index = writer.rows, writer.unknown_ids, writer.pairs_a_block
+    path.with_suffix(".json").write_text(json.dumps(index))
+
+
+class ExampleFile:
+    def __init__(self, path: Path, encoder: Encoder) -> None:
+        self._encoder, self._record = encoder, _record(encoder)
+        self._rows, self.unknown_ids, pairs = json.loads(path.with_suffix(".json").read_text())
+        # They stay open, so that a long job outlasts the pruning of its cache.
+        self._records, self._pairs = (p.open("rb") for p in (path, path.with_suffix(".pairs")))
+        self._block_starts = np.append(np.arange(0, self._rows, BLOCK_ROWS), self._rows)
+        self._pair_starts = np.cumsum(pairs)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __del__(self) -> None:
+        self._records.close()
+        self._pairs.close()
+
+    def read(self, blocks: Array | None = None) -> Examples:
+        """These blocks, which must be in order, or else all."""
+        blocks = np.arange(len(self._block_starts) - 1) if blocks is None else blocks
+        records, bags = _read(self._records, self._record, self._block_starts, blocks), None
+        if self._encoder.multi:
+            pairs = _read(self._pairs, _PAIR, self._pair_starts, blocks)
+            bags = Ragged(pairs["id"], pairs["weight"], records["ids"])
+        ids, numeric, widths = records["ids"].T, records["numeric"].T, self._encoder.numeric_widths
+        return Examples(ids, numeric, records["label"], records["weight"], bags, widths)
+
+    def shuffled(self, order: RowOrder, step: int) -> Iterator[Batch]:
+        """The batches of this step and of all later ones."""
+        batch_size, examples = min(order.batch_size, len(self)), None
+        held_at = np.full(len(self._block_starts), -1)
+        for now in itertools.count(step):
+            blocks, within = np.divmod(order.batch(now), BLOCK_ROWS)
+            if examples is None or held_at[blocks].min() < 0:
+                examples, wanted = None, order.blocks(now)  # The old ones go first.
+                examples, held_at[:] = self.read(wanted), -1
+                held_at[wanted] = np.arange(len(wanted)) * BLOCK_ROWS
+            yield examples.take(held_at[blocks] + within, batch_size)
+
+    def in_order(self, batch_size: int) -> Iterator[Batch]:
+        """`batch_size` must be a whole number of blocks, or all the rows."""
+        blocks, count = len(self._block_starts) - 1, -(-batch_size // BLOCK_ROWS)
+        for first in range(0, blocks, count):
+            examples = self.read(np.arange(first, min(first + count, blocks)))
+            yield examples.take(np.arange(len(examples)), batch_size)
+
+
+def _read(file: Any, dtype: np.dtype, starts: Array, blocks: Array) -> Array:
+    lengths = starts[blocks + 1] - starts[blocks]
+    found = np.empty(lengths.sum(), dtype)
+    room, size = found.view(np.uint8).data, dtype.itemsize
+    for start, length in zip(
+        (starts[blocks] * size).tolist(), (lengths * size).tolist(), strict=True
+    ):
+        file.seek(start)
+        if file.readinto(room[:length]) != length:
+            raise OSError(f"{file.name} ends too soon. Delete its folder.")
+        room = room[length:]
+    return found

@@ -1,0 +1,93 @@
+"""What a label's cell means: a number, or one of two classes."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowwise_tasks.data import cells
+from rowwise_tasks.spec.data import Data
+
+_TRUTHS = {"true": "1", "false": "0"}
+_MEND = "Correct the cell, or remove its row."
+_MOST_CLASSES = 10_000
+_CLASSES_SHOWN = 10
+
+
+def numeric(given: pa.Array, decimal: str, missing: Sequence[str], binary: bool) -> pa.Array:
+    spelt = given
+    if binary:
+        spelt = cells.text(given, missing)
+        words = pc.index_in(pc.utf8_lower(spelt), pa.array(list(_TRUTHS)))
+        spelt = pc.coalesce(pc.take(pa.array(list(_TRUTHS.values())), words), spelt)
+
+    def explain(index: int) -> str:
+        value = cells.text(given[index : index + 1])[0].as_py()
+        found = repr(value) if value else "a blank"
+        if not binary:
+            return f"A label is a finite number, not {found}. {_MEND}"
+        others = "For other labels, set data.positive_label." if value else _MEND
+        return f"A binary label is 0, 1, true or false, not {found}. {others}"
+
+    try:
+        values = cells.numbers(spelt, decimal, missing)
+    except cells.BadCell as error:
+        if binary and "," not in spelt[error.index].as_py():
+            raise cells.BadCell(error.index, explain(error.index)) from None
+        raise
+    fits = pc.or_(pc.equal(values, 0), pc.equal(values, 1)) if binary else pc.is_valid(values)
+    cells.require(fits, explain)
+    return values
+
+
+@dataclass
+class Classes:
+    """Text labels. Those of the training files are negative, unless they are named positive."""
+
+    positive: set[str]
+    negative: set[str]
+    seen: set[str] = field(default_factory=set)
+    is_closed: bool = False
+    """Set once all training files are read. From then on, a new label is an error."""
+
+    @classmethod
+    def of(cls, data: Data) -> Self | None:
+        if data.positive_label is None:
+            return None
+        return cls(spellings(data.positive_label), spellings(data.negative_label))
+
+    def values(self, given: pa.Array, missing: Sequence[str]) -> pa.Array:
+        texts = _canonical(cells.text(given, missing))
+        cells.require(pc.not_equal(texts, ""), lambda _: f"The label is blank. {_MEND}")
+        if self.is_closed:
+            cells.require(
+                pc.is_in(texts, pa.array(self.seen | self.positive | self.negative)),
+                lambda index: (
+                    f"The training rows never had the label {texts[index].as_py()!r}, only "
+                    f"{listed(self.seen)}. List it in data.positive_label or data.negative_label."
+                ),
+            )
+        else:
+            self.seen.update(texts.unique().to_pylist())
+            if len(self.seen) > _MOST_CLASSES:
+                raise cells.BadCell(0, f"It has over {_MOST_CLASSES:,} labels. Is it the label?")
+        return pc.is_in(texts, pa.array(self.positive)).cast(pa.float64())
+
+
+def spellings(given: Any) -> set[str]:
+    """Of a spec's label, or list of labels."""
+    values = [] if given is None else given if isinstance(given, list) else [given]
+    return set(_canonical(pa.array([str(x).strip() for x in values], pa.string())).to_pylist())
+
+
+def listed(labels: Collection[str]) -> str:
+    more = len(labels) - _CLASSES_SHOWN
+    return ", ".join(map(repr, sorted(labels)[:_CLASSES_SHOWN])) + f" and {more} more" * (more > 0)
+
+
+def _canonical(texts: pa.Array) -> pa.Array:
+    """1.0 is 1 and TRUE is true, since each program that saves a file has its own way."""
+    lower = pc.utf8_lower(texts)
+    return pc.if_else(pc.is_in(lower, pa.array(list(_TRUTHS))), lower, cells.without_point(texts))

@@ -1,0 +1,154 @@
+"""A spec's `data`: its sources, their formats, and what the columns mean."""
+
+import codecs
+import re
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import AfterValidator, Discriminator, Field, Tag, WrapValidator, field_serializer
+
+from rowwise.models.numbers import TransformType
+from rowwise.settings.models import Task
+from rowwise_tasks.spec.fields import BRANCHES, Name, Path, Section
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+ANY_COLUMN = "*"
+DEFAULT_BUCKETS = 32
+
+Text = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
+Location = Annotated[Text, Field(min_length=1)]
+_ONE, _ENTRY, _LIST = BRANCHES
+
+
+def is_dataset_id(source: str) -> bool:
+    return re.fullmatch("data_[0-9a-f]{22}", source) is not None
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("Name an encoding such as 'utf-8', 'utf-16' or 'cp1252'") from None
+    return codecs.lookup(name).name
+
+
+def _delimiter(text: str) -> str:
+    if text == "\\t":  # As it is typed in a shell, or in YAML's single quotes.
+        return "\t"
+    if not 0 < len(text) <= 8 or not text.isascii() or set(text) & set('"\r\n\0'):
+        raise ValueError("Give one ASCII character, such as ';', or a few, such as '::'")
+    # A space beside a delimiter is padding, and quotes still count there.
+    return text.strip(" ") or " "
+
+
+class Format(Section):
+    type: Literal["csv", "parquet", "jsonl"] | None = None
+    compression: Literal["none", "gzip", "bz2", "xz", "zip", "zstd"] | None = None
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    columns: list[Name] | None = None
+    skip_rows: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    decimal: Literal[".", ","] = "."
+    encoding: Annotated[Name, AfterValidator(_text_encoding)] = "utf-8"
+    missing: list[Text] | None = None
+
+    def under(self, other: "Format") -> "Format":
+        """With the fields that `other` sets, null included."""
+        return self.model_copy(update=other.model_dump(exclude_unset=True))
+
+
+class Entry(Section):
+    source: Location
+    format: Format = Format()
+
+    @field_serializer("format")
+    def _as_given(self, form: Format) -> dict[str, Any]:
+        return form.model_dump(exclude_unset=True)
+
+
+class Input(NamedTuple):
+    source: str
+    format: Format
+
+
+def _branch(value: Any) -> str:
+    return _ENTRY if isinstance(value, dict | Entry) else _ONE
+
+
+_Source = Annotated[
+    Annotated[Location, Tag(_ONE)] | Annotated[Entry, Tag(_ENTRY)], Discriminator(_branch)
+]
+Sources = Annotated[
+    Annotated[_Source, Tag(_ONE)] | Annotated[list[_Source], Field(min_length=1), Tag(_LIST)],
+    Discriminator(lambda value: _LIST if isinstance(value, list) else _ONE),
+]
+
+
+def _one_fault(value: Any, handler: Any) -> Any:
+    try:
+        return handler(value)
+    except ValueError:  # A union would report one for each of its branches.
+        raise ValueError("Give a label as the file spells it, or a list of them") from None
+
+
+_Label = Name | bool | int | float
+Labels = Annotated[_Label | Annotated[list[_Label], Field(min_length=1)], WrapValidator(_one_fault)]
+
+
+class TransformSpec(Section):
+    type: TransformType = "standardize"
+    buckets: Annotated[int, Field(ge=2, le=1024)] | None = None
+
+    @property
+    def bucket_count(self) -> int:
+        return (self.buckets or DEFAULT_BUCKETS) if self.type == "quantile_buckets" else 0
+
+
+class Data(Section):
+    train: Sources
+    validation: Sources | None = None
+    validation_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
+    time_column: Name | None = None
+    test: Sources | None = None
+    label: Name
+    task: Task
+    positive_label: Labels | None = None
+    negative_label: Labels | None = None
+    weight_column: Name | None = None
+    numeric: list[Name] = []
+    transforms: dict[Name, TransformSpec] | None = None
+    format: Format = Format()
+
+    def entries(self, split: Split) -> dict[Path, str | Entry]:
+        """As they were given, by their place in the spec."""
+        given = getattr(self, split) or []
+        if not isinstance(given, list):
+            return {("data", split): given}
+        return {("data", split, index): entry for index, entry in enumerate(given)}
+
+    def inputs(self, split: Split) -> dict[Path, Input]:
+        return {
+            path: Input(entry, self.format)
+            if isinstance(entry, str)
+            else Input(entry.source, self.format.under(entry.format))
+            for path, entry in self.entries(split).items()
+        }
+
+    @property
+    def all_sources(self) -> list[str]:
+        return [each.source for split in SPLITS for each in self.inputs(split).values()]
+
+    @property
+    def dataset_ids(self) -> list[str]:
+        return list(filter(is_dataset_id, self.all_sources))
+
+    @property
+    def missing(self) -> list[str]:
+        """The training files' marks for a blank, which the model keeps."""
+        marks = (
+            mark for each in self.inputs("train").values() for mark in each.format.missing or ()
+        )
+        return sorted({mark.strip() for mark in marks})
+
+    def transform_of(self, column: str) -> TransformSpec:
+        given = self.transforms or {}
+        return given.get(column) or given.get(ANY_COLUMN) or TransformSpec()

@@ -1,0 +1,16 @@
+"""The kinds of field that a spec's sections share."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Path = tuple[str | int, ...]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
+Count = Annotated[int, Field(ge=1, le=2**53)]
+
+BRANCHES = ("<one>", "<entry>", "<list>")
+"""Pydantic puts a union's branch into a fault's path, where the user has no such key."""
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
