@@ -25,6 +25,7 @@ PARTS = {
     "start": "service:start",
     "memory": "service:memory",
     "checkpoints": "checkpoints:measure",
+    "scale": "scale:measure",
     "load": "load:measure",
 }
 

@@ -31,7 +31,7 @@ def serving(workload: Workload, steps: int) -> Iterator[tuple[Client, str, Confi
             yield client, client.upload(log)["id"], config
 
 
-def _trainer() -> psutil.Process:
+def idle_trainer() -> psutil.Process:
     """The worker's, once it has loaded TensorFlow and waits for a job."""
     while True:
         for child in psutil.Process().children(recursive=True):
@@ -40,6 +40,18 @@ def _trainer() -> psutil.Process:
                 if is_trainer and child.cpu_percent(interval=1) == 0:
                     return child
         time.sleep(0.1)
+
+
+def peak_memory(client: Client, trainer: psutil.Process, job: Json) -> float:
+    """In GB, resident, with mapped files. It returns when the job ends, and needs Linux."""
+    highest = 0
+    for now in client.watch(job["id"]):
+        with suppress(OSError, TypeError):  # It has exited.
+            status = Path(f"/proc/{trainer.pid}/status").read_text()
+            highest = 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+        if now["error"]:
+            raise RuntimeError(now["error"])
+    return highest / 1e9
 
 
 def _progress(client: Client, job: Json, steps: int) -> tuple[float, int]:
@@ -61,7 +73,7 @@ def rate(rounds: int) -> Findings:
     with serving(workload, 400) as (client, data, _), started(Contender("trainer:step")) as loop:
         loop.round(4)
         for _ in range(max(2, rounds // 2)):
-            _trainer()
+            idle_trainer()
             bare.append(sum(loop.round(_STEPS_A_ROUND)[0]) / _STEPS_A_ROUND)
             job = client.submit(click_log.spec(workload, data, epochs=1000))
             begun, first = _progress(client, job, 20)
@@ -80,7 +92,7 @@ def start(rounds: int) -> Findings:
         for seed in range(max(2, rounds // 2)):
             spec = click_log.spec(workload, data, epochs=1000, seed=seed)
             spec["data"]["validation_fraction"] = 0.1  # So each seed parses the file anew.
-            _trainer()
+            idle_trainer()
             submitted = time.perf_counter()
             job = client.submit(spec)
             waits.append(_progress(client, job, 1)[0] - submitted)
@@ -90,25 +102,15 @@ def start(rounds: int) -> Findings:
 
 
 def memory(rounds: int) -> Findings:
-    """The trainer's peak resident memory, with its mapped files. It needs Linux."""
     workload = Workload(rows=1_000_000)
     with serving(workload, 0) as (client, data, _):
-
-        def peak(trainer: psutil.Process, job: Json) -> float:
-            highest = 0
-            for now in client.watch(job["id"]):
-                with suppress(OSError, TypeError):  # It has exited.
-                    status = Path(f"/proc/{trainer.pid}/status").read_text()
-                    highest = 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
-                if now["error"]:
-                    raise RuntimeError(now["error"])
-            return highest / 1e9
-
         spec = click_log.spec(workload, data, max_steps=200, checkpoint_every_steps=100)
         plan = client.validate(spec)
-        saving = peak(_trainer(), job := client.submit(spec))
+        saving = peak_memory(client, idle_trainer(), job := client.submit(spec))
         further = {"training": {"max_steps": 400}}
-        restoring = peak(_trainer(), client.restore(job["id"], overrides=further))
+        restoring = peak_memory(
+            client, idle_trainer(), client.restore(job["id"], overrides=further)
+        )
     state = 2 * 4 * sum(map(math.prod, workload.architecture().shapes().values())) / 1e9
     allowed, highest = 1.25 * state + 1.5, max(saving, restoring)
     figures = [

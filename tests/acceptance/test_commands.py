@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from rowwise import load_model
 from tests.acceptance.processes import ROWWISE, environment, running, serving
 from tests.ratings import ratings_csv, spec_for
 
@@ -38,6 +39,16 @@ def test_train_runs_its_own_job_and_prints_that_alone(tmp_path, api):
     job = json.loads(result.stdout)
     assert (result.returncode, job["status"], job["iterations"]) == (0, "succeeded", 45)
     assert "900 training and 100 validation rows" in result.stderr
+
+    rows, model = tmp_path / "rows.txt", tmp_path / "model"
+    rows.write_text("i1 40,5 002\ni0 NA 001\n")
+    flags = "--columns", "item,age,user", "--delimiter", " ", "--decimal", ","
+    scored = rowwise(environment(tmp_path), "predict", job["id"], rows, *flags).stdout.splitlines()
+    assert rowwise(environment(tmp_path), "download", job["id"], "-o", model).returncode == 0
+    (expected,) = load_model(model).predict([{"user": "002", "item": "i1", "age": 40.5}])
+    given, prediction = scored[1].rsplit(",", 1)
+    assert (len(scored), scored[0], given) == (3, "item,age,user,prediction", 'i1,"40,5",002')
+    assert float(prediction) == pytest.approx(expected)
     assert api.get(leftover)["attempt"] == 0
 
 

@@ -2,21 +2,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rowwise_tasks.data import encoding, learning, sample, splits
-from rowwise_tasks.data.cache import Cache
+from rowwise_tasks.data import sample, splits
+from rowwise_tasks.data.order import RowOrder
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.spec.defaults import with_defaults
-from rowwise_tasks.spec.job import JobSpec
+from tests.logs import as_csv, as_text, log_rows, log_spec
 
 
 @pytest.fixture
-def prepare(api, service):
+def prepare(api, encode):
     def run(*patches):
-        spec = with_defaults(JobSpec.model_validate(api.spec(*patches)))
-        cache = Cache(service.config.folder)
-        rows = splits.load(service.sources, cache, spec, {})
-        encoder = learning.learn(spec, rows)
-        train, validation, _ = encoding.encode(cache, spec, rows, encoder)
+        encoder, train, validation, _ = encode(api.spec(*patches))
         return encoder, train.read(), validation.read()
 
     return run
@@ -85,3 +80,70 @@ def test_a_vocabularys_size_is_estimated_from_a_sample():
     ids = np.random.default_rng(0).integers(0, 200_000, 50_000).astype(str)
     estimate = sample.estimate_ids(pa.chunked_array([ids]), share_seen=0.01, min_count=1)
     assert estimate == pytest.approx(200_000, rel=0.1)
+
+
+def test_requests_get_the_inputs_of_the_file_for_every_kind_of_column(api, encode):
+    rows = log_rows()
+    spec = log_spec(api.upload(as_csv(rows)))
+    encoder, train, validation, _ = encode(spec)
+    assert (len(train), len(validation)) == (480, 120)  # The last four days of twenty.
+    examples = validation.read()
+    batch = examples.take(np.arange(120), 120)
+    for given in (rows[480:], [{key: as_text(x) for key, x in row.items()} for row in rows[480:]]):
+        bags, numeric = encoder.encode(given)
+        np.testing.assert_equal((tuple(bags), numeric), (tuple(examples.bags), batch.numeric))
+
+
+def test_hash_and_integer_ids_use_only_rows_that_were_trained(api, prepare):
+    tables = {
+        "users": {"ids": "hash", "vocabulary_size": 1000},
+        "items": {"ids": "integer", "vocabulary_size": 10},
+    }
+    data = files(api, "Hello,007,1,1\n42,3.0,1,2\n", "42.0,7,1,1\nnew,4,1,1\n,,1,1\n")
+    encoder, train, validation = prepare(data, {"embedding": {"tables": tables}})
+    assert train.ids[0].tolist() == [8, 4]
+    assert train.ids[1][0] == 1 + 15404698994557526151 % 1000  # As TensorFlow's tests hash it.
+    assert validation.ids.tolist() == [[8, 0, 0], [train.ids[1][1], 0, 0]]
+    with pytest.raises(ValueError, match=r"'item'.*'10' is no whole number from 0 to 9"):
+        encoder.encode([{"user": "a", "item": 10, "age": 1}])
+
+
+def test_a_common_value_takes_one_bucket_and_a_blank_its_own(api, prepare):
+    ages = [0] * 900 + list(range(1, 91))
+    data = files(api, "".join(f"a,b,{age},{age}\n" for age in ages), "a,b,,1\na,b,1e300,1\n")
+    buckets = {"data": {"transforms": {"age": {"type": "quantile_buckets", "buckets": 4}}}}
+    _, train, validation = prepare(data, buckets)
+    assert np.bincount(train.codes[0].astype(int)).tolist() == [0, 900, 30, 30, 30]
+    assert validation.take(np.arange(2), 2).numeric.tolist() == [[1, 0, 0, 0, 0], [0, 0, 0, 0, 1]]
+
+
+def test_a_label_that_training_never_had_must_be_listed(api, prepare):
+    data = files(api, "a,b,1,>50K\na,b,1,<=50K\n", "a,b,1,>50K.\na,b,1,<=50K.\n")
+    named = {"data": {"task": "binary", "positive_label": [">50K", ">50K."]}}
+    cause = "line 3, column 'rating': The training rows never had the label '<=50K.'"
+    assert cause in api.faults("/v1/jobs", api.spec(data, named))["/data/validation"]
+    with pytest.raises(Refusal, match=cause):
+        prepare(data, named)
+    _, train, validation = prepare(data, named, {"data": {"negative_label": "<=50K."}})
+    assert train.labels.tolist() == validation.labels.tolist() == [1, 0]
+    misspelt = api.spec(data, {"data": {"task": "binary", "positive_label": ">50k"}})
+    assert "'<=50K', '>50K'" in api.faults("/v1/jobs", misspelt)["/data/positive_label"]
+
+
+def test_a_file_of_many_windows_is_streamed_in_the_stored_order_from_any_step(api, encode):
+    count = 300_000
+    lines = "".join(f"{row % 7},{row % 5}|{row % 3},{row}\n" for row in range(count))
+    embedding = {"tables": {"t": {}}, "features": {"a": {"table": "t"}}}
+    embedding["features"]["b"] = {"table": "t", "separator": "|"}
+    data = {"train": api.upload(f"a,b,y\n{lines}".encode()), "label": "y", "task": "regression"}
+    encoder, train, _, _ = encode(
+        {"data": data | {"validation_fraction": 0}, "embedding": embedding}
+    )
+    order = RowOrder(count, 7000, 0)
+    for step, batch in zip(range(35, 50), train.shuffled(order, 35), strict=False):
+        rows = order.batch(step)
+        found = np.round(batch.labels[: batch.size] * encoder.label.stddev + encoder.label.mean)
+        np.testing.assert_array_equal(found, rows)
+        np.testing.assert_array_equal(batch.ids.ids[: batch.size], 1 + rows % 7)
+        np.testing.assert_array_equal(batch.ids.ids[7001::2][: batch.size], 1 + rows % 3)
+        assert abs(np.mean(rows) / count - 0.5) < 0.1  # The file is sorted by its label.

@@ -61,6 +61,31 @@ FAULTS = {
     "/accelerator": ({"accelerator": "abacus"}, "'cpu'"),
 }
 MORE_FAULTS = {
+    "/data/test/0/format/delimter": (
+        {"data": {"test": [{"source": "x", "format": {"delimter": ";"}}]}},
+        "Did you mean 'delimiter'?",
+    ),
+    "/data/test/source": ({"data": {"test": {"format": {"decimal": ","}}}}, "source is missing"),
+    "/data/positive_label": ({"data": {"positive_label": 5}}, "needs the task 'binary'"),
+    "/data/transforms/user": (
+        {"data": {"transforms": {"user": {"type": "signed_log"}}}},
+        "data.numeric",
+    ),
+    "/data/transforms/age/buckets": (
+        {"data": {"transforms": {"age": {"buckets": 4}}}},
+        "needs the type",
+    ),
+    "/data/time_column": ({"data": {"time_column": "age", "validation_fraction": 0}}, "holds out"),
+    "/embedding/min_count": ({"embedding": {"min_count": 2}}, "for embedding.columns"),
+    "/embedding/tables/users/vocabulary_size": (
+        {"embedding": {"tables": {"users": {"ids": "hash"}}}},
+        "hash ids need one",
+    ),
+    "/embedding/tables/users/combiner": (
+        {"embedding": {"tables": {"users": {"combiner": "sum"}}}},
+        "No feature combines",
+    ),
+    "/optimizer/tables/schedule/decay_steps": (tables(schedule={"decay_steps": 9}), "not decay"),
     "/data/train": ({"data": {"train": "/etc/passwd"}}, "no data set"),
     "/data/label": ({"data": {"label": None}}, "missing"),
     "/data/format/encoding": ({"data": {"format": {"encoding": "hex"}}}, "such as 'utf-8'"),

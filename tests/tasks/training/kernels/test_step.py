@@ -48,8 +48,9 @@ def textbook_loss(weights, batch):
     return (tf.reduce_sum(losses) + 0.1 * norms) / batch.size
 
 
-def test_weighted_bags_train_as_the_plain_model_does():
-    learner, rng = learner_for(LINEAR, ADAGRAD, "kernels"), np.random.default_rng(0)
+@pytest.mark.parametrize("kind", ["kernels", "xla"])
+def test_weighted_bags_train_as_the_plain_model_does(kind):
+    learner, rng = learner_for(LINEAR, ADAGRAD, kind), np.random.default_rng(0)
     weights = {path: keras.Variable(first_weights(LINEAR)(path)) for path in LINEAR.shapes()}
     plain = rowwise.SparseOptimizer(ADAGRAD)
     for batch in (bagged(batch, rng) for batch in batches([50] * 3, 50)):
