@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from rowwise_tasks.spec.job import OPTIMIZERS, Data, Embedding, Training
+from rowwise_tasks.spec.data import Data
+from rowwise_tasks.spec.job import OPTIMIZERS, Embedding, Training
 
 ROOT = Path(__file__).parents[1]
 

@@ -160,7 +160,7 @@ class Encoder:
     def _bag(self, row: Row, column: str) -> list[tuple[int, float]]:
         how = self.multi[column]
         split = partial(_elements, separator=how.separator)
-        given = split(row[how.weight_column]) if how.weight_column else []
+        given = split(row[how.weight_column], null=math.nan) if how.weight_column else []
         ids, weights = split(row[column]), [number_of(x, self.missing) for x in given]
         if len(weights) < 2 and not any(map(math.isfinite, weights)):
             weights = [1.0] * len(ids)
@@ -181,12 +181,15 @@ def mismatch(ids: int, weights: int, weight_column: str | None) -> str:
     return f"It has {ids} ids, and {weight_column!r} has {weights} weights. Give one for each id."
 
 
-def _elements(value: Any, separator: str | None) -> list[Any]:
-    """Of a list or a text, without the blank ones."""
+def _elements(value: Any, separator: str | None, null: Any = None) -> list[Any]:
+    """Of a list or a text, without the blank ones. `null` stands in for a None."""
     found: list[Any] = []
     for each in value if isinstance(value, list | tuple | np.ndarray) else [value]:
-        found += each.split(separator) if separator and isinstance(each, str) else [each]
-    return [x for x in found if x is not None and not (isinstance(x, str) and not x.strip())]
+        if isinstance(each, str):
+            found += filter(str.strip, each.split(separator) if separator else [each])
+        elif each is not None or null is not None:
+            found.append(null if each is None else each)
+    return found
 
 
 def _spellings(value: Any) -> list[str]:

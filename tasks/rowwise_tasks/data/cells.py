@@ -95,6 +95,7 @@ def times(cells: pa.Array, decimal: str) -> pa.Array:
         require(pc.is_valid(values), lambda _: "Each row needs a time. Fill the cell in.")
         return values
     texts = pc.replace_substring_regex(text(cells), " ?UTC$", "Z")
+    texts = pc.replace_substring_regex(texts, r"^([0-9]{4})/([0-9]{2})/", r"\1-\2-")
     is_number = pc.match_substring_regex(texts, r"^-?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?$")
     has_zone = pc.match_substring_regex(texts, r"[ T][0-9:.]+(Z|[+-][0-9:]+)$")
 
@@ -113,13 +114,17 @@ def times(cells: pa.Array, decimal: str) -> pa.Array:
     return pc.coalesce(plain, seconds(has_zone, "UTC"), given)
 
 
-def elements(cells: pa.Array, separator: str | None) -> tuple[pa.Array, Array]:
-    """The texts in each cell that are not blank, end to end, and the row of each."""
+def elements(cells: pa.Array, separator: str | None, null: str = "") -> tuple[pa.Array, Array]:
+    """The texts in each cell that are not blank, end to end, and the row of each.
+
+    `null` stands in for a null, or a float that is not finite.
+    """
     rows = np.arange(len(cells))
     if isinstance(cells.type, _LISTS):
         cells, rows = _flattened(cells, rows)
     with within(rows):
-        texts = text(cells)
+        is_as_given = not null or not (cells.null_count or pa.types.is_floating(cells.type))
+        texts = text(cells if is_as_given else _spelt(cells).fill_null(null))
     if separator:
         pieces, rows = _flattened(pc.split_pattern(texts, separator), rows)
         texts = pc.utf8_trim_whitespace(pieces)

@@ -128,7 +128,7 @@ class Columns:
         how = self.multi[column]
 
         def weights_of(given: pa.Array) -> tuple[Array, Array]:
-            texts, rows = cells.elements(given, how.separator)
+            texts, rows = cells.elements(given, how.separator, null="NaN")
             with cells.within(rows):
                 return numbers(texts).to_numpy(zero_copy_only=False), rows
 

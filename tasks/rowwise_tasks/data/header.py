@@ -89,6 +89,9 @@ def _given(names: list[str], starts: dict[str, list[Record]], skip: int) -> Head
     titles = list(takewhile(lambda record: len(record.cells) == 1, starts[delimiter]))
     if len(titles) == len(starts[delimiter]) or len(names) == 1:
         titles = []
+    rows = starts[delimiter][len(titles) :]
+    if all(len(row.cells) == len(names) + 1 and not row.cells[-1].strip() for row in rows):
+        names = [*names, ""]  # Each line ends in a delimiter.
     return Header(delimiter, names, None, titles[-1].last_line if titles else skip, titles)
 
 

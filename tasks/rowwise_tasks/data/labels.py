@@ -1,5 +1,6 @@
 """What a label's cell means: a number, or one of two classes."""
 
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -70,6 +71,15 @@ class Classes:
                 ),
             )
         else:
+            for label in (
+                set(texts.unique().to_pylist()) - self.seen - self.positive - self.negative
+            ):
+                if alike := [each for each in self.positive if _bare(each) == _bare(label)]:
+                    raise cells.BadCell(
+                        pc.index(texts, label).as_py(),
+                        f"{label!r} is nearly the positive label {alike[0]!r}. List it in "
+                        "data.positive_label or data.negative_label.",
+                    )
             self.seen.update(texts.unique().to_pylist())
             if len(self.seen) > _MOST_CLASSES:
                 raise cells.BadCell(0, f"It has over {_MOST_CLASSES:,} labels. Is it the label?")
@@ -85,6 +95,10 @@ def spellings(given: Any) -> set[str]:
 def listed(labels: Collection[str]) -> str:
     more = len(labels) - _CLASSES_SHOWN
     return ", ".join(map(repr, sorted(labels)[:_CLASSES_SHOWN])) + f" and {more} more" * (more > 0)
+
+
+def _bare(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
 
 
 def _canonical(texts: pa.Array) -> pa.Array:

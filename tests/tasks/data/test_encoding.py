@@ -126,7 +126,7 @@ def test_a_label_that_training_never_had_must_be_listed(api, prepare):
         prepare(data, named)
     _, train, validation = prepare(data, named, {"data": {"negative_label": "<=50K."}})
     assert train.labels.tolist() == validation.labels.tolist() == [1, 0]
-    misspelt = api.spec(data, {"data": {"task": "binary", "positive_label": ">50k"}})
+    misspelt = api.spec(data, {"data": {"task": "binary", "positive_label": "rich"}})
     assert "'<=50K', '>50K'" in api.faults("/v1/jobs", misspelt)["/data/positive_label"]
 
 

@@ -25,10 +25,11 @@ def zipped(**members):
 
 
 def sparse(row):
-    """With no key for a blank, and ids now as numbers and now as text."""
+    """With no key for a blank, null for a weight of 1, and ids now as numbers and now as text."""
     user = row["user"] if row["slot"] else as_text(row["user"])
     user = float(user) if row["slot"] == 1 and user is not None else user
-    return {key: x for key, x in (row | {"user": user}).items() if x not in (None, [])}
+    row = row | {"user": user, "strengths": [None if x == 1 else x for x in row["strengths"]]}
+    return {key: x for key, x in row.items() if x not in (None, [])}
 
 
 FILES = {
@@ -47,6 +48,10 @@ FILES = {
     "skipped.tsv": (
         b'a "b\n\t\tc\n' + BODY.replace(b",", b"\t"),
         {"columns": NAMES, "skip_rows": 2},
+    ),
+    "trailing.csv": (
+        BODY.replace(b"\r", b",").replace(b"2024-01-", b"2024/01/"),
+        {"columns": NAMES},
     ),
     "header after all.csv": (CSV, {"columns": NAMES[::-1]}),
 }
@@ -97,6 +102,7 @@ REFUSED = {
     "a.csv, line 6, column 'weight': A sample weight": as_csv(with_cell(weight=-1)),
     "a.csv, line 6, column 'day': '1/2/24' is no time": as_csv(with_cell(day="1/2/24")),
     "a.csv, line 6, column 'action': The label is blank": as_csv(with_cell(action=None)),
+    "a.csv, line 6, column 'action': 'Click.' is nearly": as_csv(with_cell(action="Click.")),
     "a.zip holds 2 files (x, y)": zipped(x=CSV, y=CSV),
     "a.csv.gz: EOFError": gzip.compress(CSV)[:-100],
     "a.parquet cannot be read as Parquet": CSV,
