@@ -15,7 +15,7 @@ from rowwise_app.client import Client, Json
 from rowwise_tasks.data import cells
 from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.data.header import DELIMITERS
-from rowwise_tasks.data.opening import opened
+from rowwise_tasks.data.opening import opened, type_of
 from rowwise_tasks.data.sources import File
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import Format
@@ -29,13 +29,15 @@ _NUMBER = re.compile(r"\s*[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\
 _LATER_FORMULA = re.compile(r'(?<=[;\t\r\n])(?=[\s"]*[=+\-@])(?![\s"]*[+-]?[0-9.]+(?:[;\t\r\n]|$))')
 
 
-def format_for(spec: JobSpec, flags: dict[str, Any]) -> Format:
+def format_for(spec: JobSpec, name: str, flags: dict[str, Any]) -> Format:
     """The training files' format, but for what is likely to be theirs alone, under the flags."""
     trained = next(iter(spec.data.inputs("train").values())).format
     delimiter = None if trained.delimiter in DELIMITERS else trained.delimiter
     usual = trained.under(Format(type=None, compression=None, skip_rows=None, delimiter=delimiter))
+    if (flags.get("type") or type_of(name)) != "csv":
+        usual = Format(missing=trained.missing)
     try:
-        return usual.under(Format(**{name: x for name, x in flags.items() if x is not None}))
+        return usual.under(Format(**{key: x for key, x in flags.items() if x is not None}))
     except ValidationError as error:
         faults = (f"--{str(e['loc'][0]).replace('_', '-')}: {describe(e)}" for e in error.errors())
         raise Refusal(" ".join(faults)) from None
@@ -53,7 +55,7 @@ def score(
     columns = replace(Columns.of(spec), label=None, weight=None, time=None)
     writer, unknown, count = csv.writer(out), Counter[str](), 0
     source = File(str(path), str(path.absolute()))
-    with opened(source, format_for(spec, flags), columns.names) as (file, _):
+    with opened(source, format_for(spec, path.name, flags), columns.names) as (file, _):
         for note in file.notes:
             say(f"Warning: {note}")
         heading = "prediction"
@@ -71,6 +73,8 @@ def score(
             given = (map(as_text, cells.shown(column)) for column in raw.columns.values())
             writer.writerows(zip(*given, predictions, strict=True))
             count += raw.rows
+        if file.blank_rows:
+            say(f"Warning: {file.blank_rows:,} rows with only blank cells are left out.")
     lacking = ", ".join(f"{column} {number:,}" for column, number in sorted(unknown.items()))
     say(f"Scored {count:,} rows." + f" Blank or unknown ids: {lacking}." * bool(lacking))
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,8 +11,9 @@ import numpy as np
 
 from rowwise.families.base import ModelFamily
 from rowwise.models.bags import MultiValued, Ragged, inputs_of
-from rowwise.models.numbering import WHOLE_WITH_POINT, Numbering
+from rowwise.models.numbering import Numbering
 from rowwise.models.numbers import Array, Scale, Transform, number_of, one_hot
+from rowwise.models.spelling import spellings
 from rowwise.models.vocabulary import UNKNOWN_ROW, Vocabulary
 from rowwise.settings.models import Architecture, Table, Task
 
@@ -151,16 +151,16 @@ class Encoder:
 
     def _row(self, column: str, value: Any) -> int | None:
         """None for a blank."""
-        spellings = _spellings(value)
-        if not spellings or spellings[0] in self.missing:
+        texts = spellings(value)
+        if not texts or texts[0] in self.missing:
             return None
         known = self.vocabularies[self.features[column]]
-        return next(filter(None, map(known.row, spellings)), UNKNOWN_ROW)
+        return next(filter(None, map(known.row, texts)), UNKNOWN_ROW)
 
     def _bag(self, row: Row, column: str) -> list[tuple[int, float]]:
         how = self.multi[column]
         split = partial(_elements, separator=how.separator)
-        given = split(row[how.weight_column], null=math.nan) if how.weight_column else []
+        given = split(row[how.weight_column]) if how.weight_column else []
         ids, weights = split(row[column]), [number_of(x, self.missing) for x in given]
         if len(weights) < 2 and not any(map(math.isfinite, weights)):
             weights = [1.0] * len(ids)
@@ -181,35 +181,9 @@ def mismatch(ids: int, weights: int, weight_column: str | None) -> str:
     return f"It has {ids} ids, and {weight_column!r} has {weights} weights. Give one for each id."
 
 
-def _elements(value: Any, separator: str | None, null: Any = None) -> list[Any]:
-    """Of a list or a text, without the blank ones. `null` stands in for a None."""
+def _elements(value: Any, separator: str | None) -> list[Any]:
+    """Of a list or a text. Blanks stay, so that ids and weights pair by their places."""
     found: list[Any] = []
     for each in value if isinstance(value, list | tuple | np.ndarray) else [value]:
-        if isinstance(each, str):
-            found += filter(str.strip, each.split(separator) if separator else [each])
-        elif each is not None or null is not None:
-            found.append(null if each is None else each)
+        found += each.split(separator) if separator and isinstance(each, str) else [each]
     return found
-
-
-def _spellings(value: Any) -> list[str]:
-    """How a file may have spelt this JSON value, likeliest first. 42, 42.0 and "42" agree."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or (isinstance(value, float) and not math.isfinite(value)):
-        return []
-    if isinstance(value, bool):
-        return [str(value).lower(), str(value), str(value).upper()]
-    if not isinstance(value, str | int | float):
-        raise ValueError(f"An id is text or a number, not {value!r}. Spell it as the file does.")
-    if isinstance(value, float) and value.is_integer():
-        if abs(value) > 2**53:
-            raise ValueError(f"{value!r} has lost its last digits. Send the id as text.")
-        value = int(value)
-    text = str(value).strip()
-    # pandas writes 42.0 in any column that has a blank.
-    if text.removeprefix("-").isdecimal():
-        return [text, f"{text}.0"]
-    if text.endswith(".0") and re.match(WHOLE_WITH_POINT, text):
-        return [text, text.removesuffix(".0")]
-    return [text] if text else []

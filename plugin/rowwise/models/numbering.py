@@ -8,13 +8,12 @@ import numpy as np
 from farmhash import Fingerprint64
 from numpy.typing import NDArray
 
+from rowwise.models.spelling import plain
 from rowwise.models.vocabulary import UNKNOWN_ROW
 
 Kind = Literal["hash", "integer"]
 
-WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0$"
 INTEGER = r"^0*[0-9]{1,18}$"
-_WHOLE_WITH_POINT, _INTEGER = re.compile(WHOLE_WITH_POINT), re.compile(INTEGER)
 
 
 def hashed(id_: str, size: int) -> int:
@@ -44,9 +43,9 @@ class Numbering:
         return len(self.seen) + 1
 
     def row(self, id_: str) -> int:
-        id_, size = _WHOLE_WITH_POINT.sub(r"\1", id_), len(self.seen)
+        id_, size = plain(id_), len(self.seen)
         if self.kind == "hash":
             number = hashed(id_, size)
-        elif not _INTEGER.match(id_) or (number := int(id_)) >= size:
+        elif not re.match(INTEGER, id_) or (number := int(id_)) >= size:
             raise ValueError(out_of_range(id_, size))
         return number + 1 if self.seen[number] else UNKNOWN_ROW

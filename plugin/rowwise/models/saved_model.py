@@ -7,8 +7,9 @@ from typing import Any
 import keras
 
 from rowwise.families.base import Tensor
-from rowwise.models.numbering import INTEGER, WHOLE_WITH_POINT, Numbering
+from rowwise.models.numbering import INTEGER, Numbering
 from rowwise.models.numbers import FARTHEST, MISSING, Transform, missing_numbers
+from rowwise.models.spelling import TRUTHS, WHOLE, WHOLE_WITH_POINT
 from rowwise.models.trained import TrainedModel
 from rowwise.models.vocabulary import UNKNOWN_ROW
 
@@ -124,14 +125,17 @@ class _Server:
     def _rows(self, column: str, ids: Tensor) -> Tensor:
         table = self._encoder.features[column]
         known, stored = self._encoder.vocabularies[table], self.known[table]
-        plain, is_blank = (
-            tf.strings.regex_replace(ids, WHOLE_WITH_POINT, r"\1"),
-            self._is_blank(ids),
-        )
+        lower, is_blank = tf.strings.lower(ids), self._is_blank(ids)
+        is_truth = _is_in(lower, list(TRUTHS))
+        plain = tf.where(is_truth, lower, tf.strings.regex_replace(ids, WHOLE_WITH_POINT, r"\1"))
         if not isinstance(known, Numbering):
-            other = tf.where(tf.strings.regex_full_match(ids, "-?[0-9]+"), ids + ".0", plain)
             rows = stored.lookup(ids)
-            rows = tf.where(rows == UNKNOWN_ROW, stored.lookup(other), rows)
+            for other in (
+                tf.where(tf.strings.regex_full_match(ids, WHOLE), ids + ".0", plain),
+                tf.where(is_truth, tf.where(lower == "true", "True", "False"), ids),
+                tf.where(is_truth, tf.strings.upper(ids), ids),
+            ):
+                rows = tf.where(rows == UNKNOWN_ROW, stored.lookup(other), rows)
             return tf.ensure_shape(tf.where(is_blank, tf.zeros_like(rows), rows), [None])
         size = len(known.seen)
         if known.kind == "hash":
@@ -170,8 +174,7 @@ def _inputs(transform: Transform, values: Tensor) -> Tensor:
 
 def _elements(texts: Tensor, separator: str | None) -> Tensor:
     pieces = tf.strings.split(texts, separator or _DEFAULT_SEPARATOR)
-    pieces = pieces.with_values(_trimmed(pieces.values))
-    return tf.ragged.boolean_mask(pieces, pieces.with_values(pieces.values != ""))
+    return pieces.with_values(_trimmed(pieces.values))
 
 
 def _trimmed(texts: Tensor) -> Tensor:

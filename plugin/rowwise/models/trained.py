@@ -33,10 +33,7 @@ class TrainedModel:
         Args:
             rows: Dicts of raw values by column, or a pandas DataFrame.
         """
-        if hasattr(rows, "to_dict"):
-            frame: Any = rows
-            rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-        rows = list(rows)
+        rows = _records(rows) if hasattr(rows, "columns") else list(rows)
         if not all(isinstance(row, Mapping) for row in rows):
             raise ValueError("Give a list of dicts, one for each row, or a pandas DataFrame.")
         return self.predict_encoded(*self.encoder.encode(rows))
@@ -86,3 +83,12 @@ class TrainedModel:
             owners = np.repeat(np.arange(len(lengths)), lengths)
             np.add.at(found[-1], owners, table[ids.ids[places]] * ids.weights[places, None])
         return np.concatenate(found, axis=1)
+
+
+def _records(frame: Any) -> list[Row]:
+    """`to_dict` would widen float32 ids, and leave pandas' own kinds of null."""
+    columns = [
+        [None if is_null else value for value, is_null in zip(x.array, x.isna(), strict=True)]
+        for _, x in frame.items()
+    ]
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]

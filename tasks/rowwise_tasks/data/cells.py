@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.numbering import INTEGER, WHOLE_WITH_POINT, out_of_range
+from rowwise.models.numbering import INTEGER, out_of_range
 from rowwise.models.numbers import MISSING, Array, missing_numbers
+from rowwise.models.spelling import IDLE_TIME, TRUTHS, WHOLE, WHOLE_WITH_POINT
 
 _MISSING = pa.array(MISSING)
 _PADDED_QUOTE = r'^\s+"([^"]*)"\s*$'
@@ -57,7 +58,10 @@ def shown(cells: pa.Array) -> list[str]:
             return json.dumps(value, ensure_ascii=False, default=str)
         return "" if value is None else str(value)
 
-    return list(map(spelt, cells.to_pylist()))
+    # Python's own times have no nanoseconds.
+    return list(
+        map(spelt, (text(cells) if pa.types.is_temporal(cells.type) else cells).to_pylist())
+    )
 
 
 def without_point(texts: pa.Array) -> pa.Array:
@@ -67,10 +71,25 @@ def without_point(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, WHOLE_WITH_POINT, r"\1")
 
 
+def plain(texts: pa.Array) -> pa.Array:
+    """As `spelling.plain`."""
+    lower = pc.ascii_lower(texts)
+    return pc.if_else(pc.is_in(lower, pa.array(TRUTHS)), lower, without_point(texts))
+
+
+def other_spellings(texts: pa.Array) -> Iterator[pa.Array]:
+    """As `spelling.spellings`, after the first."""
+    with_point = pc.binary_join_element_wise(texts, "0", ".")
+    yield pc.if_else(pc.match_substring_regex(texts, WHOLE), with_point, plain(texts))
+    if (is_truth := pc.is_in(pc.ascii_lower(texts), pa.array(TRUTHS))).true_count:
+        yield pc.if_else(is_truth, pc.ascii_title(texts), texts)
+        yield pc.if_else(is_truth, pc.ascii_upper(texts), texts)
+
+
 def integers(texts: pa.Array, size: int) -> pa.Array:
     """Null for a blank."""
-    plain = without_point(texts)
-    values = pc.if_else(pc.match_substring_regex(plain, INTEGER), plain, None).cast(pa.int64())
+    digits = without_point(texts)
+    values = pc.if_else(pc.match_substring_regex(digits, INTEGER), digits, None).cast(pa.int64())
     fits = pc.or_kleene(pc.equal(texts, ""), pc.less(values, size))
     require(fits, lambda index: out_of_range(texts[index].as_py(), size))
     return values
@@ -88,9 +107,20 @@ def numbers(cells: pa.Array, decimal: str, missing: Sequence[str] = ()) -> pa.Ar
     return pc.if_else(is_known, values, None)
 
 
-def times(cells: pa.Array, decimal: str) -> pa.Array:
-    """A number as it is, or an ISO 8601 time as seconds since 1970, by default in UTC."""
+def times(cells: pa.Array, decimal: str, kinds: list[bool]) -> pa.Array:
+    """A number as it is, or an ISO 8601 time as seconds since 1970, by default in UTC.
+
+    `kinds` notes whether the first time of all files was a number. A number's unit is unknown, so
+    the two cannot be compared.
+    """
+
+    def require_alike(is_number: pa.Array) -> None:
+        kinds[:] = kinds or is_number[:1].to_pylist()
+        detail = "Some times are numbers and some are dates. Write them one way, in all files."
+        require(pc.equal(is_number, any(kinds)), lambda _: detail)
+
     if _is_number(cells.type):
+        require_alike(pa.repeat(True, len(cells)))
         values = numbers(cells, decimal)
         require(pc.is_valid(values), lambda _: "Each row needs a time. Fill the cell in.")
         return values
@@ -109,27 +139,23 @@ def times(cells: pa.Array, decimal: str) -> pa.Array:
         moments = _cast(pc.if_else(chosen, texts, None), pa.timestamp("ns", zone), explain)
         return pc.divide(moments.cast(pa.int64()).cast(pa.float64(), safe=False), 1e9)
 
-    plain = seconds(pc.invert(pc.or_(is_number, has_zone)), None)
+    naive = seconds(pc.invert(pc.or_(is_number, has_zone)), None)
+    require_alike(is_number)
     given = numbers(pc.if_else(is_number, texts, ""), decimal)
-    return pc.coalesce(plain, seconds(has_zone, "UTC"), given)
+    return pc.coalesce(naive, seconds(has_zone, "UTC"), given)
 
 
-def elements(cells: pa.Array, separator: str | None, null: str = "") -> tuple[pa.Array, Array]:
-    """The texts in each cell that are not blank, end to end, and the row of each.
-
-    `null` stands in for a null, or a float that is not finite.
-    """
+def elements(cells: pa.Array, separator: str | None) -> tuple[pa.Array, Array]:
+    """The texts in each cell, end to end, and the row of each. Blanks keep their places."""
     rows = np.arange(len(cells))
     if isinstance(cells.type, _LISTS):
         cells, rows = _flattened(cells, rows)
     with within(rows):
-        is_as_given = not null or not (cells.null_count or pa.types.is_floating(cells.type))
-        texts = text(cells if is_as_given else _spelt(cells).fill_null(null))
-    if separator:
-        pieces, rows = _flattened(pc.split_pattern(texts, separator), rows)
-        texts = pc.utf8_trim_whitespace(pieces)
-    kept = pc.not_equal(texts, "")
-    return texts.filter(kept), rows[kept.to_numpy(zero_copy_only=False)]
+        texts = text(cells)
+    if not separator:
+        return texts, rows
+    pieces, rows = _flattened(pc.split_pattern(texts, separator), rows)
+    return pc.utf8_trim_whitespace(pieces), rows
 
 
 def _flattened(lists: pa.Array, rows: Array) -> tuple[pa.Array, Array]:
@@ -145,17 +171,7 @@ def _spelt(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_nested(cells.type):
-        is_list = isinstance(cells.type, _LISTS)
-        advice = "Give its feature a separator, which makes it multi-valued." * is_list
-        is_plain = (
-            pc.less(pc.list_value_length(cells).fill_null(0), 2) if is_list else cells.is_null()
-        )
-        require(is_plain, lambda _: f"It holds several values. {advice}".strip())
-        return (
-            pc.binary_join(cells.cast(pa.list_(pa.string())), "")
-            if is_list
-            else pa.nulls(len(cells), pa.string())
-        )
+        return _only_values(cells)
     if pa.types.is_floating(cells.type):
         return _spelt_floats(cells)
     spelt = _cast(
@@ -166,11 +182,23 @@ def _spelt(cells: pa.Array) -> pa.Array:
             "data.format.encoding, for example to 'cp1252'."
         ),
     )
-    return (
-        pc.replace_substring_regex(spelt, r"\.0+$", "")
-        if pa.types.is_decimal(cells.type)
-        else spelt
-    )
+    if pa.types.is_timestamp(cells.type) or pa.types.is_decimal(cells.type):
+        return pc.replace_substring_regex(spelt, IDLE_TIME, "", max_replacements=1)
+    return spelt
+
+
+def _only_values(cells: pa.Array) -> pa.Array:
+    """JSON Lines make lists of a whole column if one cell is one, and that cell is the bad one."""
+    if not isinstance(cells.type, _LISTS):
+        require(cells.is_null(), lambda _: "It holds several values.")
+        return pa.nulls(len(cells), pa.string())
+    advice = "It holds several values. Give its feature a separator, which makes it multi-valued."
+    lengths = pc.list_value_length(cells).fill_null(0)
+    require(pc.less(lengths, 2), lambda _: advice)
+    values, rows = _flattened(cells, np.arange(len(cells)))
+    with within(rows):
+        spelt = _spelt(values)
+    return spelt.take(pa.array(np.cumsum(lengths) - 1, mask=lengths.to_numpy() == 0))
 
 
 def _spelt_floats(cells: pa.Array) -> pa.Array:

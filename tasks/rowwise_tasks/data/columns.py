@@ -18,6 +18,7 @@ from rowwise_tasks.spec.job import JobSpec
 Convert = Callable[[str, Callable[[pa.Array], Any]], Any]
 """Applies a function to a column's cells, and gives any bad cell its place in the file."""
 
+_PRINTED = "It is a list as a program prints it. Join its ids by the separator, or save as Parquet."
 _BAG = pa.list_(pa.struct({"id": pa.string(), "weight": pa.float64()}))
 
 
@@ -33,6 +34,7 @@ class Columns:
     weight: str | None = None
     time: str | None = None
     classes: labels.Classes | None = field(default=None, repr=False)
+    time_kinds: list[bool] = field(default_factory=list, repr=False)
 
     @classmethod
     def of(cls, spec: JobSpec) -> Self:
@@ -113,7 +115,9 @@ class Columns:
         if self.weight:
             arrays.append(convert(self.weight, lambda given: _sample_weights(numbers(given))))
         if self.time:
-            arrays.append(convert(self.time, partial(cells.times, decimal=decimal)))
+            arrays.append(
+                convert(self.time, partial(cells.times, decimal=decimal, kinds=self.time_kinds))
+            )
         return arrays
 
     def _ids(self, column: str, missing: Sequence[str], given: pa.Array) -> pa.Array:
@@ -128,7 +132,7 @@ class Columns:
         how = self.multi[column]
 
         def weights_of(given: pa.Array) -> tuple[Array, Array]:
-            texts, rows = cells.elements(given, how.separator, null="NaN")
+            texts, rows = cells.elements(given, how.separator)
             with cells.within(rows):
                 return numbers(texts).to_numpy(zero_copy_only=False), rows
 
@@ -136,6 +140,9 @@ class Columns:
             texts, rows = cells.elements(given, how.separator)
             with cells.within(rows):
                 ids = self._ids(column, missing, texts)
+                cells.require(
+                    pc.invert(pc.match_substring_regex(ids, r"^\[['\"]")), lambda _: _PRINTED
+                )
             weights = np.ones(len(ids))
             if how.weight_column:
                 values, of_rows = convert(how.weight_column, weights_of)

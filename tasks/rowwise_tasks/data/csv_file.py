@@ -89,6 +89,7 @@ class CsvFile(DataFile):
                     filled = (pc.match_substring_regex(x, r"\S") for x in batch.columns)
                     kept = pc.indices_nonzero(_any_of(filled))
                     place, done = partial(self._place, done, kept), done + batch.num_rows
+                    self.blank_rows += batch.num_rows - len(kept)
                     rows = batch.take(kept) if len(kept) < batch.num_rows else batch
                     yield Raw(dict(enumerate(rows.columns)), len(kept), place, min(1, size / total))
         except UnicodeError as error:

@@ -11,6 +11,8 @@ from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.data.sources import BadFile
 from rowwise_tasks.spec.data import Format
 
+_LONGEST_QUOTE = 300
+
 
 class Raw(NamedTuple):
     """Some rows, as the file has them."""
@@ -26,6 +28,8 @@ class Raw(NamedTuple):
 
 class DataFile:
     decimal = "."
+    blank_rows = 0
+    """How many were passed over that had a cell for each column."""
     advice_on_columns = ""
 
     def __init__(self, name: str, form: Format, names: Sequence[str]) -> None:
@@ -83,6 +87,8 @@ class DataFile:
         return [list(row) for row in zip(*columns, strict=True)]
 
     def bad_cell(self, place: str, column: str, detail: str) -> BadFile:
+        if len(detail) > 2 * _LONGEST_QUOTE:  # It quotes a long cell.
+            detail = f"{detail[:_LONGEST_QUOTE]} ... {detail[-_LONGEST_QUOTE:]}"
         return BadFile(f"{self.name}, {place}, column {column!r}: {detail}")
 
     def note_unused(self, *fields: str) -> None:

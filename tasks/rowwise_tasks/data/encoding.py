@@ -14,7 +14,8 @@ from rowwise.models.bags import Ragged
 from rowwise.models.encoder import Encoder, Known
 from rowwise.models.numbering import Numbering
 from rowwise.models.numbers import Array, Scale
-from rowwise.models.vocabulary import UNKNOWN_ROW
+from rowwise.models.spelling import WHOLE_WITH_POINT
+from rowwise.models.vocabulary import UNKNOWN_ROW, Vocabulary
 from rowwise_tasks.data import cells, example_file
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.columns import flat_ids
@@ -81,6 +82,25 @@ def unknown_id_warnings(encoded: Encoded) -> Iterator[str]:
                 break
 
 
+def spelling_warnings(encoder: Encoder) -> Iterator[str]:
+    for table, known in encoder.vocabularies.items():
+        if isinstance(known, Vocabulary):
+            texts = _texts(known)
+            pointed = texts.filter(pc.match_substring_regex(texts, WHOLE_WITH_POINT))
+            if len(pointed) and len(
+                twins := texts.filter(pc.is_in(texts, cells.without_point(pointed)))
+            ):
+                yield (
+                    f"The table {table!r} has {len(twins):,} ids twice, as {twins[0]} and "
+                    f"{twins[0]}.0. If those are the same, spell them one way in all files."
+                )
+
+
+def _texts(known: Vocabulary) -> pa.Array:
+    buffers = pa.py_buffer(known.offsets), pa.py_buffer(known.text)
+    return pa.LargeStringArray.from_buffers(len(known), *buffers)
+
+
 def _mean_weight(rows: Parsed) -> float | None:
     if "weight" not in rows.schema.names:
         return None
@@ -119,8 +139,7 @@ def _rows(known: Known, ids: pa.ChunkedArray, respell: bool) -> Array:
     if isinstance(known, Numbering):
         numbers = numbers_of(known.kind, len(known.seen), ids.combine_chunks())
         return np.where((numbers >= 0) & known.seen[numbers], numbers + 1, 0).astype(np.int32)
-    buffers = pa.py_buffer(known.offsets), pa.py_buffer(known.text)
-    texts = pa.LargeStringArray.from_buffers(len(known), *buffers)
+    texts = _texts(known)
 
     def look_up(wanted: pa.ChunkedArray) -> Array:
         rows = pc.add(pc.index_in(wanted.cast(pa.large_string()), texts), 1)
@@ -129,7 +148,6 @@ def _rows(known: Known, ids: pa.ChunkedArray, respell: bool) -> Array:
     rows = look_up(ids)
     if respell and len(unknown := np.flatnonzero(rows == UNKNOWN_ROW)):
         given = ids.take(unknown).combine_chunks()
-        is_whole = pc.match_substring_regex(given, "^-?[0-9]+$")
-        with_point = pc.binary_join_element_wise(given, "0", ".")
-        rows[unknown] = look_up(pc.if_else(is_whole, with_point, cells.without_point(given)))
+        for other in cells.other_spellings(given):
+            rows[unknown] = np.where(rows[unknown], rows[unknown], look_up(other))
     return rows

@@ -47,6 +47,7 @@ def numeric(given: pa.Array, decimal: str, missing: Sequence[str], binary: bool)
 class Classes:
     """Text labels. Those of the training files are negative, unless they are named positive."""
 
+    column: str
     positive: set[str]
     negative: set[str]
     seen: set[str] = field(default_factory=set)
@@ -57,10 +58,10 @@ class Classes:
     def of(cls, data: Data) -> Self | None:
         if data.positive_label is None:
             return None
-        return cls(spellings(data.positive_label), spellings(data.negative_label))
+        return cls(data.label, spellings(data.positive_label), spellings(data.negative_label))
 
     def values(self, given: pa.Array, missing: Sequence[str]) -> pa.Array:
-        texts = _canonical(cells.text(given, missing))
+        texts = cells.plain(cells.text(given, missing))
         cells.require(pc.not_equal(texts, ""), lambda _: f"The label is blank. {_MEND}")
         if self.is_closed:
             cells.require(
@@ -74,6 +75,9 @@ class Classes:
             for label in (
                 set(texts.unique().to_pylist()) - self.seen - self.positive - self.negative
             ):
+                if _bare(label) == _bare(self.column):
+                    detail = "It repeats the header. Remove that line."
+                    raise cells.BadCell(pc.index(texts, label).as_py(), detail)
                 if alike := [each for each in self.positive if _bare(each) == _bare(label)]:
                     raise cells.BadCell(
                         pc.index(texts, label).as_py(),
@@ -89,7 +93,7 @@ class Classes:
 def spellings(given: Any) -> set[str]:
     """Of a spec's label, or list of labels."""
     values = [] if given is None else given if isinstance(given, list) else [given]
-    return set(_canonical(pa.array([str(x).strip() for x in values], pa.string())).to_pylist())
+    return set(cells.plain(pa.array([str(x).strip() for x in values], pa.string())).to_pylist())
 
 
 def listed(labels: Collection[str]) -> str:
@@ -99,9 +103,3 @@ def listed(labels: Collection[str]) -> str:
 
 def _bare(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-
-
-def _canonical(texts: pa.Array) -> pa.Array:
-    """1.0 is 1 and TRUE is true, since each program that saves a file has its own way."""
-    lower = pc.utf8_lower(texts)
-    return pc.if_else(pc.is_in(lower, pa.array(list(_TRUTHS))), lower, cells.without_point(texts))

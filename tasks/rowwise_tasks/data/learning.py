@@ -52,7 +52,7 @@ def numbers_of(kind: Kind, size: int, ids: pa.Array) -> Array:
     if kind == "integer":
         return cells.integers(ids, size).fill_null(-1).to_numpy()
     coded = ids.dictionary_encode()
-    distinct = cells.without_point(coded.dictionary).to_pylist()
+    distinct = cells.plain(coded.dictionary).to_pylist()
     return np.array([hashed(x, size) if x else -1 for x in distinct], np.int64)[coded.indices]
 
 

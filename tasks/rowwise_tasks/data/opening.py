@@ -47,7 +47,7 @@ def opened(
     name = PurePosixPath(
         source.name.partition("?")[0] if "://" in source.name else source.name
     ).name
-    kind = form.type or _type_of(name)
+    kind = form.type or type_of(name)
     compression = form.compression or infer_compression(name) or "none"
     with ExitStack() as stack:
         path = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), "copy")
@@ -75,7 +75,7 @@ def opened(
             yield Opened(CsvFile(path, source.name, form, columns), share)
 
 
-def _type_of(name: str) -> str:
+def type_of(name: str) -> str:
     """By the last suffix that names one, as in `day.jsonl.gz` or `part.parquet.snappy`."""
     return next((_TYPES[x] for x in name.lower().split(".")[:0:-1] if x in _TYPES), "csv")
 

@@ -35,6 +35,8 @@ class Roots:
             try:
                 if _is_file(place):
                     return place
+                if "://" not in place and Path(place).is_dir():
+                    cause = ". For a folder's files, add a glob such as /*.parquet"
             except FileNotFoundError as error:  # Over HTTP, that is any failure.
                 cause = f" ({error.__cause__})" if error.__cause__ else ""
         raise Unreachable(f"There is no file {source!r} under ROWWISE_DATA_ROOTS{cause}.")

@@ -110,13 +110,20 @@ def _announce(journal: Journal, start: Start, total_steps: int) -> None:
     counts += f", and {len(test):,} to test on" * bool(len(test))
     known = start.encoder.vocabularies
     sizes = ", ".join(f"{name} {len(ids):,}" for name, ids in known.items())
+    warnings = [
+        *encoding.unknown_id_warnings(start.examples),
+        *encoding.spelling_warnings(start.encoder),
+    ]
+    for name, entry in start.spec.optimizers.items():
+        if entry.schedule and entry.schedule.warmup_steps >= total_steps:
+            warnings.append(f"The job ends at step {total_steps}, within the warm-up of {name!r}.")
     with journal.held() as (session, job):
         checkpoints.rewind(session, job, checkpoint)
         job.total_iterations, job.preparation = total_steps, None
         job.baseline_metrics, job.test_baseline_metrics = baselines
         found = f"{counts}. Known ids: {sizes}. Kind of step: {start.learner.kind}."
         jobs.note(session, job, "prepared", found)
-        for warning in encoding.unknown_id_warnings(start.examples):
+        for warning in warnings:
             jobs.note(session, job, "warning", warning)
         if checkpoint:
             jobs.note(session, job, "resumed", f"Going on from step {start.state.iterations}.")

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rowwise_tasks.data import sample, splits
+from rowwise_tasks.data import encoding, sample, splits
 from rowwise_tasks.data.order import RowOrder
 from rowwise_tasks.errors import Refusal
 from tests.logs import as_csv, as_text, log_rows, log_spec
@@ -106,6 +106,12 @@ def test_hash_and_integer_ids_use_only_rows_that_were_trained(api, prepare):
     assert validation.ids.tolist() == [[8, 0, 0], [train.ids[1][1], 0, 0]]
     with pytest.raises(ValueError, match=r"'item'.*'10' is no whole number from 0 to 9"):
         encoder.encode([{"user": "a", "item": 10, "age": 1}])
+
+
+def test_an_id_that_is_spelt_both_ways_gets_a_warning(api, prepare):
+    encoder, _, _ = prepare(files(api, "17,1.0,1,1\n17.0,2,1,2\n", "a,a,1,1\n"))
+    (warning,) = encoding.spelling_warnings(encoder)
+    assert "'users' has 1 ids twice, as 17 and 17.0" in warning
 
 
 def test_a_common_value_takes_one_bucket_and_a_blank_its_own(api, prepare):

@@ -7,9 +7,11 @@ import lzma
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
+from rowwise.models.trained import _records
 from tests.logs import as_csv, as_json_lines, as_parquet, as_text, log_rows, log_spec
 
 ROWS = log_rows()
@@ -103,6 +105,9 @@ REFUSED = {
     "a.csv, line 6, column 'day': '1/2/24' is no time": as_csv(with_cell(day="1/2/24")),
     "a.csv, line 6, column 'action': The label is blank": as_csv(with_cell(action=None)),
     "a.csv, line 6, column 'action': 'Click.' is nearly": as_csv(with_cell(action="Click.")),
+    "a.csv, line 6, column 'day': Some times are numbers": as_csv(with_cell(day=1704067200000)),
+    "a.csv, line 6, column 'action': It repeats the header": as_csv(with_cell(action="action")),
+    "a.csv, line 6, column 'tags': It is a list": as_csv(with_cell(tags="['a']", strengths=None)),
     "a.zip holds 2 files (x, y)": zipped(x=CSV, y=CSV),
     "a.csv.gz: EOFError": gzip.compress(CSV)[:-100],
     "a.parquet cannot be read as Parquet": CSV,
@@ -120,3 +125,34 @@ def test_an_upload_of_any_kind_shows_its_first_rows(api):
     for name in ("a.parquet", "a.jsonl.gz", "a.zip"):
         shown = api.call("GET", f"/v1/datasets/{api.upload(FILES[name][0], name)}", 200)
         assert (shown["columns"], len(shown["rows"]), shown["rows"][0][1]) == (NAMES, 10, "007")
+
+
+@pytest.mark.parametrize("ids", ["vocabulary", "hash"])
+@pytest.mark.parametrize("trained_on", ["a.parquet", "a.csv"])
+def test_a_data_frames_ids_are_the_same_in_parquet_csv_and_a_request(api, encode, trained_on, ids):
+    columns = {
+        "truth": [True, False, True],
+        "price": np.float32([0.99, 1.5, 2]),
+        "day": pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-03"]),
+        "moment": pd.to_datetime(["2024-01-01 10:00", "2024-01-02 00:30", "2024-01-03 00:10"]),
+    }
+    frame = pd.DataFrame(columns | {"y": [1, 2, 3]})
+    files = {"a.parquet": frame.to_parquet(), "a.csv": frame.to_csv(index=False).encode()}
+    train = api.upload(files.pop(trained_on), trained_on)
+    data = {"train": train, "validation": api.upload(*files.popitem()[::-1]), "label": "y"}
+    table = {"ids": ids, "vocabulary_size": 1000 if ids == "hash" else None}
+    embedding = {"tables": {"t": table}, "features": {name: {"table": "t"} for name in columns}}
+    encoder, train, other, _ = encode(
+        {"data": data | {"task": "regression"}, "embedding": embedding}
+    )
+    assert train.read().ids.all()
+    np.testing.assert_array_equal(other.read().ids, train.read().ids)
+    np.testing.assert_array_equal(encoder.encode(_records(frame))[0].T, train.read().ids)
+
+
+def test_ids_and_weights_pair_by_their_places(api, encode):
+    rows = [row | {"tags": ["a", "", "b"], "strengths": [3, 9, ""]} for row in ROWS]
+    encoder, train, _, _ = encode(log_spec(api.upload(as_csv(rows))))
+    for bags in (train.read().bags, encoder.encode(rows)[0]):
+        start = bags.lengths[0, :4].sum()
+        assert bags.weights[start : start + 2] * 10**0.5 == pytest.approx([3, 1])

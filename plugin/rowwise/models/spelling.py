@@ -1,0 +1,53 @@
+"""The ways in which programs write one id. Arrow and TensorFlow use these patterns too."""
+
+import math
+import re
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+WHOLE = r"^-?[0-9]+$"
+WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0$"
+TRUTHS = ("true", "false")
+IDLE_TIME = r"( 00:00:00)?(\.0+)?$"
+"""The end of a timestamp that says nothing, and that pandas leaves out of a CSV file."""
+
+
+def plain(id_: str) -> str:
+    """42.0 as 42, and TRUE as true."""
+    if id_.lower() in TRUTHS:
+        return id_.lower()
+    return re.sub(WHOLE_WITH_POINT, r"\1", id_) if id_.endswith(".0") else id_
+
+
+def spellings(value: Any) -> list[str]:
+    """How a file may have spelt this value, likeliest first. A blank has none."""
+    text = _text(value)
+    if (lower := text.lower()) in TRUTHS:
+        return [text, lower, lower.title(), lower.upper()]
+    if text.isascii() and text.removeprefix("-").isdecimal():
+        return [text, f"{text}.0"]  # pandas writes 42.0 in any column that has a blank.
+    if text.endswith(".0"):
+        return [text, plain(text)]
+    return [text] if text else []
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.floating) and not value.is_integer():
+        value = float(str(value))  # The shortest digits that its own precision needs.
+    elif isinstance(value, np.generic):
+        value = value.item()
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, date):
+        return re.sub(IDLE_TIME, "", str(value))
+    if not isinstance(value, str | int | float):
+        raise ValueError(f"An id is text or a number, not {value!r}. Spell it as the file does.")
+    if isinstance(value, float) and value.is_integer():
+        if abs(value) > 2**53:
+            raise ValueError(f"{value!r} has lost its last digits. Send the id as text.")
+        value = int(value)
+    return str(value).strip()
