@@ -18,14 +18,19 @@ for name in [name for name in os.environ if name.startswith("ROWWISE_")]:
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
-# The plugin's tests also run with one other backend installed, and none of the service.
+# The same tests run in several environments, each with one backend. See the Makefile.
 BACKEND = os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-collect_ignore_glob = [f"*_on_{name}.py" for name in {"tensorflow", "jax", "torch"} - {BACKEND}]
+OTHERS = {"tensorflow", "jax", "torch"} - {BACKEND}
+collect_ignore_glob = [glob for x in OTHERS for glob in (f"*_on_{x}.py", f"*/runtimes/{x}")]
 if BACKEND == "tensorflow":
     import tensorflow as tf
 
     # Two replicas, which must be made before TensorFlow's first op.
     replicas = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], replicas)
+elif BACKEND == "jax" and find_spec("fastapi"):
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 4)
 pytest.register_assert_rewrite("tests.api", "tests.storage", "tests.plugin.kit")
 pytest_plugins = ["tests.service_fixtures"] if find_spec("fastapi") else []

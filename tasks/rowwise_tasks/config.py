@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
 import psutil
@@ -15,6 +15,8 @@ from rowwise_tasks.cluster_spec import ClusterSpec
 from rowwise_tasks.errors import Refusal
 
 _PREFIX = "ROWWISE_"
+
+Backend = Literal["tensorflow", "jax"]
 
 
 class Config(BaseSettings):
@@ -47,6 +49,9 @@ class Config(BaseSettings):
     """How often a job that died is tried again, with no new checkpoint in between."""
     data_roots: Annotated[tuple[str, ...], NoDecode] = Field(default=(), repr=False)
     """The folders and URLs that a spec may read under."""
+    backend: Backend | None = None
+    """The runtime of trainers and of the predictor: `tensorflow` or `jax`. By default JAX for a GPU
+    or TPU that it sees, else TensorFlow, else whichever is installed."""
     cluster: Annotated[ClusterSpec | None, NoDecode] = None
     """A worker's parameter-server cluster, as JSON."""
 
@@ -112,6 +117,7 @@ class Config(BaseSettings):
             "MEMORY_LIMIT": int(self.memory_limit),
             "RETRY_LIMIT": self.retry_limit,
             "DATA_ROOTS": json.dumps(self.data_roots),
+            "BACKEND": self.backend or "",
             "CLUSTER": self.cluster.model_dump_json() if self.cluster else "",
         }
         others = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}

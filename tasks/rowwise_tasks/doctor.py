@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Iterator
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -12,11 +13,11 @@ from kombu import Connection
 from kombu.utils.url import maybe_sanitize_url
 
 import rowwise_migrations
-from rowwise_tasks import processes
+from rowwise_tasks import backends, processes
 from rowwise_tasks.cluster_spec import ClusterSpec, answers
 from rowwise_tasks.config import Config
-from rowwise_tasks.errors import Refusal
-from rowwise_tasks.hardware import ACCELERATORS, Device, Hardware, processor, require_cpu_build
+from rowwise_tasks.errors import Absent, Refusal
+from rowwise_tasks.hardware import ACCELERATORS, Hardware
 from rowwise_tasks.store.database import Database
 
 _PACKAGES = (
@@ -24,12 +25,17 @@ _PACKAGES = (
     "keras",
     "tensorflow",
     "tensorflow-tpu",
+    "jax",
+    "jaxlib",
+    "libtpu",
     "keras-rs",
     "numba",
     "sqlalchemy",
     "celery",
 )
 _TOLERANCE = 1e-4
+_PRODUCTS_TOLERANCE = 2e-5
+"""TensorFloat-32 and bfloat16 are off by ten times this, or more."""
 
 
 class Finding(NamedTuple):
@@ -101,35 +107,54 @@ def _cluster(cluster: ClusterSpec) -> Finding:
 
 def _devices(config: Config, hardware: Hardware) -> Iterator[Finding]:
     try:
-        if hardware.accelerator == "cpu":
-            require_cpu_build()
+        backend, devices = processes.find_devices(config, hardware)
     except Refusal as refusal:
-        yield Finding(str(hardware), "absent", str(refusal))
+        yield Finding(
+            str(hardware), "absent" if isinstance(refusal, Absent) else "failed", str(refusal)
+        )
         return
-    try:
-        module = "rowwise_tasks.training.trial"
-        found = processes.ask(config, module, hardware.accelerator, hardware=hardware)
-    except Refusal as refusal:
-        yield Finding(str(hardware), "failed", str(refusal))
-        return
-    devices: list[Device] = [processor()] if hardware.accelerator == "cpu" else found["devices"]
-    if not devices:
-        needs = f'its driver, and pip install ".[{hardware.accelerator}]"'
-        yield Finding(str(hardware), "absent", f"TensorFlow finds none. One would need {needs}.")
     for device in devices:
         memory = f", {size / 1e9:.1f} GB" if (size := device["memory_bytes"]) else ""
-        yield Finding(device["name"], "ok", device["description"] + memory)
-    for place, errors in found["errors"].items():
-        subject = f"rules on {place}"
-        if wrong := [f"{rule} by {e:.1e}" for rule, e in errors.items() if not e <= _TOLERANCE]:
-            yield Finding(
-                subject, "failed", f"These differ from the CPU's result: {', '.join(wrong)}."
-            )
-        else:
-            detail = (
-                f"{len(errors)} are within {max(errors.values()):.1e} of the CPU's plain result."
-            )
-            yield Finding(subject, "ok", detail)
+        detail = f"{device['description']}{memory}, on {backends.NAMES[backend]}"
+        yield Finding(device["name"], "ok", detail)
+    module = "rowwise_tasks.training.selftest"
+    ask = partial(processes.ask, config, module, hardware=hardware, backend=backend)
+    try:
+        # In two processes, as a restore is: XLA may pick other kernels in another one.
+        first, second = ask(hardware.accelerator), ask(hardware.accelerator, "--only-digests")
+    except Refusal as refusal:
+        yield Finding(f"steps on {hardware}", "failed", str(refusal))
+        return
+    for place, found in first.items():
+        yield _rules(place, found["rules"])
+        yield _products(place, found["products"])
+        yield _repeats(place, found["digest"] == second[place]["digest"])
+
+
+def _rules(place: str, errors: dict[str, float]) -> Finding:
+    subject = f"rules on {place}"
+    if wrong := [f"{rule} by {e:.1e}" for rule, e in errors.items() if not e <= _TOLERANCE]:
+        return Finding(
+            subject, "failed", f"These differ from the CPU's result: {', '.join(wrong)}."
+        )
+    detail = f"{len(errors)} are within {max(errors.values()):.1e} of the CPU's plain result."
+    return Finding(subject, "ok", detail)
+
+
+def _products(place: str, error: float) -> Finding:
+    subject = f"products on {place}"
+    if error <= _PRODUCTS_TOLERANCE:
+        return Finding(subject, "ok", f"A model's scores are within {error:.1e} of the CPU's.")
+    detail = f"A model's scores differ from the CPU's by {error:.1e}: its products are not float32."
+    return Finding(subject, "failed", detail)
+
+
+def _repeats(place: str, is_same: bool) -> Finding:
+    subject = f"repeatability on {place}"
+    if is_same:
+        return Finding(subject, "ok", "Two processes ended with the same bits.")
+    detail = "Two processes ended with other bits, and so would a restore. Check XLA_FLAGS."
+    return Finding(subject, "failed", detail)
 
 
 def _said(error: object) -> str:

@@ -27,6 +27,10 @@ class Unreachable(Refusal):
     """A source cannot be read here and now. Another attempt may fare better."""
 
 
+class Absent(Refusal):
+    """This machine has no such device, which is no fault of its own."""
+
+
 class Fault(NamedTuple):
     path: tuple[str | int, ...]
     detail: str

@@ -1,11 +1,8 @@
-"""The devices that a process may use, as far as can be told without loading TensorFlow."""
+"""The devices that a process may use, as far as can be told without loading a runtime."""
 
 import os
 import platform
 import re
-from importlib import metadata
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Literal, NamedTuple, Self, TypedDict, get_args
 
 import psutil
@@ -18,8 +15,7 @@ ACCELERATORS: tuple[str, ...] = get_args(Accelerator)
 
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 # The first process to load a TPU's library locks all others out.
-_NO_TPU = {"TPU_LOAD_LIBRARY": "0", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": ""}
-_TPU_PASSES = "mlir_bridge", "convert_control_to_data_outputs_pass", "merge_control_flow_pass"
+NO_TPU = {"TPU_LOAD_LIBRARY": "0", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": ""}
 
 
 class Device(TypedDict):
@@ -50,14 +46,12 @@ class Hardware(NamedTuple):
     def environment(self) -> dict[str, str]:
         """In which a child process sees these devices, and no others."""
         if self.accelerator == "gpu":
-            # Without growth, a trainer would take all of the GPU's memory as it starts.
-            growth = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-            return _NO_TPU | growth | self._narrowed("CUDA_VISIBLE_DEVICES")
+            return NO_TPU | self._narrowed("CUDA_VISIBLE_DEVICES")
         if self.accelerator == "tpu":
             alone = dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
             one_chip = self._narrowed("TPU_VISIBLE_CHIPS")
-            return _NO_GPU | _tpu_runtime() | one_chip | (alone if one_chip else {})
-        return _NO_GPU | _NO_TPU
+            return _NO_GPU | one_chip | (alone if one_chip else {})
+        return _NO_GPU | NO_TPU
 
     def _narrowed(self, variable: str) -> dict[str, str]:
         if self.pinned is None:
@@ -73,26 +67,10 @@ class Hardware(NamedTuple):
         return self.accelerator.upper() + ("" if self.pinned is None else f":{self.pinned}")
 
 
-def _tpu_runtime() -> dict[str, str]:
-    """TensorFlow does not find the `libtpu` package by itself. An operator's own values win."""
-    package = find_spec("libtpu")
-    if package is None or package.origin is None:
-        return {}
-    wanted = {
-        "PJRT_DEVICE": "TPU",
-        "NEXT_PLUGGABLE_DEVICE_USE_C_API": "true",
-        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(Path(package.origin).with_name("libtpu.so")),
-        "TF_XLA_FLAGS": " ".join(f"--tf_mlir_enable_{name}=true" for name in _TPU_PASSES),
-    }
-    return {name: value for name, value in wanted.items() if name not in os.environ}
-
-
-def require_cpu_build() -> None:
-    if any(metadata.distributions(name="tensorflow-tpu")):
-        raise Refusal(
-            "tensorflow-tpu cannot compile for a CPU, so this environment runs no cpu jobs. Use "
-            'rowwise serve --workers 0 here, and pip install ".[service]" in another.'
-        )
+def remote_tpu() -> str | None:
+    """The name of a pod, or of a TPU on another machine, in TensorFlow's own variable."""
+    name = os.environ.get("TPU_NAME") or "local"
+    return None if name == "local" else name
 
 
 def host_memory() -> int:

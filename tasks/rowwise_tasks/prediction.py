@@ -1,4 +1,4 @@
-"""What the API needs TensorFlow for, above all predictions. A process is kept warm for it."""
+"""What the API needs a runtime for, above all predictions. A process is kept warm for it."""
 
 import json
 import subprocess
@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from rowwise_tasks import processes, tpu_config, trained
+from rowwise_tasks import backends, processes, tpu_config, trained
 from rowwise_tasks.errors import Conflict, Fault, Invalid, Unavailable
 from rowwise_tasks.service import Service
 
@@ -33,6 +33,11 @@ class Predictor:
     def tpu_config(self, job_id: str) -> str:
         """The job's `TPUEmbeddingConfiguration`, in the text format of protos."""
         fields, is_estimated = tpu_config.fields_of(self._service, job_id)
+        if not backends.is_usable("tensorflow", "tpu"):
+            command = backends.install_command("tensorflow")
+            raise Conflict(
+                f"The TPU protos need TensorFlow beside the API. Install it with: {command}"
+            )
         note = "# Until the first checkpoint, the size of a learnt vocabulary is an estimate.\n"
         return note * is_estimated + self._ask({"configuration": fields})["text"]
 
@@ -60,8 +65,10 @@ class Predictor:
         with self._turn:
             if self._process is None or self._process.poll() is not None:
                 self.close()
+                config, module = self._service.config, "rowwise_tasks.training.predictor"
+                backend = backends.for_predictions(config)
                 self._process = processes.spawn(
-                    self._service.config, "rowwise_tasks.training.predictor", stdout=subprocess.PIPE
+                    config, module, backend=backend, stdout=subprocess.PIPE
                 )
             assert self._process.stdin and self._process.stdout
             with suppress(BrokenPipeError):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from queue import SimpleQueue
@@ -14,21 +14,19 @@ from typing import Any
 
 import psutil
 
-from rowwise_tasks.config import Config
-from rowwise_tasks.errors import Refusal
-from rowwise_tasks.hardware import Hardware
+from rowwise_tasks import backends
+from rowwise_tasks.config import Backend, Config
+from rowwise_tasks.errors import Absent, Refusal
+from rowwise_tasks.hardware import Device, Hardware, processor
 
 SHORTAGE = 75
 """The exit status of a child that ran out of disk or memory, and said so in its last line."""
+_ABSENT = 3
+"""The exit status of a child that found no device."""
 _SIGN_OF_LIFE_SECONDS = 0.05
+# A process that only looks at a GPU must not take its memory from a job.
+_SPARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
-# A user's own Keras settings are for their own models.
-_TENSORFLOW = {
-    "KERAS_BACKEND": "tensorflow",
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-    "GRPC_FAIL_FAST": "use_caller",  # Or a call to a dead parameter server would wait for good.
-    "grpc_proxy": "",  # Or a cluster's traffic would go to the `http_proxy`.
-}
 # Huge pages make a table's scattered rows quicker to reach, and a heap that keeps what a step
 # frees spares the next step its page faults. Only glibc reads this.
 MALLOC_TUNABLES = ":".join(
@@ -42,22 +40,30 @@ def spawn(
     module: str,
     *arguments: object,
     hardware: Hardware | None = None,
+    backend: Backend | None = None,
+    variables: Mapping[str, str] | None = None,
     **options: Any,
 ) -> subprocess.Popen[str]:
-    """Run a module in a fresh interpreter: a fork would hang once TensorFlow has run.
+    """Run a module in a fresh interpreter: a fork would hang once a runtime has run.
 
     Its standard input is a pipe, which closes when we die. Its own session keeps a terminal's
     Ctrl-C from it, so that we can stop it in good order.
+
+    Args:
+        hardware: The devices that it may see. By default the CPU alone.
+        backend: The runtime that it will load, if any.
+        variables: More of its environment.
     """
     # Of two values for one setting the later counts, which is the operator's.
     tunables = ":".join(filter(None, (MALLOC_TUNABLES, os.environ.get("GLIBC_TUNABLES"))))
+    hardware = hardware or Hardware()
     return subprocess.Popen(
         # -P: a file in the working folder must not stand in for a module.
         [sys.executable, "-P", "-m", module, *map(str, arguments)],
         env=config.environment()
-        | _TENSORFLOW
-        | (hardware or Hardware()).environment()
-        | {"GLIBC_TUNABLES": tunables},
+        | hardware.environment()
+        | (backends.environment(backend, hardware.accelerator) if backend else {})
+        | {"GLIBC_TUNABLES": tunables, **(variables or {})},
         stdin=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -65,15 +71,43 @@ def spawn(
     )
 
 
-def ask(config: Config, module: str, *arguments: object, hardware: Hardware | None = None) -> Any:
+def ask(
+    config: Config, module: str, *arguments: object, hardware: Hardware, backend: Backend
+) -> Any:
     """What a module, run once, gives to `answer`."""
-    output = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
-    child = spawn(config, module, *arguments, hardware=hardware, **output)
+    output: dict[str, Any] = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+        "errors": "replace",
+    }
+    child = spawn(
+        config, module, *arguments, hardware=hardware, backend=backend, variables=_SPARING, **output
+    )
     printed, complaints = child.communicate()
     if child.returncode:
         last = "".join(complaints.strip().splitlines()[-1:])
-        raise Refusal(last or f"TensorFlow crashed, with status {child.returncode}.")
+        kind = Absent if child.returncode == _ABSENT else Refusal
+        raise kind(last or f"{backends.NAMES[backend]} crashed, with status {child.returncode}.")
     return json.loads(printed.splitlines()[-1])
+
+
+def find_devices(config: Config, hardware: Hardware) -> tuple[Backend, list[Device]]:
+    """The first runtime that finds this hardware, and what it finds. It refuses if none does."""
+    usable, refusals = backends.candidates(config, hardware.accelerator), []
+    if hardware.accelerator == "cpu":
+        return usable[0], [processor()]
+    for backend in usable:
+        try:
+            module, kind = "rowwise_tasks.training.devices", hardware.accelerator
+            found = ask(config, module, kind, hardware=hardware, backend=backend)
+        except Refusal as refusal:
+            refusals.append(refusal)
+            continue
+        # To a pinned process, its one device is the first.
+        named = {} if hardware.pinned is None else {"name": str(hardware)}
+        return backend, [each | named for each in found]
+    is_absent = all(isinstance(refusal, Absent) for refusal in refusals)
+    raise (Absent if is_absent else Refusal)(" ".join(map(str, refusals)))
 
 
 def answer(find: Callable[[], Any]) -> None:
@@ -82,12 +116,14 @@ def answer(find: Callable[[], Any]) -> None:
         print("\n" + json.dumps(find()), flush=True)
     except Refusal as refusal:
         print(refusal, file=sys.stderr, flush=True)
-        os._exit(2)
+        os._exit(_ABSENT if isinstance(refusal, Absent) else 2)
     os._exit(0)
 
 
-def load_tensorflow() -> Any:
-    """Without the notices that it prints as it starts, whatever its log level."""
+def load_runtime() -> Any:
+    """Import this process's runtime, without the notices that TensorFlow prints as it starts."""
+    if os.environ["KERAS_BACKEND"] == "jax":
+        return import_module("jax")
     kept = os.dup(sys.stderr.fileno())
     try:
         with open(os.devnull, "w") as nowhere:  # noqa: PTH123

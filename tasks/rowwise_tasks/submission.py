@@ -12,6 +12,7 @@ from rowwise_tasks import trained
 from rowwise_tasks.errors import Busy, Conflict, Fault, Invalid, NotFound
 from rowwise_tasks.idempotency import once
 from rowwise_tasks.service import Service
+from rowwise_tasks.spec import device_memory
 from rowwise_tasks.spec.data import is_dataset_id
 from rowwise_tasks.spec.evaluation import validate_evaluation
 from rowwise_tasks.spec.job import JobSpec, WarmStart
@@ -19,7 +20,7 @@ from rowwise_tasks.spec.overrides import length_faults, validate_restore
 from rowwise_tasks.spec.size import require_modest
 from rowwise_tasks.spec.validation import Plan, validate
 from rowwise_tasks.spec.warm_start import validate_warm_start
-from rowwise_tasks.store import checkpoints, datasets, jobs, model_names
+from rowwise_tasks.store import checkpoints, datasets, jobs, model_names, workers
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.store.schema import Checkpoint, Job
 
@@ -30,11 +31,12 @@ def plan_of(service: Service, document: Any, memory_limit: int | None = None) ->
     try:
         asked = WarmStart.model_validate(document.get("warm_start"))
     except ValidationError:  # There is none, or its faults are listed with the others.
-        return validate(service.sources, document, limit)
+        return _held_against_workers(service, validate(service.sources, document, limit))
     with service.database.read() as session:
         parent, checkpoint = _parent_of(session, asked)
         parent_id, stored, saved = parent.id, parent.spec, Manifest.load(checkpoint.manifest)
     plan = validate_warm_start(service.sources, stored, document, saved, limit)
+    plan = _held_against_workers(service, plan)
     return replace(plan, parent=WarmStart(job=parent_id, checkpoint_id=asked.checkpoint_id))
 
 
@@ -110,6 +112,7 @@ def _restore(
         with database.read() as session:
             parent, _, manifest = source(session, lock=False)
         plan = validate_restore(service.sources, parent.spec, overrides, manifest.state, limit)
+        plan = _held_against_workers(service, plan)
         with database.write() as session:
             # With the parent locked, retention cannot take the checkpoint from under us. A
             # running job may have a newer latest one by now.
@@ -126,6 +129,17 @@ def _restore(
             return job
     except Invalid as error:
         raise Invalid([fault.under("overrides") for fault in error.faults]) from None
+
+
+def _held_against_workers(service: Service, plan: Plan) -> Plan:
+    """Refuse a job that fits the devices of no live worker. With none running, it may wait."""
+    spec = plan.spec
+    if spec.accelerator == "cpu":
+        return plan
+    with service.database.read() as session:
+        devices = [x.devices for x in workers.alive(session) if x.accelerator == spec.accelerator]
+    needed, warnings = device_memory.check_against(devices, spec, plan.architecture, plan.layout)
+    return replace(plan, device_memory_bytes=needed, warnings=[*plan.warnings, *warnings])
 
 
 def _parent_of(session: Session, asked: WarmStart, lock: bool = False) -> tuple[Job, Checkpoint]:

@@ -23,9 +23,9 @@ from rowwise.settings.optimizers import YogiSettings
 from rowwise_tasks.cluster_spec import host_and_port
 from rowwise_tasks.config import Config
 from rowwise_tasks.hardware import Hardware
-from rowwise_tasks.training.distributed.asynchronous import ClusterLearner
-from rowwise_tasks.training.distributed.cluster import Cluster
-from rowwise_tasks.training.distributed.nodes import LocalNodes
+from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.asynchronous import ClusterLearner
+from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.cluster import Cluster
+from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.nodes import LocalNodes
 from tests.acceptance.processes import has_ended
 from tests.api import until
 from tests.plugin.optimizers.test_drop_stale import KNOWN

@@ -14,7 +14,7 @@ from tests.acceptance.processes import descendants, environment, has_ended, runn
 from tests.api import until
 from tests.servers import missing
 
-NODE = "rowwise_tasks.training.distributed.node"
+NODE = "rowwise_tasks.training.runtimes.tensorflow.parameter_servers.node"
 ROOT = Path(__file__).parents[2]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="A local cluster needs Linux.")

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet
 import pytest
-import tensorflow as tf
 
 from rowwise.families import registry
 from rowwise_app.cli import scoring, sheets
 from rowwise_tasks.training.evaluation import auc
+from tests.conftest import BACKEND
 from tests.logs import as_csv, as_json_lines, as_parquet, as_text, log_rows, log_spec
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -29,6 +29,19 @@ ODD = [
     | {"user": " 3.0 ", "price": 1e300, "views": -1e300, "tags": ["t1", "t2", "-999"]}
     | {"strengths": [0, "NA", 1]},
 ]
+
+
+def as_saved_model(model, rows, path):
+    import tensorflow as tf
+
+    names, loaded = model.export_saved_model(path), tf.saved_model.load(str(path))
+    inputs = {
+        name: tf.constant(np.array([row[column] for row in rows], float))
+        if column in ("price", "views")
+        else tf.constant([as_text(row[column]) for row in rows])
+        for column, name in names.items()
+    }
+    return loaded.signatures["serving_default"](**inputs)["predictions"]
 
 
 def test_a_model_gives_the_same_numbers_however_it_is_used(api, train, tmp_path):
@@ -62,16 +75,13 @@ def test_a_model_gives_the_same_numbers_however_it_is_used(api, train, tmp_path)
     np.testing.assert_allclose(model.predict(rows), served, atol=1e-6)
     np.testing.assert_allclose(model.predict(pd.DataFrame(rows)), served, atol=1e-6)
 
-    names = model.export_saved_model(tmp_path / "saved")
-    loaded = tf.saved_model.load(str(tmp_path / "saved"))
-    inputs = {
-        name: tf.constant(np.array([row[column] for row in rows], float))
-        if column in ("price", "views")
-        else tf.constant([as_text(row[column]) for row in rows])
-        for column, name in names.items()
-    }
-    exported = loaded.signatures["serving_default"](**inputs)["predictions"]
-    np.testing.assert_allclose(exported, served, atol=1e-5)
+    if BACKEND == "tensorflow":
+        np.testing.assert_allclose(
+            as_saved_model(model, rows, tmp_path / "saved"), served, atol=1e-5
+        )
+    else:
+        with pytest.raises(ImportError, match="needs TensorFlow"):
+            model.export_saved_model(tmp_path / "saved")
 
     model.export_vectors("tags", tmp_path / "tags.parquet")
     vectors = pyarrow.parquet.read_table(tmp_path / "tags.parquet").to_pydict()

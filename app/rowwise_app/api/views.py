@@ -59,6 +59,7 @@ class OwnedVariable(BaseModel):
 class Validation(BaseModel):
     variables: list[OwnedVariable]
     memory_bytes: int
+    device_memory_bytes: int | None = Field(description="On each GPU or TPU; null for a cpu job.")
     warnings: list[str]
     spec: dict[str, Any] = Field(description="The spec with its defaults filled in.")
 
@@ -68,6 +69,7 @@ class Validation(BaseModel):
         return cls(
             variables=[OwnedVariable.of(plan, path, shape) for path, shape in shapes.items()],
             memory_bytes=plan.memory_bytes,
+            device_memory_bytes=plan.device_memory_bytes,
             warnings=plan.warnings,
             spec=plan.spec.document(),
         )
@@ -106,6 +108,8 @@ class Job(View):
     preparation: Preparation | None = Field(description="Until the first step of an attempt.")
     attempt: int
     threads: int | None
+    runtime: str | None = Field(description="`tensorflow` or `jax`, once an attempt is prepared.")
+    device: str | None = Field(description="What that attempt runs on, such as `1 × CPU`.")
     tags: list[str]
     kind: schema.Kind = Field(description="What it does with its parent's checkpoint, if any.")
     sweep_id: str | None
@@ -170,6 +174,7 @@ class Worker(View):
     host: str
     pid: int
     accelerator: str
+    runtime: str | None = Field(description="Of its jobs, but for those that need the other one.")
     devices: list[Device]
     memory_bytes: int | None = Field(description="Its machine's.")
     alive: bool = Field(description="Whether its last heartbeat is within a lease period.")

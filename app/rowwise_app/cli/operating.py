@@ -65,7 +65,7 @@ def node(
 ) -> None:
     """Run one process of the cluster in ROWWISE_CLUSTER. Use a private network."""
     from rowwise_tasks.hardware import Hardware
-    from rowwise_tasks.training.distributed.nodes import run_node
+    from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.nodes import run_node
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

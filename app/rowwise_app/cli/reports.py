@@ -43,6 +43,8 @@ def job_lines(job: Job) -> Iterator[str]:
 
 def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterator[str]:
     yield from job_lines(job)
+    if job.get("runtime"):  # An older service does not say.
+        yield f"Runtime: {job['runtime']}, on {job['device']}"
     if job["error"]:
         yield f"Error: {job['error']}"
     yield from (f"Warning: {warning}" for warning in job["warnings"])
@@ -117,6 +119,8 @@ def sweep_lines(sweep: Sweep, trials: bool = False) -> Iterator[str]:
 
 def plan_lines(plan: Validation) -> Iterator[str]:
     yield f"The spec is valid. Its job needs about {in_bytes(plan['memory_bytes'])} of memory."
+    if on_device := plan.get("device_memory_bytes"):
+        yield f"It also needs about {in_bytes(on_device)} on each device."
     yield from (f"Warning: {warning}" for warning in plan["warnings"])
     yield from _table(
         ["Variable", "Shape", "Optimizer", "Slots"],

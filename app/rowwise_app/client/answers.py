@@ -23,6 +23,7 @@ class Dataset(TypedDict):
 class Validation(TypedDict):
     variables: list[Json]
     memory_bytes: int
+    device_memory_bytes: int | None
     warnings: list[str]
     spec: Json
 
@@ -58,6 +59,8 @@ class Job(TypedDict):
     test_baseline_metrics: Figures
     attempt: int
     threads: int | None
+    runtime: Literal["tensorflow", "jax"] | None
+    device: str | None
     sweep_id: str | None
     parent_id: str | None
     parent_checkpoint_id: str | None

@@ -113,7 +113,9 @@ class Backend(portable.Backend):
 
     def scatter(self, variable: Variable, ids: Tensor, rows: Tensor) -> None:
         value = jnp.asarray(variable.value)
-        variable.assign(value.at[ids].set(rows.astype(value.dtype), mode="drop"))
+        # Unless it knows that no id repeats, XLA's deterministic mode sorts them on a GPU.
+        rows = rows.astype(value.dtype)
+        variable.assign(value.at[ids].set(rows, mode="drop", unique_indices=True))
 
     def look_up(self, table: Variable, ids: Tensor) -> Tensor:
         value = jnp.asarray(table.value)

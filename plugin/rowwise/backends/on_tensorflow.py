@@ -1,5 +1,6 @@
 """TensorFlow, whose gradients of a lookup are sparse by themselves."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -44,10 +45,11 @@ class Backend(portable.Backend):
 
     def gather(self, variable: Variable, ids: Tensor) -> Tensor:
         # `ops.take` would read the whole table first.
-        return tf.gather(_native(variable), ids)
+        return tf.gather(_native(variable), _wide_enough(ids, variable))
 
     def scatter(self, variable: Variable, ids: Tensor, rows: Tensor) -> None:
         native = _native(variable)
+        ids = _wide_enough(ids, variable)
         native.scatter_update(tf.IndexedSlices(tf.cast(rows, native.dtype), ids))
 
     def row_update(self, finish: Callable[..., None]) -> RowUpdate:
@@ -135,6 +137,11 @@ def _padded(x: Tensor, value: int) -> Tensor:
     length = tf.shape(x)[0]
     padding = tf.gather(_LENGTHS, tf.searchsorted(_LENGTHS, [length])[0]) - length
     return tf.pad(x, [[0, padding], *[[0, 0]] * (len(x.shape) - 1)], constant_values=value)
+
+
+def _wide_enough(ids: Tensor, variable: Variable) -> Tensor:
+    """TensorFlow's GPU kernels compute an element's offset in the type of the ids."""
+    return tf.cast(ids, tf.int64) if math.prod(variable.shape) >= 2**31 else ids
 
 
 def _native(variable: Variable) -> Any:

@@ -29,10 +29,15 @@ def top(scores: Array, k: int) -> Array:
     return places[np.argsort(-scores[places], kind="stable")[:k]]
 
 
+def places_of(rows: Array, candidates: Array) -> Array:
+    """Where these rows are among the sorted `candidates`. Any that are not there are left out."""
+    first, last = (np.searchsorted(candidates, rows, side) for side in ("left", "right"))
+    return spans(first, last - first)
+
+
 def top_unseen(scores: Array, candidates: Array, seen: Array, k: int) -> Array:
     """`scores`, which it changes, are those of the sorted rows `candidates`."""
-    first, last = (np.searchsorted(candidates, seen, side) for side in ("left", "right"))
-    scores[spans(first, last - first)] = -np.inf
+    scores[places_of(seen, candidates)] = -np.inf
     return top(scores, k)
 
 
@@ -70,6 +75,10 @@ class Ranker:
             places = top_unseen(scores, rows, had, k)
             yield places, scores[places].astype(np.float64) + offset
 
+    def towers(self, queries: EncodedRows) -> tuple[Tower, Tower]:
+        """The vectors and offsets of the queries and of all items. It needs `is_dot_product`."""
+        return self._users(queries), self._all
+
     def _sides_as_trained(self) -> tuple[Side, Side] | None:
         architecture = self._model.architecture
         if not architecture.has_towers or not self._sides[0].features:
@@ -86,6 +95,11 @@ class Ranker:
     def _all(self) -> Tower:
         return self._items(self.rows)
 
+    def _users(self, queries: EncodedRows) -> Tower:
+        assert self._towers
+        side = self._towers[0]
+        return self._tower(side, lambda x: self._of(queries, side, x), np.arange(len(queries)))
+
     def _items(self, rows: Array) -> Tower:
         assert self._towers
         return self._tower(self._towers[1], self._of_items, rows)
@@ -99,9 +113,7 @@ class Ranker:
         return Tower(vectors, offsets)
 
     def _products(self, queries: EncodedRows, items: Tower) -> Iterator[tuple[Array, float]]:
-        assert self._towers
-        side = self._towers[0]
-        users = self._tower(side, lambda x: self._of(queries, side, x), np.arange(len(queries)))
+        users = self._users(queries)
         count = max(1, _SCORES_AT_ONCE // len(items.vectors))
         for first in range(0, len(queries), count):
             scores = users.vectors[first : first + count] @ items.vectors.T

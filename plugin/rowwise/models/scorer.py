@@ -50,13 +50,14 @@ class Scorer:
     def score_activations(self, found: Activations, numeric: Array) -> Array:
         ops, inputs = self._ops, self._tensors(found, numeric)
         scores = ops.convert_to_numpy(self.architecture.score(ops, self._dense, **inputs))
+        scores = scores[: len(numeric)]
         # Far outliers can overflow a deep model.
         return np.where(np.isfinite(scores), scores.astype(np.float64), self.trivial_score)
 
     def tower(self, side: Side, found: Activations, numeric: Array) -> Tower:
         ops, inputs = self._ops, self._tensors(found, numeric)
         tower = self.architecture.tower(ops, self._dense, side, **inputs)
-        return Tower(*map(ops.convert_to_numpy, tower))
+        return Tower(*(ops.convert_to_numpy(x)[: len(numeric)] for x in tower))
 
     def predictions(self, scores: Array) -> list[float]:
         """As users see them: probabilities, or values on the label's scale."""
@@ -86,4 +87,9 @@ class Scorer:
             part: np.concatenate(each, axis=1) for part, each in found.items()
         }
         arrays["numeric"] = numeric
+        if import_module("keras").backend.backend() == "jax":
+            # JAX compiles each op for each shape, so the rows are padded to one of a few counts.
+            count = len(numeric)
+            extra = max(count, min(1 << max(count - 1, 15).bit_length(), self.rows_at_once)) - count
+            arrays = {name: np.pad(array, ((0, extra), (0, 0))) for name, array in arrays.items()}
         return {name: self._ops.convert_to_tensor(array) for name, array in arrays.items()}

@@ -61,20 +61,27 @@ class Examples:
     weights: Array | None = None
     bags: Ragged | None = None
     numeric_widths: Sequence[int] = ()
+    records: Array | None = None
+    """If set, the arrays above are its fields, and an example is quicker to take from it whole."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Rows, batch_size: int) -> Batch:
+        """A batch of these rows, which the first of them fills up."""
         padded = np.append(rows, np.full(batch_size - len(rows), rows[0]))
-        ids: Array | Bags = self.ids.T[padded]
+        ids: Array | Bags
+        if self.records is None:
+            ids, codes, labels = self.ids.T[padded], self.codes.T[padded], self.labels[padded]
+            weights = None if self.weights is None else self.weights[padded]
+        else:
+            taken = self.records.take(padded)
+            ids, codes, labels, weights = (taken[name] for name in taken.dtype.names or ())
         if self.bags:
             lengths = np.ascontiguousarray(self.bags.lengths[padded].T)
             places = spans(self._bag_starts[padded].T, lengths)
             ids = Bags(self.bags.ids[places], self.bags.weights[places], lengths)
-        numeric = one_hot(self.codes.T[padded], self.numeric_widths)
-        weights = None if self.weights is None else self.weights[padded]
-        return Batch(ids, numeric, self.labels[padded], len(rows), weights)
+        return Batch(ids, one_hot(codes, self.numeric_widths), labels, len(rows), weights)
 
     @cached_property
     def _bag_starts(self) -> Array:

@@ -1,11 +1,12 @@
 """Encoded examples on disk, a record each. Only the blocks in use are in memory."""
 
-import itertools
 import json
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -56,6 +57,14 @@ def writing(path: Path, encoder: Encoder) -> Iterator[Writer]:
     path.with_suffix(".json").write_text(json.dumps(index))
 
 
+class _Stretch(NamedTuple):
+    """What a run of steps reads: some blocks, their examples, and the order of those."""
+
+    blocks: Array
+    examples: Examples
+    places: Array
+
+
 class ExampleFile:
     def __init__(self, path: Path, encoder: Encoder) -> None:
         self._encoder, self._record = encoder, _record(encoder)
@@ -80,7 +89,7 @@ class ExampleFile:
             pairs = _read(self._pairs, _PAIR, self._pair_starts, blocks)
             bags = Ragged(pairs["id"], pairs["weight"], records["ids"])
         ids, numeric, widths = records["ids"].T, records["numeric"].T, self._encoder.numeric_widths
-        return Examples(ids, numeric, records["label"], records["weight"], bags, widths)
+        return Examples(ids, numeric, records["label"], records["weight"], bags, widths, records)
 
     def pick(self, rows: Array) -> tuple[Ragged, Array]:
         """The ids and the numeric inputs of these rows, which must be sorted, and at least one."""
@@ -93,16 +102,28 @@ class ExampleFile:
         return Ragged.stacked(bags), np.concatenate(numbers)
 
     def shuffled(self, order: RowOrder, step: int) -> Iterator[Batch]:
-        """The batches of this step and of all later ones."""
-        batch_size, examples = min(order.batch_size, len(self)), None
-        held_at = np.full(len(self._block_starts), -1)
-        for now in itertools.count(step):
-            blocks, within = np.divmod(order.batch(now), BLOCK_ROWS)
-            if examples is None or held_at[blocks].min() < 0:
-                examples, wanted = None, order.blocks(now)  # The old ones go first.
-                examples, held_at[:] = self.read(wanted), -1
-                held_at[wanted] = np.arange(len(wanted)) * BLOCK_ROWS
-            yield examples.take(held_at[blocks] + within, batch_size)
+        """The batches of this step and of all later ones. A thread reads ahead of them."""
+        batch_size = min(order.batch_size, len(self))
+        with ThreadPoolExecutor(1, "read") as reader:
+            coming = reader.submit(self._stretch, order, step, None)
+            while True:
+                stretch = coming.result()
+                starts = range(0, len(stretch.places), batch_size)
+                coming = reader.submit(self._stretch, order, step := step + len(starts), stretch)
+                for start in starts:
+                    places = stretch.places[start : start + batch_size]
+                    yield stretch.examples.take(places, batch_size)
+
+    def _stretch(self, order: RowOrder, step: int, before: _Stretch | None) -> _Stretch:
+        of_rows, within = np.divmod(order.stretch(step), BLOCK_ROWS)
+        is_wanted = np.zeros(len(self._block_starts) - 1, bool)
+        is_wanted[of_rows] = True
+        blocks = np.flatnonzero(is_wanted)
+        # A file of one window is read once, and only its order changes between epochs.
+        is_held = before and np.array_equal(before.blocks, blocks)
+        examples = before.examples if before and is_held else self.read(blocks)
+        held_at = (np.cumsum(is_wanted) - 1) * BLOCK_ROWS
+        return _Stretch(blocks, examples, held_at[of_rows] + within)
 
     def in_order(self, batch_size: int) -> Iterator[Batch]:
         """`batch_size` must be a whole number of blocks, or all the rows."""
@@ -119,8 +140,7 @@ def _read(file: Any, dtype: np.dtype, starts: Array, blocks: Array) -> Array:
     for start, length in zip(
         (starts[blocks] * size).tolist(), (lengths * size).tolist(), strict=True
     ):
-        file.seek(start)
-        if file.readinto(room[:length]) != length:
+        if os.preadv(file.fileno(), [room[:length]], start) != length:  # Any thread may read.
             raise OSError(f"{file.name} ends too soon. Delete its folder.")
         room = room[length:]
     return found

@@ -34,26 +34,22 @@ class RowOrder:
 
     def batch(self, step: int) -> Rows:
         """The rows of a step, counted from 0 across epochs. An epoch's last batch may be short."""
-        epoch, start, stop, windows = self._place(step)
-        parts = []
-        for window in windows:
-            first = window * _WINDOW_ROWS
-            rows = _window(self.rows, self.seed, epoch, window)
-            parts.append(rows[max(start - first, 0) : stop - first])
-        return np.concatenate(parts)
+        epoch, index = divmod(step, self.steps_per_epoch)
+        return self._rows(epoch, index * self.batch_size, (index + 1) * self.batch_size)
 
-    def blocks(self, step: int) -> Rows:
-        """The blocks, in order, of the windows that a step draws on."""
-        epoch, _, _, windows = self._place(step)
-        span = slice(windows.start * _WINDOW_BLOCKS, windows.stop * _WINDOW_BLOCKS)
-        blocks = _blocks(self.rows, self.seed, epoch)[span]
-        return np.sort(blocks[blocks * BLOCK_ROWS < self.rows])
-
-    def _place(self, step: int) -> tuple[int, int, int, range]:
+    def stretch(self, step: int) -> Rows:
+        """The rows of a step and, end to end, of the later steps that begin in the same window."""
         epoch, index = divmod(step, self.steps_per_epoch)
         start = index * self.batch_size
-        stop = min(start + self.batch_size, self.rows)
-        return epoch, start, stop, range(start // _WINDOW_ROWS, (stop - 1) // _WINDOW_ROWS + 1)
+        window_end = (start // _WINDOW_ROWS + 1) * _WINDOW_ROWS
+        return self._rows(epoch, start, window_end + -window_end % self.batch_size)
+
+    def _rows(self, epoch: int, start: int, stop: int) -> Rows:
+        parts, stop = [], min(stop, self.rows)
+        for first in range(start // _WINDOW_ROWS * _WINDOW_ROWS, stop, _WINDOW_ROWS):
+            rows = _window(self.rows, self.seed, epoch, first // _WINDOW_ROWS)
+            parts.append(rows[max(start - first, 0) : stop - first])
+        return np.concatenate(parts)
 
 
 def held_out(seed: int, fraction: float, start: int, stop: int) -> NDArray[np.bool_]:

@@ -8,16 +8,20 @@ import threading
 import time
 from contextlib import suppress
 
+from pydantic import ValidationError
 from sqlalchemy.exc import DBAPIError
 
-from rowwise_tasks.config import usable_cores
+from rowwise_tasks import backends
+from rowwise_tasks.config import Backend, usable_cores
 from rowwise_tasks.processes import SHORTAGE, Pulse
 from rowwise_tasks.queue.output import Output
 from rowwise_tasks.queue.presence import Presence
 from rowwise_tasks.queue.standby import Standby
 from rowwise_tasks.service import Service
+from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store import blobs, jobs
 from rowwise_tasks.store.jobs import Lease, LeaseLost
+from rowwise_tasks.store.schema import Job
 from rowwise_tasks.sweeps import running
 
 _POLL_SECONDS = 0.1
@@ -40,9 +44,10 @@ def run_job(
             return  # A repeated message, or a job that was cancelled or deleted.
         job = jobs.get(session, job_id)
         threads, sweep_id = job.threads, job.sweep_id
+        backend = _backend_of(job, standby.backend)
     log.info("%s: attempt %d begins.", *lease)
     presence.job_id = job_id
-    with standby.assign(lease, threads) as trainer:
+    with standby.assign(lease, threads, backend) as trainer:
         assert trainer.stdout
         output = Output(database, lease, trainer.stdout)
         try:
@@ -61,6 +66,13 @@ def run_job(
         service.announce()
         if sweep_id:
             running.advance_all(service)
+
+
+def _backend_of(job: Job, usual: Backend) -> Backend:
+    with suppress(ValidationError):  # The trainer fails such a job, with the cause.
+        spec = JobSpec.model_validate(job.spec)
+        return backends.for_job(spec.for_evaluation() if job.kind == "evaluation" else spec, usual)
+    return usual
 
 
 def _settle(service: Service, lease: Lease, cause: str, leaving: threading.Event) -> None:

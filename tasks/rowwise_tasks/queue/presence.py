@@ -13,7 +13,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
-from rowwise_tasks.config import Config
+from rowwise_tasks.config import Backend, Config
 from rowwise_tasks.hardware import Device, host_memory
 from rowwise_tasks.service import Service
 from rowwise_tasks.store import workers
@@ -27,8 +27,14 @@ log = logging.getLogger(__name__)
 
 
 class Presence:
-    def __init__(self, service: Service, accelerator: str, devices: Sequence[Device] = ()) -> None:
-        self._devices = list(devices)
+    def __init__(
+        self,
+        service: Service,
+        accelerator: str,
+        devices: Sequence[Device] = (),
+        runtime: Backend | None = None,
+    ) -> None:
+        self._devices, self._runtime = list(devices), runtime
         self.job_id: str | None = None
         self._id, self._service, self._accelerator = new_id("worker"), service, accelerator
         self._progress: tuple[Job, float] | None = None
@@ -63,6 +69,7 @@ class Presence:
                 host=socket.gethostname(),
                 pid=os.getpid(),
                 accelerator=self._accelerator,
+                runtime=self._runtime,
                 devices=self._devices,
                 memory_bytes=host_memory(),
                 job_id=job.id if job else None,

@@ -15,9 +15,9 @@ from celery import signals
 from celery.exceptions import SecurityWarning
 
 from rowwise_tasks import processes
-from rowwise_tasks.config import Config
+from rowwise_tasks.config import Backend, Config
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.hardware import Device, Hardware, processor, require_cpu_build
+from rowwise_tasks.hardware import Device, Hardware
 from rowwise_tasks.queue import attempt, recovery
 from rowwise_tasks.queue.broker import RUN_JOB, queue_of
 from rowwise_tasks.queue.presence import Presence
@@ -27,9 +27,10 @@ from rowwise_tasks.service import Service
 
 def work(service: Service, hardware: Hardware, log_level: str, since: str = "") -> None:
     """`since` is a job id. Earlier jobs are left to other workers."""
-    presence = Presence(service, hardware.accelerator, devices_of(service.config, hardware))
+    backend, devices = devices_of(service.config, hardware)
+    presence = Presence(service, hardware.accelerator, devices, backend)
     celery, leaving = service.broker.celery, threading.Event()
-    standby = Standby(service.config, hardware)
+    standby = Standby(service.config, backend, hardware)
 
     @celery.task(name=RUN_JOB, shared=False, lazy=False)
     def run_job(job_id: str) -> None:
@@ -55,18 +56,12 @@ def work(service: Service, hardware: Hardware, log_level: str, since: str = "") 
         worker.start()
 
 
-def devices_of(config: Config, hardware: Hardware) -> list[Device]:
-    """It refuses if there is none."""
-    if hardware.accelerator == "cpu":
-        require_cpu_build()
-        return [processor()]
+def devices_of(config: Config, hardware: Hardware) -> tuple[Backend, list[Device]]:
+    """A worker's usual runtime and its devices. It refuses if there is none."""
     try:
-        module = "rowwise_tasks.training.devices"
-        found = processes.ask(config, module, hardware.accelerator, hardware=hardware)
+        return processes.find_devices(config, hardware)
     except Refusal as refusal:
         raise Refusal(f"Cannot serve jobs for {hardware}. {refusal}") from None
-    # To a pinned process, its one device is the first.
-    return found if hardware.pinned is None else [each | {"name": str(hardware)} for each in found]
 
 
 if __name__ == "__main__":

@@ -193,8 +193,9 @@ class Training(Section):
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     """By default the first worker's cores. Kept across restores, as it changes a result's last
     bits."""
-    precision: Literal["float32", "mixed_bfloat16", "mixed_float16"] = "float32"
-    """Of the dense part. Tables stay in float32."""
+    precision: Literal["float32", "tensorfloat32", "mixed_bfloat16", "mixed_float16"] = "float32"
+    """Of the dense part's arithmetic. `tensorfloat32` makes a GPU's matrix products faster. Tables
+    stay in float32."""
 
     def total_steps(self, steps_per_epoch: int, dropped: int = 0) -> int:
         """Applied steps. A dropped one uses up its batch of an epoch, and none of `max_steps`."""
@@ -203,10 +204,11 @@ class Training(Section):
 
 
 class Distribution(Section):
-    strategy: Literal["single", "mirrored", "parameter_server"] = "single"
-    """One device, one machine's devices, or a cluster."""
+    strategy: Literal["single", "mirrored", "sharded", "parameter_server"] = "single"
+    """One device; one machine's devices, each with a copy of the tables or with some of their rows;
+    or a cluster."""
     workers: Devices | None = None
-    """How many replicas, or how many workers of a local cluster."""
+    """How many replicas or shards, or how many workers of a local cluster."""
     servers: Devices | None = None
     """How many parameter servers."""
     staleness: Annotated[int, Field(ge=0, lt=2**31)] | None = None
@@ -214,7 +216,7 @@ class Distribution(Section):
 
     @property
     def local_workers(self) -> int:
-        """How many replicas a CPU makes, or how many processes a local cluster."""
+        """How many virtual devices a CPU makes, or how many processes a local cluster."""
         return self.workers or 2
 
 
@@ -265,6 +267,11 @@ class JobSpec(Section):
     @property
     def optimizers(self) -> dict[str, Optimizer]:
         return dict(sorted((self.optimizer or {}).items()))
+
+    def for_evaluation(self) -> "JobSpec":
+        """The spec without the settings that place a training job: an evaluation needs none."""
+        embedding = self.embedding.model_copy(update={"placement": "auto", "tpu": None})
+        return self.model_copy(update={"embedding": embedding, "distribution": Distribution()})
 
     def document(self) -> dict[str, Any]:
         """As JSON. Unset fields are left out, but an argument that is set to null stays."""

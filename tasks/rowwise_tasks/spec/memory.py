@@ -14,7 +14,7 @@ from rowwise_tasks.spec.job import JobSpec
 
 _FLOAT = 4
 _RUNTIME = 1_500_000_000
-"""The trainer process with no model: TensorFlow, the compilers, and the heap that it keeps."""
+"""The trainer process with no model: its runtime, the compilers, and the heap that it keeps."""
 _NODE = 600_000_000
 """A process of a local cluster, with no model."""
 _BYTES_AN_ID = 32
@@ -51,7 +51,7 @@ def job_bytes(
     With parameter servers, that is a server's share of the tables, unless the cluster `is_local`.
     Only the worker knows that, and its `cluster`.
     """
-    distribution, tables, dense = spec.distribution, *_state_bytes(architecture, layout)
+    distribution, tables, dense = spec.distribution, *state_bytes(architecture, layout)
     working = _working_bytes(architecture, spec.training.batch_size)
     state = tables + dense
     if distribution.strategy == "parameter_server":
@@ -60,10 +60,12 @@ def job_bytes(
         return _RUNTIME + nodes + dense + (tables if is_local else tables // servers) + working
     if distribution.strategy == "mirrored" and spec.accelerator == "cpu":
         return _RUNTIME + state * (distribution.local_workers + 1) + working  # One is for saving.
+    if distribution.strategy == "sharded" and spec.accelerator == "cpu":
+        return _RUNTIME + 2 * tables + dense * (distribution.local_workers + 1) + working
     return _RUNTIME + state + min(state, SET_ASIDE_BYTES) + working
 
 
-def _state_bytes(architecture: Architecture, layout: Layout) -> tuple[int, int]:
+def state_bytes(architecture: Architecture, layout: Layout) -> tuple[int, int]:
     """The weights and slots of the tables, and of the dense variables."""
     dense, sizes = architecture.dense_shapes(), [0, 0]
     for path, shape in architecture.shapes().items():
@@ -74,13 +76,24 @@ def _state_bytes(architecture: Architecture, layout: Layout) -> tuple[int, int]:
     return sizes[0], sizes[1]
 
 
-def _working_bytes(architecture: Architecture, batch_size: int) -> int:
+def floats_an_example(architecture: Architecture) -> int:
+    """Of the inputs and of the layers' outputs."""
     dense = architecture.dense_shapes()
     units = sum(shape[-1] for path, shape in dense.items() if path.endswith("/kernel"))
-    width = architecture.embedded_width + architecture.numeric + units
-    working = _FLOAT * _LIVE_ACTIVATIONS * max(batch_size, EVALUATION_BATCH) * width
-    if architecture.task == "retrieval":  # The batch's scores, and a vector for each item.
-        working += _FLOAT * _LIVE_ACTIVATIONS * batch_size**2
+    return max(1, architecture.embedded_width + architecture.numeric + units)
+
+
+def activation_bytes(architecture: Architecture, batch_size: int) -> int:
+    """Of one step. In retrieval, each example also has a score for each other's item."""
+    width = floats_an_example(architecture) + batch_size * (architecture.task == "retrieval")
+    return _FLOAT * _LIVE_ACTIVATIONS * batch_size * width
+
+
+def _working_bytes(architecture: Architecture, batch_size: int) -> int:
+    working = activation_bytes(architecture, batch_size)
+    more_rows = max(0, EVALUATION_BATCH - batch_size)
+    working += _FLOAT * _LIVE_ACTIVATIONS * more_rows * floats_an_example(architecture)
+    if architecture.task == "retrieval":  # A vector for each item.
         working += _FLOAT * max((t.rows * t.width for t in architecture.tables.values()), default=0)
     ids = sum(table.rows for table in architecture.tables.values())
     return working + _BYTES_AN_ID * ids
@@ -94,18 +107,28 @@ def memory_faults(
             detail = f"The table {name!r} has more than {MAX_ROWS:,} ids. Raise its min_count."
             yield Fault(("embedding",), detail)
     if needed > limit:
-        shapes = architecture.shapes()
-        largest = max(shapes, key=lambda path: math.prod(shapes[path]))
-        in_table = largest.startswith("tables/")
+        in_table = _largest(architecture).startswith("tables/")
         mend = _for_tables(spec, architecture) if in_table else "Narrow the model"
         yield Fault(
             ("embedding",) if in_table else ("model",),
-            f"The job needs about {_spelt(needed)} of memory, {_spelt(_RUNTIME)} of it for "
-            f"TensorFlow, and the limit is {_spelt(limit)}. Its largest variable is {largest}, "
-            f"of {' × '.join(f'{size:,}' for size in shapes[largest])}. {mend}, lower "
+            f"The job needs about {spelt(needed)} of memory, {spelt(_RUNTIME)} of it for "
+            f"the runtime, and the limit is {spelt(limit)}. {largest_variable(architecture)} "
+            f"{mend}, lower "
             "batch_size, choose an optimizer with smaller slots (sm3), or raise "
             "ROWWISE_MEMORY_LIMIT.",
         )
+
+
+def largest_variable(architecture: Architecture) -> str:
+    """A sentence that names it."""
+    path = _largest(architecture)
+    shape = " × ".join(f"{size:,}" for size in architecture.shapes()[path])
+    return f"Its largest variable is {path}, of {shape}."
+
+
+def _largest(architecture: Architecture) -> str:
+    shapes = architecture.shapes()
+    return max(shapes, key=lambda path: math.prod(shapes[path]))
 
 
 def _for_tables(spec: JobSpec, architecture: Architecture) -> str:
@@ -114,7 +137,7 @@ def _for_tables(spec: JobSpec, architecture: Architecture) -> str:
         return f"Lower embedding_dim, {fewer}"
     rows = sum(table.rows for table in architecture.tables.values())
     return (
-        f"Servers share the tables, but not the {_spelt(_BYTES_AN_ID * rows)} that keep track of "
+        f"Servers share the tables, but not the {spelt(_BYTES_AN_ID * rows)} that keep track of "
         f"their rows. Raise distribution.servers on a cluster, lower embedding_dim, {fewer}"
     )
 
@@ -126,9 +149,9 @@ def local_cluster_advice(
         yield Fault(
             ("distribution",),
             f"The job will fail on a worker without ROWWISE_CLUSTER: as local processes it needs "
-            f"about {_spelt(needed)}, and the limit is {_spelt(limit)}.",
+            f"about {spelt(needed)}, and the limit is {spelt(limit)}.",
         )
 
 
-def _spelt(size: int) -> str:
+def spelt(size: int) -> str:
     return f"{size / 1e9:,.2f} GB" if size >= 1e8 else f"{size:,} bytes"

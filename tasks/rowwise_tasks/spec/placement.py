@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rowwise.settings.models import Architecture
 from rowwise.settings.optimizers import OptimizerSettings
+from rowwise.settings.stock import Adafactor, Muon
 from rowwise.tpu import support
 from rowwise_tasks.errors import Fault
 from rowwise_tasks.spec.consistency import argument_faults
@@ -15,6 +16,23 @@ _SPARSECORE_ONLY = (
     "max_ids_per_partition",
     "max_unique_ids_per_partition",
 )
+
+
+def devices_asked(spec: JobSpec) -> int | None:
+    """How many of a worker's devices the job trains on. None stands for all that it has."""
+    distribution = spec.distribution
+    if spec.accelerator == "tpu":
+        return distribution.workers if distribution.strategy == "sharded" else None
+    if distribution.strategy not in ("mirrored", "sharded"):
+        return 1
+    return distribution.local_workers if spec.accelerator == "cpu" else distribution.workers
+
+
+def precision_of(spec: JobSpec) -> str:
+    """The precision that takes effect. Only a GPU of the trainer's own has TensorFloat-32."""
+    has_it = spec.accelerator == "gpu" and spec.distribution.strategy != "parameter_server"
+    asked = spec.training.precision
+    return "float32" if asked == "tensorfloat32" and not has_it else asked
 
 
 def table_optimizers(spec: JobSpec, architecture: Architecture) -> dict[str, OptimizerSettings]:
@@ -38,12 +56,17 @@ def placement_faults(spec: JobSpec, architecture: Architecture) -> Iterator[Faul
         yield Fault(("training", "precision"), "A TPU has no float16. Use 'mixed_bfloat16'.")
     if spec.distribution.strategy == "parameter_server":
         yield from _server_faults(spec, architecture)
+    if spec.distribution.strategy == "sharded":
+        yield from _shard_faults(spec, architecture)
 
 
 def sparsecore_faults(spec: JobSpec, architecture: Architecture) -> Iterator[Fault]:
     for name, settings in table_optimizers(spec, architecture).items():
         for field, detail in support.faults(settings):
             yield Fault(("optimizer", name, field), detail)
+    if spec.distribution.strategy == "sharded":
+        detail = "'sharded' runs on JAX, and SparseCore, which shards the tables itself, does not."
+        yield Fault(("distribution", "strategy"), f"{detail} Remove it. {support.ELSEWHERE}")
     if spec.data.task == "retrieval":
         detail = "SparseCore divides a batch, and the softmax of retrieval needs all of it."
         yield Fault(("data", "task"), f"{detail} Use another task. {support.ELSEWHERE}")
@@ -73,7 +96,10 @@ def placement_advice(spec: JobSpec, architecture: Architecture) -> Iterator[Faul
     yield from (fault.under("distribution") for fault in _staleness_advice(spec))
     if spec.training.threads and spec.distribution.strategy == "parameter_server":
         yield Fault(("training", "threads"), "A cluster's nodes use all their cores regardless.")
-    if spec.accelerator == "cpu" and spec.training.precision != "float32":
+    if precision_of(spec) != spec.training.precision:
+        detail = "It has no effect off a GPU or with parameter servers, so products are float32."
+        yield Fault(("training", "precision"), detail)
+    elif spec.accelerator == "cpu" and spec.training.precision != "float32":
         yield Fault(("training", "precision"), "On most CPUs, this is slower than float32.")
     if spec.accelerator != "tpu":
         if spec.embedding.tpu:
@@ -122,6 +148,16 @@ def _server_faults(spec: JobSpec, architecture: Architecture) -> Iterator[Fault]
             )
 
 
+def _shard_faults(spec: JobSpec, architecture: Architecture) -> Iterator[Fault]:
+    for name, settings in table_optimizers(spec, architecture).items():
+        if isinstance(settings, Adafactor | Muon):
+            yield Fault(
+                ("optimizer", name, "type"),
+                f"{spec.optimizers[name].type} depends on a table's number of rows, and 'sharded' "
+                "pads that to divide it. Give the tables another optimizer, or use 'mirrored'.",
+            )
+
+
 def _idle_distribution(spec: JobSpec) -> Iterator[Fault]:
     distribution = spec.distribution
     if distribution.strategy == "parameter_server":
@@ -136,10 +172,10 @@ def _idle_distribution(spec: JobSpec) -> Iterator[Fault]:
         and (distribution.workers or 0) > spec.training.batch_size
     ):
         yield Fault(("workers",), "It is above training.batch_size, so some replicas will idle.")
-    if distribution.workers and spec.accelerator == "tpu":
+    if distribution.workers and devices_asked(spec) is None:
         yield Fault(("workers",), "It has no effect on a TPU, all of whose cores are used.")
     elif distribution.workers and distribution.strategy == "single":
-        yield Fault(("workers",), f"{needs} or 'mirrored'.")
+        yield Fault(("workers",), f"{needs}, 'mirrored' or 'sharded'.")
 
 
 def _staleness_advice(spec: JobSpec) -> Iterator[Fault]:

@@ -34,6 +34,8 @@ class Plan:
     warnings: list[str]
     parent: WarmStart | None = None
     """A warm start's, by its job: a name may move on."""
+    device_memory_bytes: int | None = None
+    """On each GPU or TPU, once the plan has been held against the live workers."""
 
 
 def validate(

@@ -104,6 +104,9 @@ class Job(Base):
     lease_expires_at: Mapped[float | None]
     announced_at: Mapped[float | None]
     threads: Mapped[int | None]
+    runtime: Mapped[str | None]
+    device: Mapped[str | None]
+    """Both are those of the latest attempt that prepared its data."""
     error: Mapped[str | None]
 
     iterations: Mapped[int] = mapped_column(default=0)
@@ -166,6 +169,7 @@ class Worker(Base):
     host: Mapped[str]
     pid: Mapped[int]
     accelerator: Mapped[str]
+    runtime: Mapped[str | None]
     devices: Mapped[list[Any]] = mapped_column(JSON, server_default="[]")
     memory_bytes: Mapped[int | None]
     job_id: Mapped[str | None]

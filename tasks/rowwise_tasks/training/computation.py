@@ -1,20 +1,34 @@
 """The middle of a step: from a batch's distinct rows to their gradients. It reads no variable."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import reduce
+from typing import Any, NamedTuple
 
-import tensorflow as tf
+from keras import ops, tree
 
 from rowwise.backends.portable import Tensor
-from rowwise.embedding import lookups
 from rowwise.embedding.lookups import Lookup
-from rowwise_tasks.data.batches import Bags, Batch
-from rowwise_tasks.training import bag_lookups
-from rowwise_tasks.training.bag_lookups import BagLookup
 from rowwise_tasks.training.objective import Dense, Objective
+from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.runtimes.base import Devices
+from rowwise_tasks.training.sums import SegmentSum, fixed_point_sum
+
+_LARGEST_SCALE = 1024
+
+
+class BagLookup(NamedTuple):
+    """A `Lookup` of bags. Padding is an id with no weight, in a bag past the last."""
+
+    rows: Tensor
+    """The distinct rows of a stack that the batch reads, padded with a row past the end."""
+    places: Tensor
+    """For each id, its index in `rows`."""
+    weights: Tensor
+    bags: Tensor
+    """For each id, its example times the number of features, plus its feature."""
+
 
 Found = Lookup | BagLookup
-_LARGEST_SCALE = 1024
 
 
 class Gradients(NamedTuple):
@@ -24,13 +38,12 @@ class Gradients(NamedTuple):
 
 
 class Computation:
-    def __init__(self, objective: Objective, precision: str = "float32") -> None:
-        self.objective, self.dtype = objective, precision.removeprefix("mixed_")
+    """The loss, the gradients and the scores of a model, on any device of either runtime."""
 
-    def prepare(self, batch: Batch) -> Sequence[Found]:
-        if isinstance(batch.ids, Bags):
-            return bag_lookups.prepare(batch.ids, self.objective.readers)
-        return lookups.prepare(batch.ids, self.objective.readers)
+    def __init__(self, objective: Objective, devices: Devices, precision: str = "float32") -> None:
+        self.objective, self._split = objective, devices.split
+        self._dtype = narrow_dtype(precision)
+        self._sum: SegmentSum = ops.segment_sum if devices.scatters_in_order else fixed_point_sum
 
     def gradients(
         self,
@@ -42,51 +55,60 @@ class Computation:
         shares: Tensor,
     ) -> tuple[Tensor, Gradients]:
         """The loss, in which each example has its share, and its gradients."""
-        size, objective = labels.shape[0], self.objective
-        looked_up = [tf.gather(r, f.places) for r, f in zip(rows, found, strict=True)]
-        sources = looked_up, list(dense.values())
+        sources = _looked_up(rows, found), list(dense.values())
 
-        def differentiate(dtype: str, scale: int = 1) -> tuple[Tensor, tuple[list[Tensor], ...]]:
-            with tf.GradientTape() as tape:
-                tape.watch(sources)
-                inputs = dense, self._pooled(looked_up, found, size), numeric
-                if objective.architecture.task == "retrieval":
-                    losses = objective.softmax_losses(*inputs, labels, shares > 0, dtype)
-                else:
-                    losses = objective.losses(objective.scores(*inputs, dtype), labels)
-                if objective.l2:
-                    squares = self._pooled([x * x for x in looked_up], found, size, False)
-                    norms = [tf.reduce_sum(x, (1, 2)) for x in objective.penalized(squares)]
-                    losses += objective.l2 * tf.add_n(norms)
-                loss = tf.reduce_sum(losses * shares)
-            # A factorization of one feature has no pairs, and so no use for its embeddings.
-            scaled = tape.gradient(loss, sources, tf.constant(scale, "float32"), "zero")
-            return loss, tf.nest.map_structure(lambda x: x if scale == 1 else x / scale, scaled)
+        def differentiate(dtype: str, scale: int = 1) -> tuple[Tensor, Any]:
+            def loss_of(sources: Any) -> Tensor:
+                looked_up, weights = sources[0], dict(zip(dense, sources[1], strict=True))
+                losses = self._losses(weights, looked_up, found, numeric, labels, shares, dtype)
+                return ops.sum(losses * shares)
 
-        if self.dtype == "float16":
+            loss, scaled = runtime.value_and_grad(loss_of, sources, scale)
+            return loss, tree.map_structure(lambda x: x if scale == 1 else x / scale, scaled)
+
+        if self._dtype == "float16":
             # Under a mean loss, small gradients would vanish. A step that overflows is computed
             # again, where a scale that adapts would skip it, and be state to save.
-            narrow = differentiate("float16", min(size, _LARGEST_SCALE))
-            is_finite = tf.math.is_finite(
-                tf.add_n(list(map(tf.reduce_sum, tf.nest.flatten(narrow))))
-            )
-            result = tf.cond(is_finite, lambda: narrow, lambda: differentiate("float32"))
+            narrow = differentiate("float16", min(labels.shape[0], _LARGEST_SCALE))
+            is_finite = ops.isfinite(reduce(ops.add, map(ops.sum, tree.flatten(narrow))))
+            result = ops.cond(is_finite, lambda: narrow, lambda: differentiate("float32"))
         else:
-            result = differentiate(self.dtype)
+            result = differentiate(self._dtype)
         loss, (each, of_dense) = result
         summed = [
-            tf.math.unsorted_segment_sum(gradient, f.places, f.rows.shape[0])
-            for gradient, f in zip(each, found, strict=True)
+            self._sum(ops.reshape(x, (-1, x.shape[-1])), ops.ravel(f.places), f.rows.shape[0])
+            for x, f in zip(each, found, strict=True)
         ]
         return loss, Gradients(summed, of_dense)
 
     def scores(
         self, dense: Dense, rows: Sequence[Tensor], found: Sequence[Found], numeric: Tensor
     ) -> Tensor:
-        """In float32 at any precision, as predictions are."""
-        looked_up = [tf.gather(r, f.places) for r, f in zip(rows, found, strict=True)]
-        pooled = self._pooled(looked_up, found, numeric.shape[0])
-        return self.objective.scores(dense, pooled, numeric)
+        """Each example's score, in float32 at any precision, as predictions are."""
+        pooled = self._pooled(_looked_up(rows, found), found, numeric.shape[0])
+        return self.objective.scores(dense, pooled, self._split(numeric))
+
+    def _losses(
+        self,
+        dense: Dense,
+        looked_up: Sequence[Tensor],
+        found: Sequence[Found],
+        numeric: Tensor,
+        labels: Tensor,
+        shares: Tensor,
+        dtype: str,
+    ) -> Tensor:
+        size, objective = labels.shape[0], self.objective
+        inputs = dense, self._pooled(looked_up, found, size), self._split(numeric)
+        if objective.architecture.task == "retrieval":
+            losses = objective.softmax_losses(*inputs, labels, shares > 0, dtype)
+        else:
+            losses = objective.losses(objective.scores(*inputs, dtype), labels)
+        if objective.l2:
+            squares = self._pooled([x * x for x in looked_up], found, size, weighted=False)
+            norms = [ops.sum(x, (1, 2)) for x in objective.penalized(squares)]
+            losses += objective.l2 * reduce(ops.add, norms)
+        return losses
 
     def _pooled(
         self, looked_up: Sequence[Tensor], found: Sequence[Found], size: int, weighted: bool = True
@@ -95,11 +117,18 @@ class Computation:
         pooled = []
         for x, lookup, reader in zip(looked_up, found, self.objective.readers, strict=True):
             if isinstance(lookup, BagLookup):
-                terms, features = (
-                    x * lookup.weights[:, None] if weighted else x,
-                    len(reader.features),
-                )
-                sums = tf.math.unsorted_segment_sum(terms, lookup.bags, size * features + 1)
-                x = tf.reshape(sums[:-1], (size, features, x.shape[1]))
-            pooled.append(x)
+                features = len(reader.features)
+                terms = x * lookup.weights[:, None] if weighted else x
+                sums = self._sum(terms, lookup.bags, size * features + 1)
+                x = ops.reshape(sums[:-1], (size, features, x.shape[1]))
+            pooled.append(self._split(x))
         return pooled
+
+
+def narrow_dtype(precision: str) -> str:
+    """The type in which the model computes under a `training.precision`."""
+    return precision.removeprefix("mixed_") if precision.startswith("mixed_") else "float32"
+
+
+def _looked_up(rows: Sequence[Tensor], found: Sequence[Found]) -> list[Tensor]:
+    return [ops.take(x, lookup.places, axis=0) for x, lookup in zip(rows, found, strict=True)]

@@ -1,6 +1,7 @@
 """A model's figures on the validation or the test rows."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from rowwise.settings.models import Architecture, Task
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.parsed import Parsed
-from rowwise_tasks.spec.memory import EVALUATION_BATCH
+from rowwise_tasks.spec.device_memory import evaluation_batch
 from rowwise_tasks.training.held_out_lists import HeldOutLists
+from rowwise_tasks.training.runtimes.base import Devices
 
 _MANY_SEEN_BEFORE = 0.2
 
@@ -28,16 +30,18 @@ class HeldOut:
         architecture: Architecture,
         encoder: Encoder,
         catalog: Catalog,
+        devices: Devices,
     ) -> None:
         self._examples, self._architecture, self._encoder = examples, architecture, encoder
         is_ranked = architecture.task == "retrieval" and len(examples)
-        self._lists = HeldOutLists(rows, examples, encoder, catalog) if is_ranked else None
+        self._lists = HeldOutLists(rows, examples, encoder, catalog, devices) if is_ranked else None
+        self._batch_size = min(evaluation_batch(architecture, devices.accelerator), len(examples))
 
     def __len__(self) -> int:
         return len(self._examples)
 
     def figures(
-        self, score: Callable[[Batch], Array], read: Callable[[str], Array]
+        self, score: Callable[[Batch], Array], read: Callable[[str], Any]
     ) -> dict[str, float]:
         """Labels need the scores of batches. Lists need the weights, which `read` gives by name."""
         if not self._lists:
@@ -61,17 +65,21 @@ class HeldOut:
 
     def _of_labels(self, score: Callable[[Batch], Array]) -> dict[str, float]:
         task, label = self._architecture.task, self._encoder.label
-        return evaluate(score, self._examples, task, label) if len(self) else {}
+        return evaluate(score, self._examples, self._batch_size, task, label) if len(self) else {}
 
 
 def evaluate(
-    score: Callable[[Batch], Array], examples: ExampleFile, task: Task, label: Scale
+    score: Callable[[Batch], Array],
+    examples: ExampleFile,
+    batch_size: int,
+    task: Task,
+    label: Scale,
 ) -> dict[str, float]:
     """Each row counts by its sample weight."""
     scores, labels, weights = np.empty((3, len(examples)), np.float32)
     start, losses = 0, 0.0
     with np.errstate(all="ignore"):  # The caller reports a figure that is not finite.
-        for batch in examples.in_order(min(EVALUATION_BATCH, len(examples))):
+        for batch in examples.in_order(batch_size):
             assert batch.weights is not None
             span, real = slice(start, start := start + batch.size), slice(batch.size)
             scores[span], labels[span] = score(batch), batch.labels[real]

@@ -10,7 +10,7 @@ from rowwise.models.catalog import Catalog
 from rowwise.models.encoded_rows import EncodedRows
 from rowwise.models.encoder import Encoder, Known
 from rowwise.models.numbers import Array
-from rowwise.models.ranking import Ranker
+from rowwise.models.ranking import Ranker, places_of
 from rowwise.models.scorer import Scorer
 from rowwise.models.vocabulary import UNKNOWN_ROW
 from rowwise_tasks.data import ids
@@ -19,6 +19,8 @@ from rowwise_tasks.data.encoding import raw_column
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.errors import Refusal
+from rowwise_tasks.training.runtimes.base import Devices
+from rowwise_tasks.training.top_k import TopK
 
 _K = 10
 _GAINS = 1 / np.log2(np.arange(_K) + 2)
@@ -27,9 +29,15 @@ _IDEAL = np.cumsum(_GAINS)
 
 class HeldOutLists:
     def __init__(
-        self, rows: Parsed, examples: ExampleFile, encoder: Encoder, catalog: Catalog
+        self,
+        rows: Parsed,
+        examples: ExampleFile,
+        encoder: Encoder,
+        catalog: Catalog,
+        devices: Devices,
     ) -> None:
         assert encoder.roles and encoder.roles.user
+        self._top_k = None if devices.is_host else TopK(devices, _K)
         user, self._column = encoder.roles.user, encoder.roles.item
         self._items, histories = catalog.items[self._column], catalog.histories[self._column]
         users = _numbered(histories.users, user_ids(rows, user, encoder))
@@ -60,8 +68,13 @@ class HeldOutLists:
 
     def figures(self, model: Scorer) -> dict[str, float]:
         ranker = Ranker(model, self._column, self._items)
-        ranked = ranker.rank(self._queries, _K, self._seen)
-        return self._means(ranker.rows[places] for places, _ in ranked)
+        if self._top_k and len(ranker.rows):
+            users, items = ranker.towers(self._queries)
+            seen = [places_of(rows, ranker.rows) for rows in self._seen]
+            ranked = self._top_k(users.vectors, items, seen)
+        else:
+            ranked = (places for places, _ in ranker.rank(self._queries, _K, self._seen))
+        return self._means(ranker.rows[places] for places in ranked)
 
     def baseline(self) -> dict[str, float]:
         """Of listing the most popular items."""

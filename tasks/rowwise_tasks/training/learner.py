@@ -1,41 +1,30 @@
 """A model and its optimizers, with the compiled step that trains and scores it."""
 
-from contextlib import nullcontext
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from rowwise.backends.portable import Tensor
 from rowwise.models.numbers import Array
 from rowwise.settings.models import Architecture
-from rowwise.settings.stacks import Layout, plan_stacks
+from rowwise.settings.stacks import Layout
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.store.manifest import StepKind
 from rowwise_tasks.training.computation import Computation
-from rowwise_tasks.training.distributed.replicas import ReplicatedStep
-from rowwise_tasks.training.kernels.mlp_step import MlpStep
-from rowwise_tasks.training.kernels.step import KernelStep
+from rowwise_tasks.training.device_lookups import DeviceLookups
+from rowwise_tasks.training.host_lookups import HostLookups
 from rowwise_tasks.training.objective import Objective
-from rowwise_tasks.training.snapshot import AnySnapshot, HostCopy, Snapshot
-from rowwise_tasks.training.variables import Fill, Variables
-from rowwise_tasks.training.xla_step import XlaStep
+from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.runtimes.base import Devices
+from rowwise_tasks.training.snapshot import AnySnapshot, Changes, HostCopy, Snapshot
+from rowwise_tasks.training.step import Lookups, Step
+from rowwise_tasks.training.variables import Source, Variables
+from rowwise_tasks.training.windows import Pipeline
 
-_KERNEL_STEPS = {"kernels": KernelStep, "mlp": MlpStep}
-_KERNELS_FROM = 1 << 18
-"""The floats that a batch looks up. Below this, the kernels cost more calls than they save."""
-_MLP_FROM = 1 << 27
-"""The first layer's multiplications a batch. Below this, its kernels gain nothing over XLA's."""
-
-
-def allows_kernels(architecture: Architecture, layout: Layout) -> bool:
-    owners = [layout.optimizers[layout.owners[v.path]] for v in architecture.table_variables()]
-    is_local = all(owner.local_to_row and not owner.walks_table for owner in owners)
-    return is_local and architecture.task != "retrieval"
-
-
-def fastest_step(architecture: Architecture, layout: Layout, batch_size: int) -> StepKind:
-    floats = batch_size * architecture.embedded_width
-    if floats < _KERNELS_FROM or not allows_kernels(architecture, layout):
-        return "xla"
-    _, units = architecture.dense_shapes().get("dense/hidden_0/kernel", (0, 0))
-    return "mlp" if floats * units >= _MLP_FROM and MlpStep.suits(architecture) else "kernels"
+_SORTED_FROM = 1 << 18
+"""The floats that a batch looks up. From here, a CPU saves more by a sort than the sort costs."""
 
 
 class Outcome(NamedTuple):
@@ -44,83 +33,120 @@ class Outcome(NamedTuple):
     is_applied: bool = True
 
 
-class AnyLearner(Protocol):
-    """What the loop needs. Score, snapshot or load only while no step is in flight."""
+class AnyLearner(ABC):
+    """What the training loop needs of a model. The defaults suit one that takes a step at a time.
 
-    kind: StepKind
+    While a step is in flight, call only `submit` and `drain`.
+    """
+
+    kind: StepKind = "xla"
     variables: Any
-    """With the `parts`, `changed`, `iterations`, `read` and `load*` of `Variables`."""
+    """With the `devices`, `parts`, `changed`, `iterations`, `read` and `load*` of `Variables`."""
+    _snapshot: Snapshot | None = None
 
     @property
     def in_flight(self) -> int:
         """The steps that were submitted, and whose outcome has not been given yet."""
+        return 0
 
+    @abstractmethod
     def submit(self, batch: Batch) -> list[Outcome]:
         """Begin a step, and give the outcomes of those that have ended."""
 
     def drain(self) -> list[Outcome]:
         """Wait for the steps in flight."""
+        return []
 
-    def score(self, batch: Batch) -> Array: ...
+    def train(self, batch: Batch) -> float:
+        """Take one step and wait for it. Returns the batch's loss before it."""
+        return [*self.submit(batch), *self.drain()][-1].loss
 
-    def snapshot(self) -> AnySnapshot:
-        """The weights and slots as they are now, for another thread. Close one before the next."""
+    @abstractmethod
+    def score(self, batch: Batch) -> Array:
+        """The score of each of the batch's real examples."""
+
+    def changed_rows(self) -> list[Array]:
+        """For each stack, a flag for each row that a step has looked up. Clear them in place."""
+        return self.variables.changed
+
+    def snapshot(self, changes: Changes | None = None) -> AnySnapshot:
+        """The weights and slots as they are now, for another thread. Close one before the next.
+
+        Args:
+            changes: The rows that differ from an earlier copy. A device then sends only those.
+        """
+        if not self.variables.devices.is_host:
+            return HostCopy(self.variables, changes)
+        self._snapshot = Snapshot(self.variables)
+        return self._snapshot
+
+    def _before_changing(self, rows: Callable[[], Sequence[Array]]) -> None:
+        """Let a snapshot that is still being read keep these rows of each stack."""
+        if self._snapshot and not self._snapshot.set_aside(rows()):
+            self._snapshot = None
 
 
 class Learner(AnyLearner):
-    """Takes one step at a time, on one device or on all the replicas of a strategy."""
+    """Trains with the XLA step, a window of batches at a time, on either runtime."""
 
     def __init__(
         self,
         architecture: Architecture,
         layout: Layout,
-        fill: Fill | None,
-        kind: StepKind = "xla",
-        on_host: bool = True,
+        first: Source | None,
+        devices: Devices | None = None,
         precision: str = "float32",
-        strategy: Any = None,
+        batch_size: int = 0,
     ) -> None:
-        """`fill` gives the first weights. Without it, `variables.load` must follow."""
-        self.kind, stacks = kind, plan_stacks(architecture, layout)
-        with strategy.scope() if strategy else nullcontext():
-            dense = architecture.dense_shapes()
-            self.variables = Variables(layout, stacks, dense, on_host and not strategy)
-            if fill:
-                self.variables.load_weights(fill)
-            self.variables.build_optimizer()
-        objective = Objective(architecture, stacks, is_large=kind != "xla")
-        computation = Computation(objective, precision)
-        self.step: Any
-        if strategy:
-            self.step = ReplicatedStep(self.variables, computation, strategy)
-        elif kind == "xla":
-            self.step = XlaStep(self.variables, computation)
-        else:
-            self.step = _KERNEL_STEPS[kind](self.variables, objective)
-        self._snapshot: Snapshot | None = None
+        """Make the model on `devices`, which by default is the CPU.
+
+        Args:
+            first: The initial weights. Without them, `variables.load` must follow.
+            batch_size: That of the batches to come, by which a CPU picks the quicker lookups.
+        """
+        devices = devices or runtime.device()
+        variables = self.variables = Variables.of(architecture, layout, first, devices)
+        objective = Objective(architecture, variables.stacks)
+        on_host = devices.is_host and batch_size * architecture.embedded_width >= _SORTED_FROM
+        kind = HostLookups if on_host else DeviceLookups
+        self._lookups: Lookups = kind(variables, objective.readers)
+        self.step = Step(variables, Computation(objective, devices, precision), self._lookups)
+        loop = self.loop = devices.compile_loop(self.step.train, self.step.state)
+        self._score = devices.compile(self.step.score, variables.trainable)
+
+        def run(window: Sequence[Tensor], start: int, stop: int) -> Tensor:
+            with variables.turn(), runtime.tensorfloat32(precision == "tensorfloat32"):
+                return loop(window, start, stop)
+
+        self._pipeline = Pipeline(run, devices)
 
     @property
     def in_flight(self) -> int:
-        return 0
-
-    def train(self, batch: Batch) -> float:
-        """Take one step, and return the batch's loss before it."""
-        found = self.step.prepare(batch)
-        if self._snapshot and not self._snapshot.set_aside([each.rows for each in found]):
-            self._snapshot = None
-        return self.step.train(batch, found)
+        return self._pipeline.in_flight
 
     def submit(self, batch: Batch) -> list[Outcome]:
-        return [Outcome(self.train(batch))]
+        self._lookups.note_step(ids := self._lookups.prepare(batch))
+        if not self._pipeline.add((batch.numeric, batch.labels, batch.shares, *ids)):
+            return []
+        self._launch()
+        return list(map(Outcome, self._pipeline.collect()))
 
     def drain(self) -> list[Outcome]:
-        return []
+        if self._pipeline.waiting:
+            self._launch()
+        return list(map(Outcome, self._pipeline.collect(windows_left=0)))
 
     def score(self, batch: Batch) -> Array:
-        return self.step.score(batch)[: batch.size]
+        return np.asarray(self._score(batch.numeric, *self._lookups.prepare(batch)))[: batch.size]
 
-    def snapshot(self) -> AnySnapshot:
-        if not self.variables.on_host:
-            return HostCopy(self.variables)
-        self._snapshot = Snapshot(self.variables)
-        return self._snapshot
+    def changed_rows(self) -> list[Array]:
+        self._lookups.update_marks()
+        return self.variables.changed
+
+    def _launch(self) -> None:
+        def rows() -> list[Array]:
+            each = [self._lookups.rows_of(ids) for _, _, _, *ids in self._pipeline.waiting]
+            return list(map(np.concatenate, zip(*each, strict=True)))
+
+        self._before_changing(rows)
+        self._pipeline.launch()

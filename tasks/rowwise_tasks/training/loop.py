@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.merit import merit
@@ -33,6 +34,8 @@ class Run:
         except NotFinite as cause:
             raise self._diverged(cause) from None
         finally:
+            with suppress(Exception):  # The error that ended the loop is the one to report.
+                self._learner.drain()
             self._saver.close()
             self._journal.close()
         test_metrics = self._test() if self._is_over() else {}
@@ -54,8 +57,9 @@ class Run:
 
     def _train(self, must_leave: Callable[[], bool]) -> None:
         state, journal, learner = self._state, self._journal, self._learner
+        self._counted()
         if self._start.spec.warm_start and not self._saver.saved:
-            self._saver.begin(self._counted())  # The parent's model, in the grown tables.
+            self._saver.begin(state)  # The parent's model, in the grown tables.
         while not self._is_over() and not journal.cancelled and not must_leave():
             self._count(learner.submit(next(self._batches)))
             ahead = learner.in_flight
@@ -63,7 +67,7 @@ class Run:
                 self._settle()
             if journal.report_is_due:
                 self._saver.check()
-                journal.report(self._counted(), self._start.total_steps)
+                journal.report(state, self._start.total_steps)
         self._count(learner.drain())
         if self._is_over() and state.metrics_iterations != state.iterations:
             self._saver.wait()  # Or a checkpoint without these figures might commit them.
@@ -114,6 +118,8 @@ class Run:
                 state.stale_count += 1
                 continue
             state.iterations += 1
+            for name in state.optimizer_iterations:  # Asking the device would make it wait.
+                state.optimizer_iterations[name] += 1
             self._require_finite("The loss", loss)
             state.loss_sum += loss
             state.loss_steps += 1
@@ -165,6 +171,7 @@ class Run:
             state.evaluations_without_gain += 1
 
     def _counted(self) -> RunState:
+        """The state, with the optimizers' own counts. No step may be in flight."""
         self._state.optimizer_iterations = self._learner.variables.iterations()
         return self._state
 
@@ -174,7 +181,7 @@ class Run:
             raise NotFinite(what, value, self._state.iterations)
 
     def _diverged(self, cause: NotFinite) -> Refusal:
-        self._journal.report(self._counted(), self._start.total_steps)
+        self._journal.report(self._state, self._start.total_steps)
         if saved := self._saver.saved:
             way_on = f"Restore the checkpoint of step {saved.state.iterations}, or an earlier one,"
         else:

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tensorflow as tf
-from keras import ops
+from keras import ops, tree
 
 from rowwise.backends.portable import Tensor
 from rowwise.embedding import lookups
@@ -31,7 +30,7 @@ class Objective:
     ) -> Tensor:
         """The model computes in `dtype`. What goes in and what comes out is float32."""
         dense, inputs = self._inputs(dense, looked_up, numeric, dtype)
-        return tf.cast(self.architecture.score(ops, dense, **inputs), "float32")
+        return ops.cast(self.architecture.score(ops, dense, **inputs), "float32")
 
     def softmax_losses(
         self,
@@ -49,10 +48,10 @@ class Objective:
         """
         dense, inputs = self._inputs(dense, looked_up, numeric, dtype)
         user, item = self.architecture.towers(ops, dense, **inputs)
-        logits = tf.cast(tf.matmul(user.vectors, item.vectors, transpose_b=True), "float32")
-        offsets = tf.cast(item.offsets[:, 0], "float32") - log_shares
-        own = tf.cast(tf.reduce_sum(user.vectors * item.vectors, 1), "float32") + offsets
-        return tf.reduce_logsumexp(logits + tf.where(is_real, offsets, _NEVER), 1) - own
+        logits = ops.cast(ops.matmul(user.vectors, ops.transpose(item.vectors)), "float32")
+        offsets = ops.cast(item.offsets[:, 0], "float32") - log_shares
+        own = ops.cast(ops.sum(user.vectors * item.vectors, 1), "float32") + offsets
+        return ops.logsumexp(logits + ops.where(is_real, offsets, _NEVER), 1) - own
 
     def penalized(self, looked_up: Sequence[Tensor]) -> list[Tensor]:
         """What L2 acts on. In retrieval a bias is the log of a share, and far from 0."""
@@ -62,15 +61,15 @@ class Objective:
     def losses(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Each example's, without the L2 term."""
         if self.architecture.task == "binary":
-            return tf.nn.sigmoid_cross_entropy_with_logits(labels, scores)
-        return tf.square(scores - labels)
+            return ops.binary_crossentropy(labels, scores, from_logits=True)
+        return ops.square(scores - labels)
 
     def _inputs(
         self, dense: Dense, looked_up: Sequence[Tensor], numeric: Tensor, dtype: str
     ) -> tuple[Dense, dict[str, Any]]:
         if dtype != "float32":
             inputs = dict(dense), list(looked_up), numeric
-            dense, looked_up, numeric = tf.nest.map_structure(lambda x: tf.cast(x, dtype), inputs)
+            dense, looked_up, numeric = tree.map_structure(lambda x: ops.cast(x, dtype), inputs)
         parts: dict[str, list[tuple[tuple[int, ...], Tensor]]] = {}
         for stack, reader, x in zip(self._stacks, self.readers, looked_up, strict=True):
             parts.setdefault(stack.part, []).append((reader.features, x))
@@ -83,8 +82,8 @@ def _side_by_side(stacks: Sequence[tuple[tuple[int, ...], Tensor]]) -> Tensor:
     if len(stacks) == 1:
         # The usual case. XLA would not see that splitting and joining it changes nothing.
         ((_, x),) = stacks
-        return tf.reshape(x, (x.shape[0], -1))
+        return ops.reshape(x, (x.shape[0], -1))
     by_feature: dict[int, Tensor] = {}
     for features, x in stacks:
-        by_feature |= zip(features, tf.unstack(x, axis=1), strict=True)
-    return tf.concat([by_feature[index] for index in sorted(by_feature)], axis=1)
+        by_feature |= zip(features, ops.unstack(x, axis=1), strict=True)
+    return ops.concatenate([by_feature[index] for index in sorted(by_feature)], axis=1)

@@ -123,7 +123,7 @@ def main() -> None:
     # Libraries may print, and standard output is the API's channel.
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    processes.load_tensorflow()
+    processes.load_runtime()
     models = WarmModels(Config.load())
     for line in sys.stdin:
         print(json.dumps(answer(models, json.loads(line))), file=channel, flush=True)

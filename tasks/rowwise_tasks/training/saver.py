@@ -2,18 +2,22 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from rowwise.models.numbers import Array
+from rowwise_tasks.errors import Unreachable
 from rowwise_tasks.store import deltas, packs
+from rowwise_tasks.store.blobs import DamagedBlob
+from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.training.journal import Journal
-from rowwise_tasks.training.snapshot import AnySnapshot
+from rowwise_tasks.training.snapshot import AnySnapshot, Changes
 from rowwise_tasks.training.start import Start
 
 LARGEST_DELTA = 0.5
@@ -47,14 +51,19 @@ class Saver:
             if saved.state != state:  # An evaluation came after it. The arrays are the same.
                 self._commit(saved.model_copy(update={"state": state, "best": None}))
             return
-        changed = None
-        if saved and self._delta_bytes() <= LARGEST_DELTA * saved.variables.size:
-            changed = [rows.copy() for rows in self._learner.variables.changed]
+        changed, changes = self._learner.changed_rows(), None
+        if saved and self._delta_bytes(changed) <= LARGEST_DELTA * saved.variables.size:
+            rows = {
+                name: np.flatnonzero(changed[part.follows][part.rows]).astype(np.int32)
+                for name, part in self._learner.variables.parts.items()
+                if part.follows is not None
+            }
+            changes = Changes(rows, _reader_of(self._journal.database, saved))
         else:
-            for rows in self._learner.variables.changed:
-                rows[:] = False
-        self._snapshot = self._learner.snapshot()
-        self._writing = self._thread.submit(self._write, state, self._snapshot, changed)
+            for flags in changed:
+                flags[:] = False
+        self._snapshot = self._learner.snapshot(changes)
+        self._writing = self._thread.submit(self._write, state, self._snapshot, changes)
 
     @property
     def seconds_unsaved(self) -> float:
@@ -78,17 +87,17 @@ class Saver:
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _delta_bytes(self) -> int:
+    def _delta_bytes(self, changed: list[Array]) -> int:
         floats = 0
         for part in self._learner.variables.parts.values():
             if part.follows is None:
                 floats += math.prod(part.shape)
             else:
-                rows = np.count_nonzero(self._learner.variables.changed[part.follows][part.rows])
+                rows = np.count_nonzero(changed[part.follows][part.rows])
                 floats += int(rows) * (math.prod(part.shape[1:]) + 1)  # With the row's number.
         return 4 * floats
 
-    def _write(self, state: RunState, snapshot: AnySnapshot, changed: list[Array] | None) -> None:
+    def _write(self, state: RunState, snapshot: AnySnapshot, changes: Changes | None) -> None:
         database, lease, saved = self._journal.database, self._journal.lease, self.saved
         stored: dict[str, Any] = {}
         with closing(snapshot):
@@ -97,16 +106,12 @@ class Saver:
                 name: packs.Pieces(p.dtype, p.shape, _finite(snapshot, name, state))
                 for name, p in parts.items()
             }
-            if saved is None or changed is None:
+            if saved is None or changes is None:
                 stored["variables"] = packs.write(database, lease, arrays)
             else:
-                rows = {
-                    name: np.flatnonzero(changed[part.follows][part.rows]).astype(np.int32)
-                    for name, part in parts.items()
-                    if part.follows is not None
-                }
+                base = saved.base_iterations
                 stored["variables"] = saved.variables
-                stored["delta"] = deltas.write(database, lease, arrays, rows, saved.base_iterations)
+                stored["delta"] = deltas.write(database, lease, arrays, changes.rows, base)
         if saved:
             stored |= {"encoder": saved.encoder, "catalog": saved.catalog}
         else:
@@ -125,6 +130,20 @@ class Saver:
             how = "as a full copy"
         self._journal.commit(manifest, self._start.spec.training.keep_checkpoints, how)
         self.saved = manifest
+
+
+def _reader_of(database: Database, saved: Manifest) -> Callable[[str], Iterator[Array]]:
+    """Reads the parts of the full copy that a checkpoint is, or rests on."""
+    reader = cache(lambda: packs.PackReader(database, saved.variables))
+
+    def pieces(name: str) -> Iterator[Array]:
+        try:
+            yield from reader().pieces(name)
+        except DamagedBlob as error:  # The next attempt passes over what rests on it.
+            step = saved.base_iterations
+            raise Unreachable(f"The full copy of step {step} is damaged: {error}") from None
+
+    return pieces
 
 
 def _finite(snapshot: AnySnapshot, name: str, state: RunState) -> Iterator[Array]:

@@ -1,5 +1,7 @@
 """The attempt of an evaluation job: another job's model on other rows. Nothing is trained."""
 
+from functools import partial
+
 from rowwise.models.encoded_rows import EncodedRows
 from rowwise.models.numbers import Array
 from rowwise_tasks import trained
@@ -12,13 +14,23 @@ from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.manifest import Manifest
+from rowwise_tasks.training import site
 from rowwise_tasks.training.evaluation import HeldOut
 from rowwise_tasks.training.journal import Journal
+from rowwise_tasks.training.runtimes.active import runtime
 
 
 def run(journal: Journal, config: Config, progress: Progress) -> None:
     with journal.held() as (_, job):
         spec, saved = JobSpec.model_validate(job.spec), Manifest.load(job.origin or {})
+    warn = partial(journal.note, "warning")
+    with site.opened(spec.for_evaluation(), config, warn, progress) as where:
+        _score(journal, spec, saved, where)
+
+
+def _score(journal: Journal, spec: JobSpec, saved: Manifest, where: site.Site) -> None:
+    """The tables stay on the host, so a model of any size can be scored on one device."""
+    config, progress = where.config, where.progress
     model = trained.load(journal.database, spec, saved)
     cache, sources = Cache(config.folder), Sources(journal.database, config)
     files = splits.hashes(sources, spec, progress, ["test"])
@@ -32,12 +44,14 @@ def run(journal: Journal, config: Config, progress: Progress) -> None:
         ids = batch.ids.by_example() if isinstance(batch.ids, Bags) else batch.ids
         return model.scores(EncodedRows(ids, batch.numeric))[: batch.size]
 
-    test = HeldOut(rows.test, examples.test, model.architecture, model.encoder, model.catalog)
+    known = model.architecture, model.encoder, model.catalog
+    test = HeldOut(rows.test, examples.test, *known, where.devices)
     figures, baseline = test.figures(score, model.weights.__getitem__), test.baseline()
     warnings = [*encoding.unknown_id_warnings(examples), *test.warnings("test")]
     shapes = model.architecture.shapes()
     with journal.held() as (session, job):
         job.tables = {"shapes": shapes, "unknown_ids": {"test": examples.test.unknown_ids}}
+        job.runtime, job.device = runtime.name, where.description
         job.test_metrics, job.test_baseline_metrics = figures, baseline
         for warning in warnings:
             jobs.note(session, job, "warning", warning)

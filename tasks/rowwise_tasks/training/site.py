@@ -1,44 +1,59 @@
-"""Where an attempt trains: the devices or the cluster that its spec asks for, and their learner."""
+"""Where an attempt runs: the devices that its spec asks for, and the learner that suits them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from typing import Any
-
-import tensorflow as tf
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
 
 from rowwise.settings.models import Architecture
 from rowwise.settings.stacks import Layout
+from rowwise_tasks import backends
 from rowwise_tasks.config import Config
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.hardware import Hardware
-from rowwise_tasks.spec import memory, placement
-from rowwise_tasks.spec.job import JobSpec, Tpu
+from rowwise_tasks.spec import device_memory, memory, placement
+from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store.manifest import StepKind
-from rowwise_tasks.training import devices
-from rowwise_tasks.training.distributed.asynchronous import ClusterLearner
-from rowwise_tasks.training.distributed.cluster import Cluster, naming_losses
-from rowwise_tasks.training.distributed.nodes import LocalNodes
-from rowwise_tasks.training.distributed.shards import Source
-from rowwise_tasks.training.learner import AnyLearner, Learner, allows_kernels, fastest_step
-
-_LEASES_TO_ANSWER = 4
-_LEAST_SECONDS_TO_ANSWER = 60
+from rowwise_tasks.training.learner import AnyLearner, Learner
+from rowwise_tasks.training.runtimes.active import PACKAGE, runtime
+from rowwise_tasks.training.runtimes.base import Devices
+from rowwise_tasks.training.variables import Source
 
 
-@dataclass
-class Site:
-    spec: JobSpec
-    config: Config
-    warn: Callable[[str], None]
-    progress: Progress
-    resources: ExitStack
-    strategy: Any = None
-    cluster: Cluster | None = None
-    description: str = ""
-    """Blank for one CPU."""
+class Site(ABC):
+    """A job's open devices. Each runtime has a subclass, in its own `site.py`.
+
+    Attributes:
+        description: The devices in words, as the job shows them.
+        precision: The spec's, but `float32` where TensorFloat-32 does not exist.
+    """
+
+    def __init__(
+        self,
+        spec: JobSpec,
+        config: Config,
+        warn: Callable[[str], None],
+        progress: Progress,
+        resources: ExitStack,
+    ) -> None:
+        self.spec, self.config, self.resources = spec, config, resources
+        self.warn, self.progress = warn, progress
+        self.precision = placement.precision_of(spec)
+        self.devices = self.open_devices()
+        accelerator = self.devices.accelerator
+        self._described = runtime.list_devices(accelerator)[: self.devices.count]
+        model = "" if accelerator == "cpu" else f" ({self._described[0]['description']})"
+        sharded = ", sharded" * (self.devices.shards > 1)
+        self.description = f"{self.devices.count} × {accelerator.upper()}{model}{sharded}"
+        self._need: device_memory.Need | None = None
+
+    @abstractmethod
+    def open_devices(self) -> Devices:
+        """Open the devices that the spec asks for, or refuse. No others stand in for them."""
+
+    def uses_sparsecore(self, architecture: Architecture) -> bool:
+        return False
 
     def learner(
         self,
@@ -48,101 +63,84 @@ class Site:
         kind: StepKind | None,
         sample: Iterable[Batch],
     ) -> AnyLearner:
-        """`kind` is that of the checkpoint, if there is one. `sample` is read only if needed."""
-        spec, cluster, precision = self.spec, self.config.cluster, self.spec.training.precision
+        """Check that the model fits in memory, and make it.
+
+        Args:
+            first: The initial weights, or None if a checkpoint will be loaded.
+            kind: That checkpoint's kind of step.
+            sample: Some of the job's batches. Only SparseCore reads them.
+        """
+        spec, cluster = self.spec, self.config.cluster
         needed = memory.job_bytes(spec, architecture, layout, cluster, is_local=not cluster)
         for fault in memory.memory_faults(spec, architecture, needed, self.config.memory_limit):
             raise Refusal(fault.detail)
-        if spec.distribution.strategy == "parameter_server":
-            self.cluster = self.cluster or self._open_cluster()
-            staleness = spec.distribution.staleness
-            return ClusterLearner(architecture, layout, first, self.cluster, staleness, precision)
-        if self._uses_sparsecore(architecture):
-            from rowwise_tasks.training.distributed.sparsecore import SparseCoreLearner
+        if self.devices.accelerator != "cpu":
+            on_cores = self.uses_sparsecore(architecture)
+            self._need = device_memory.Need(spec, architecture, layout, self._described, on_cores)
+            if not self._need.fits:
+                raise Refusal(f"The job does not fit this worker. {self._need.explain()}")
+        return self.make_learner(architecture, layout, first, kind, sample)
 
-            self.description, tpu = (
-                f"{self.description}, with SparseCore",
-                spec.embedding.tpu or Tpu(),
+    def make_learner(
+        self,
+        architecture: Architecture,
+        layout: Layout,
+        first: Source | None,
+        kind: StepKind | None,
+        sample: Iterable[Batch],
+    ) -> AnyLearner:
+        batch_size = self.spec.training.batch_size
+        return Learner(architecture, layout, first, self.devices, self.precision, batch_size)
+
+    def require_devices(self, found: int) -> None:
+        if found < (asked := placement.devices_asked(self.spec) or 1):
+            what = "shards" if self.spec.distribution.strategy == "sharded" else "replicas"
+            raise Refusal(
+                f"distribution.workers asks for {asked} {what}, and this worker has {found} "
+                f"{self.spec.accelerator.upper()}. Lower it, or remove it to use them all."
             )
-            return SparseCoreLearner(
-                architecture, layout, first, self.strategy, tpu, sample, precision
-            )
-        on_host = spec.accelerator == "cpu" and not self.strategy
-        # An override may have changed what the checkpoint's kind needs.
-        if not on_host or precision != "float32" or not allows_kernels(architecture, layout):
-            kind = "xla"
-        kind = kind or fastest_step(architecture, layout, spec.training.batch_size)
-        return Learner(architecture, layout, first, kind, on_host, precision, self.strategy)
 
-    def open_devices(self) -> None:
-        accelerator, distribution = self.spec.accelerator, self.spec.distribution
-        if accelerator == "tpu":
-            self.strategy = devices.tpu_strategy()
-            self._require_topology()
-        else:
-            devices.require(accelerator)
-            if distribution.strategy == "mirrored":
-                replicas = (
-                    distribution.local_workers if accelerator == "cpu" else distribution.workers
-                )
-                self.strategy = devices.mirrored_strategy(accelerator, replicas)
-        if self.strategy or accelerator != "cpu":
-            count = self.strategy.num_replicas_in_sync if self.strategy else 1
-            self.description = f"{count} × {accelerator.upper()}"
-
-    def _require_topology(self) -> None:
-        found = {
-            "num_hosts": self.strategy.extended.num_hosts,
-            "num_tensor_cores": self.strategy.num_replicas_in_sync,
-        }
-        for field, count in found.items():
+    def require_topology(self, hosts: int, cores: int) -> None:
+        for field, count in {"num_hosts": hosts, "num_tensor_cores": cores}.items():
             if (asked := getattr(self.spec.embedding.tpu, field, None)) not in (None, count):
                 raise Refusal(
                     f"embedding.tpu.{field} is {asked}, and this worker's TPU has {count}. "
                     "Correct it, or remove it."
                 )
 
-    def _uses_sparsecore(self, architecture: Architecture) -> bool:
-        if not placement.wants_sparsecore(self.spec, architecture):
-            return False
-        if devices.sparse_cores(self.strategy):
-            return True
-        lacks = "This worker's TPU has no SparseCore"
+    def do_without_sparsecore(self, why: str) -> None:
+        """Refuse a job that insists on SparseCore, and warn of the settings that go unused."""
         if self.spec.embedding.placement == "sparsecore":
-            raise Refusal(f"{lacks}. Set embedding.placement to 'default_device' or 'auto'.")
+            raise Refusal(f"{why}. Set embedding.placement to 'default_device' or 'auto'.")
         for field in placement.sparsecore_settings(self.spec):
-            self.warn(f"{lacks}, so embedding.tpu.{field} has no effect.")
-        return False
+            self.warn(f"{why}, so embedding.tpu.{field} has no effect.")
 
-    def _open_cluster(self) -> Cluster:
-        accelerator, asked, spec = (
-            self.spec.accelerator,
-            self.spec.distribution,
-            self.config.cluster,
-        )
-        tend: Callable[[], None] = lambda: None  # noqa: E731
-        if spec is None:
-            count = len(tf.config.list_physical_devices(accelerator.upper()))
-            workers = [Hardware(accelerator, index % count) for index in range(asked.local_workers)]
-            nodes = LocalNodes(self.config, workers, asked.servers or 1)
-            spec, tend = self.resources.enter_context(closing(nodes)).spec, nodes.tend
-        counts = {"workers": len(spec.worker), "servers": len(spec.ps)}
-        for field, count in counts.items():
-            if getattr(asked, field) not in (None, count):
-                self.warn(f"distribution.{field} has no effect: this worker's cluster has {count}.")
-        computing = f"{counts['workers']} × {accelerator.upper()} worker"
-        self.description = f"{computing} and {counts['servers']} × parameter server"
-        self.resources.enter_context(naming_losses())
-        patience = max(_LEAST_SECONDS_TO_ANSWER, _LEASES_TO_ANSWER * self.config.lease_seconds)
-        cluster = Cluster(spec, accelerator, patience, tend, self.progress)
-        return self.resources.enter_context(closing(cluster))
+    def out_of_memory(self, error: Exception) -> Refusal:
+        said = " ".join(str(error).split())[:300]
+        room = device_memory.room_of(self._described)
+        has = f"It has {memory.spelt(room)} free for a job." if room else ""
+        sizes = self._need.explain() if self._need else has
+        device = self.spec.accelerator.upper()
+        return Refusal(f"The {device} ran out of memory. {sizes} The runtime said: {said}")
+
+
+def site_class() -> type[Site]:
+    """The active runtime's subclass."""
+    return import_module(f"{PACKAGE}.site").Site
 
 
 @contextmanager
 def opened(
     spec: JobSpec, config: Config, warn: Callable[[str], None], progress: Progress
 ) -> Iterator[Site]:
+    """Open a job's devices for the block. Any processes that they need end with it."""
+    backends.require(spec, runtime.name)
     with ExitStack() as resources:
-        site = Site(spec, config, warn, progress, resources)
-        site.open_devices()
-        yield site
+        site = site_class()(spec, config, warn, progress, resources)
+        try:
+            yield site
+        except Exception as error:
+            # Another attempt would run out again. The host's memory, though, may come free.
+            if spec.accelerator != "cpu" and runtime.is_out_of_memory(error):
+                raise site.out_of_memory(error) from None
+            raise

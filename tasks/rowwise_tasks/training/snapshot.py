@@ -1,26 +1,31 @@
 """The weights and slots of one step, read by another thread while later steps change them.
 
-The tables are not copied. Before a step, the trainer sets aside the old values of the rows that
-it is about to change, and the reader lays those over what it finds in a table.
+On the host, the tables are not copied. Before a step, the trainer sets aside the old values of the
+rows that it is about to change, and the reader lays those over what it finds in a table. From a
+device, what the checkpoint needs is copied to the host before training goes on.
 """
 
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rowwise.models.numbers import Array
 from rowwise_tasks.data.ids import distinct
 from rowwise_tasks.spec import memory
-from rowwise_tasks.training.variables import Part, Variables, no_rows
-
-_SLICE_BYTES = 8 << 20
+from rowwise_tasks.training.variables import DeviceTable, Part, Variables, no_rows, rows_a_slice
 
 
-def rows_a_slice(shape: Sequence[int]) -> int:
-    return max(1, _SLICE_BYTES // (4 * math.prod(shape[1:])))
+class Changes(NamedTuple):
+    """How the variables differ from an earlier full copy."""
+
+    rows: Mapping[str, Array]
+    """The sorted rows that may differ, for each part in which the others cannot."""
+    earlier: Callable[[str], Iterator[Array]]
+    """Reads a part of that copy, in runs of rows."""
 
 
 class Snapshot:
@@ -38,7 +43,7 @@ class Snapshot:
         self._bytes_aside = dict.fromkeys(self._parts, 0)
 
     def set_aside(self, looked_up: Sequence[Array]) -> bool:
-        """Call before each step, with each stack's rows. False once there is no more need."""
+        """Call before any steps, with each stack's rows. False once there is no more need."""
         if self._closed.is_set():
             return False
         fresh = [
@@ -54,11 +59,12 @@ class Snapshot:
             self._closed.wait()
             self.seconds_waited = time.monotonic() - began
             return False
-        for name, rows in wanted.items():
-            if rows is not None:
-                unread[name].append((rows, self._parts[name].memory().take(rows, axis=0)))
-            elif not self._has_copied:
-                self._copies[name] = self._parts[name].memory().copy()
+        with self._variables.turn():  # Earlier steps may still run. They leave these rows alone.
+            for name, rows in wanted.items():
+                if rows is not None:
+                    unread[name].append((rows, self._parts[name].memory().take(rows, axis=0)))
+                elif not self._has_copied:
+                    self._copies[name] = self._parts[name].memory().copy()
         self._has_copied = True
         for rows, is_aside in zip(fresh, self._is_aside, strict=True):
             is_aside[rows] = True
@@ -96,15 +102,35 @@ class Snapshot:
 
 
 class HostCopy:
-    """The snapshot of variables on another device. Training waits only while they are fetched."""
+    """The snapshot of variables on a device. Training waits only while they are fetched.
+
+    Given `changes`, it fetches only the rows that changed. A digest covers every row, so the
+    reader gets the others from the earlier copy.
+    """
 
     seconds_waited = 0.0
 
-    def __init__(self, variables: Variables) -> None:
-        self._values = {name: part.fetch() for name, part in variables.parts.items()}
+    def __init__(self, variables: Variables, changes: Changes | None = None) -> None:
+        self._changes, rows = changes, changes.rows if changes else {}
+        self._values = {
+            name: DeviceTable(part, variables.devices)[rows[name]]
+            if name in rows
+            else variables.fetch(part)
+            for name, part in variables.parts.items()
+        }
 
     def slices(self, name: str) -> Iterator[Array]:
-        yield np.atleast_1d(self._values.pop(name))
+        values = np.atleast_1d(self._values.pop(name))
+        if self._changes is None or name not in self._changes.rows:
+            count = rows_a_slice(values.shape)
+            yield from np.split(values, range(count, len(values), count))
+            return
+        rows, start = self._changes.rows[name], 0
+        for piece in self._changes.earlier(name):
+            low, high = np.searchsorted(rows, (start, start + len(piece)))
+            piece[rows[low:high] - start] = values[low:high]
+            start += len(piece)
+            yield piece
 
     def close(self) -> None:
         self._values.clear()

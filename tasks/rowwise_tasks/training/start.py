@@ -6,17 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import metadata
 from itertools import islice
 
 import keras
-import numba
 import pyarrow as pa
-import tensorflow as tf
 
 from rowwise.models.catalog import Catalog
 from rowwise.models.encoder import Encoder
 from rowwise.models.initial import FirstWeights
-from rowwise_tasks import trained
+from rowwise_tasks import backends, trained
 from rowwise_tasks.config import Config
 from rowwise_tasks.data import encoding, learning, splits
 from rowwise_tasks.data.cache import Cache
@@ -35,6 +34,7 @@ from rowwise_tasks.training import site, warm_start
 from rowwise_tasks.training.evaluation import HeldOut
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.learner import AnyLearner
+from rowwise_tasks.training.runtimes.active import runtime
 from rowwise_tasks.training.schedule import rates_of
 
 _SAMPLED_BATCHES = 100
@@ -155,10 +155,9 @@ class _Starter:
     ) -> Start:
         spec, architecture = self._spec, trained.architecture_of(self._spec, encoder)
         first, saved = (None, source) if isinstance(source, Manifest) else (source, None)
-        validation = HeldOut(
-            self._rows.validation, examples.validation, architecture, encoder, catalog
-        )
-        test = HeldOut(self._rows.test, examples.test, architecture, encoder, catalog)
+        model = architecture, encoder, catalog, self._where.devices
+        validation = HeldOut(self._rows.validation, examples.validation, *model)
+        test = HeldOut(self._rows.test, examples.test, *model)
         pa.default_memory_pool().release_unused()  # What preparing took, before the tables come.
         rates = rates_of(spec, self.total_steps, state.inherited_steps)
         layout = replace(layout_of(spec, architecture.shapes()), rates=rates)
@@ -184,9 +183,10 @@ class _Starter:
 
 
 def _environment(kind: StepKind, devices: str) -> dict[str, str]:
-    libraries = (keras, tf) if kind == "xla" else (keras, tf, numba)
-    versions = {each.__name__: each.__version__ for each in libraries}
-    return versions | {"machine": platform.machine()} | ({"devices": devices} if devices else {})
+    versions = {"keras": keras.__version__, runtime.name: runtime.version}
+    if kind != "xla":
+        versions["numba"] = metadata.version("numba")
+    return {"runtime": runtime.name, **versions, "machine": platform.machine(), "devices": devices}
 
 
 def _announce(journal: Journal, start: Start, total_steps: int) -> None:
@@ -212,22 +212,26 @@ def _announce(journal: Journal, start: Start, total_steps: int) -> None:
         shapes = trained.architecture_of(start.spec, start.encoder).shapes()
         job.tables = {"shapes": shapes, "unknown_ids": unknown}
         job.baseline_metrics, job.test_baseline_metrics = baselines
-        found = f"{counts}. Known ids: {sizes}. Kind of step: {start.learner.kind}."
-        if devices := start.made_with.get("devices"):
-            found += f" Devices: {devices}."
+        job.runtime, job.device = runtime.name, start.made_with["devices"]
+        found = (
+            f"{counts}. Known ids: {sizes}. Kind of step: {start.learner.kind}. "
+            f"Runtime: {backends.NAMES[runtime.name]}. Devices: {job.device}."
+        )
         jobs.note(session, job, "prepared", found)
         for warning in warnings:
             jobs.note(session, job, "warning", warning)
         if checkpoint:
             jobs.note(session, job, "resumed", f"Going on from step {start.state.iterations}.")
-        if checkpoint and (changes := _changes(checkpoint.made_with, start.made_with)):
+        if checkpoint and (changes := _changes(checkpoint, start)):
             is_asynchronous = start.spec.distribution.strategy == "parameter_server"
             effect = "Asynchronous runs differ" if is_asynchronous else "Last bits may differ"
             warning = f"Since the checkpoint, these have changed: {changes}. {effect}."
             jobs.note(session, job, "warning", warning)
 
 
-def _changes(then: dict[str, str], now: dict[str, str]) -> str:
-    then, now = ({"devices": "1 × CPU"} | each for each in (then, now))
+def _changes(checkpoint: Manifest, start: Start) -> str:
+    # A checkpoint that does not say was made by TensorFlow, on one CPU.
+    then = {"runtime": "tensorflow", "devices": "1 × CPU"} | checkpoint.made_with
+    then, now = then | {"step": checkpoint.step}, start.made_with | {"step": start.learner.kind}
     changed = [name for name in now if then.get(name, now[name]) != now[name]]
     return "; ".join(f"{name}, from {then[name]} to {now[name]}" for name in changed)

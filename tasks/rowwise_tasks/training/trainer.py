@@ -1,4 +1,4 @@
-"""The process of one attempt: it loads TensorFlow, and waits until its worker names a job.
+"""The process of one attempt: it loads its runtime, and waits until its worker names a job.
 
 It ends its job or hands it back by itself. If it dies instead, its worker does that.
 """
@@ -11,6 +11,7 @@ import signal
 import threading
 from collections.abc import Callable
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from rowwise_tasks import processes
 from rowwise_tasks.config import Config
@@ -19,6 +20,9 @@ from rowwise_tasks.store import jobs
 from rowwise_tasks.store.database import Database, full_disk
 from rowwise_tasks.store.jobs import Lease, LeaseLost
 from rowwise_tasks.training.journal import Journal
+
+if TYPE_CHECKING:
+    from rowwise_tasks.training.runtimes.base import Runtime
 
 log = logging.getLogger("rowwise_tasks")
 
@@ -35,7 +39,7 @@ def attempt(
     must_leave_unprepared: Callable[[], bool] = lambda: False,
 ) -> None:
     """`must_leave` is asked before each step, and the other while the data is prepared."""
-    # These load TensorFlow, which takes seconds. `main` must be watching its parent by then.
+    # These load the runtime, which takes seconds. `main` must be watching its parent by then.
     from rowwise_tasks.training import scoring_job
     from rowwise_tasks.training.loop import Run
     from rowwise_tasks.training.start import started
@@ -66,22 +70,28 @@ def attempt(
                 jobs.fail(session, job, str(refusal))
 
 
+def load() -> "Runtime":
+    """Import all that an attempt needs. No device is opened yet, so none of its memory is taken."""
+    gc.disable()  # Collections would walk the libraries as they load, and again between two steps.
+    processes.load_runtime()
+    import_module("rowwise_tasks.training.loop")
+    import_module("rowwise_tasks.training.site").site_class()
+    gc.freeze()
+    gc.enable()
+    return import_module("rowwise_tasks.training.runtimes.active").runtime
+
+
 def main() -> None:
     told = processes.when_parent_is_gone(lambda: os._exit(1))
 
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    log.propagate = False  # TensorFlow may give the root a handler.
-    # Collections would walk the libraries as they load, and again between two steps.
-    gc.disable()
-    tf = processes.load_tensorflow()
-    import_module("rowwise_tasks.training.loop")
-    gc.freeze()
-    gc.enable()
+    log.propagate = False  # A library may give the root a handler.
+    runtime = load()
     job_id, number, threads = json.loads(told.get())
     leave = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: leave.set())
-    tf.config.threading.set_intra_op_parallelism_threads(threads)
+    runtime.set_threads(threads)
     config = Config.load()
     try:
         database = Database(config.database, config.lease_seconds)
@@ -90,14 +100,14 @@ def main() -> None:
         log.info("%s", lost)
     except Exception as error:
         log.exception("The attempt cannot go on.")
-        if isinstance(error, MemoryError | tf.errors.ResourceExhaustedError):
+        if isinstance(error, MemoryError) or runtime.is_out_of_memory(error):
             log.error("The trainer ran out of memory: %s", " ".join(str(error).split())[:500])
         elif cause := full_disk(error):
             log.error("%s", cause)
         else:
             os._exit(1)
         os._exit(processes.SHORTAGE)
-    os._exit(0)  # All is committed, and TensorFlow's teardown would keep the worker waiting.
+    os._exit(0)  # All is committed, and the runtime's teardown would keep the worker waiting.
 
 
 if __name__ == "__main__":

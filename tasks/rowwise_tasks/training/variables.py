@@ -1,35 +1,44 @@
 """A model's variables and optimizers as the step holds them, and their logical names."""
 
+import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 import rowwise
-from rowwise.backends.on_tensorflow import DistinctRows
 from rowwise.backends.portable import Tensor, Variable
 from rowwise.models.numbers import Array
 from rowwise.optimizers.slots import slots_of
+from rowwise.settings.models import Architecture
 from rowwise.settings.optimizers import OptimizerSettings, Shape, SM3Settings, YogiSettings
 from rowwise.settings.parameters import Parameters
-from rowwise.settings.stacks import Layout, Stack
+from rowwise.settings.stacks import Layout, Stack, plan_stacks
 from rowwise.settings.stock import StockSettings
+from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.runtimes.base import Devices, NewVariables
 
-Fill = Callable[[str, Array], object]
-"""Writes the value of the weight or slot with this logical name into the array."""
+_SLICE_BYTES = 8 << 20
 
 
-def memory_of(tensor: Tensor) -> Array:
-    """A CPU tensor's own memory, to read and write with no copy."""
-    shared = np.from_dlpack(tensor)  # NumPy takes TensorFlow's DLPack for read-only.
-    interface = shared.__array_interface__ | {"data": (shared.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=shared))
+class Source(Protocol):
+    """Weights and slots by their logical names: a checkpoint, or the initial weights."""
+
+    def __call__(self, name: str, out: Array, /) -> object:
+        """Write the value into the array."""
+
+    def runs(self, name: str, /) -> Iterator[tuple[Array, Array]]:
+        """A table's value as row numbers and their values, a few megabytes at a time."""
+
+
+def rows_a_slice(shape: Sequence[int]) -> int:
+    """How many rows of a table are copied at once."""
+    return max(1, _SLICE_BYTES // (4 * math.prod(shape[1:])))
 
 
 class Part(NamedTuple):
@@ -50,58 +59,77 @@ class Part(NamedTuple):
         return self.variable.dtype
 
     def memory(self) -> Array:
-        """While this array lives, XLA would copy the whole variable to change it."""
-        with tf.device(self.variable.value.device):  # With a TPU pod, the default is remote.
-            whole = memory_of(self.variable.value.read_value())
+        """The value in the host's memory, with no copy. Let go of it before the next step."""
+        whole = runtime.view(self.variable)
         return whole if self.rows is None else whole[self.rows]
 
-    def load(self, name: str, fill: Fill, on_host: bool) -> None:
-        if on_host and self.rows:  # A scalar may share its memory with TensorFlow's constants.
-            fill(name, self.memory())
-            return
-        # A warm start fills only the rows that its parent had.
-        value = np.array(self.fetch()) if self.rows else np.empty(self.shape, self.dtype)
-        fill(name, value)
-        for copy in self._copies():
-            (copy[self.rows] if self.rows else copy).assign(value)
 
-    def fetch(self) -> Array:
-        """A copy of the value, from whichever device holds it."""
-        first, *others = self._copies()
-        if others and self.rows:  # Once replicas have gathered, a slice would copy the whole stack.
-            return tf.gather(first, tf.range(self.rows.start, self.rows.stop)).numpy()
-        return (first[self.rows] if self.rows else first).numpy()
+@dataclass(frozen=True)
+class DeviceTable:
+    """A table on a device. Indexing it with row numbers copies those rows alone to the host."""
 
-    def _copies(self) -> Sequence[Any]:
-        """One for each replica."""
-        return getattr(self.variable.value, "values", [self.variable.value])
+    part: Part
+    devices: Devices
+
+    @property
+    def shape(self) -> Shape:
+        return self.part.shape
+
+    def __getitem__(self, rows: Array) -> Array:
+        assert self.part.rows
+        values, count = (
+            np.empty((len(rows), *self.shape[1:]), self.part.dtype),
+            rows_a_slice(self.shape),
+        )
+        count = min(count, self.part.variable.shape[0])
+        for first in range(0, len(rows), count):
+            some = self.part.rows.start + rows[first : first + count]
+            values[first : first + count] = self.devices.read_rows(self.part.variable, some)
+        return values
 
 
 class Variables:
-    """A model's, or the share of them that one server or device holds."""
+    """A model's weights and slots, or the share of them that one parameter server holds."""
 
     def __init__(
-        self, layout: Layout, stacks: Sequence[Stack], dense: Mapping[str, Shape], on_host: bool
+        self, layout: Layout, stacks: Sequence[Stack], dense: Mapping[str, Shape], devices: Devices
     ) -> None:
-        """`on_host` says that they lie in the CPU's memory, where NumPy can reach them.
+        """Load any initial weights before `build_optimizer`: some slots start as a copy of them."""
+        self.layout, self.stacks, self.devices = layout, stacks, devices
+        self.tables: list[Variable] = []
+        self.dense: dict[str, Variable] = {}
 
-        Load any first weights before `build_optimizer`: some slots start as a copy of them.
-        """
-        self.layout, self.stacks, self.on_host = layout, stacks, on_host
-        # These names are private. Ours are used, as a user's table names may be any text.
-        self.tables = [
-            _variable(f"stack_{index}/embeddings", stack.shape)
-            for index, stack in enumerate(self.stacks)
-        ]
-        self.dense = {path: _variable(path, shape) for path, shape in dense.items()}
+        def make() -> NewVariables:
+            for index, (rows, width) in enumerate(stack.shape for stack in stacks):
+                # These names are private, as a user's table names may be any text. Shards must be
+                # of one size, so a few rows that no id reaches may follow the last table.
+                shape = rows + -rows % devices.shards, width
+                self.tables.append(_variable(f"stack_{index}/embeddings", shape))
+            self.dense.update({path: _variable(path, shape) for path, shape in dense.items()})
+            return NewVariables(self.tables, list(self.dense.values()))
+
+        devices.create(make)
+        self.trainable = [*self.tables, *self.dense.values()]
         self.weights = {
             member.path: Part(self.tables[index], rows, self._if_followed(index, None))
             for index, stack in enumerate(self.stacks)
             for member, rows in stack.spans().items()
         } | {path: Part(variable) for path, variable in self.dense.items()}
         self.changed = no_rows(stacks)
-        """For each stack, the rows looked up since the last full copy."""
+        """For each stack, the rows looked up since the last full copy, as far as the host knows."""
         self._in_use, self._next_in_line = threading.Lock(), threading.Lock()
+
+    @classmethod
+    def of(
+        cls, architecture: Architecture, layout: Layout, first: Source | None, devices: Devices
+    ) -> Self:
+        """A whole model with its optimizers. Without initial weights, `load` must follow."""
+        stacks = plan_stacks(architecture, layout)
+        variables = cls(layout, stacks, architecture.dense_shapes(), devices)
+        if first:
+            variables.load_weights(first)
+        variables.build_optimizer()
+        return variables
 
     def build_optimizer(self) -> None:
         layout = self.layout
@@ -109,25 +137,35 @@ class Variables:
             name: sorted(path for path in self.weights if layout.owners[path] == name)
             for name in sorted({layout.owners[path] for path in self.weights})
         }
-        self.children = {
-            name: _optimizer(layout.optimizers[name], layout.rates.get(name))
-            for name in self._owned
-        }
-        self.optimizer = rowwise.CompositeOptimizer(
-            [
-                (self.children[name], [self.weights[path].variable for path in paths])
-                for name, paths in self._owned.items()
-            ]
-        )
-        self.optimizer.build([*self.tables, *self.dense.values()])
-        self.slots = {
-            key: part for name in self._owned for key, part in self._slots_of(name).items()
-        }
-        if self.on_host:
-            _unshare(part.variable for part in self.parts.values() if part.rows)
+
+        def make() -> NewVariables:
+            self.children = {
+                name: _optimizer(layout.optimizers[name], layout.rates.get(name))
+                for name in self._owned
+            }
+            self.optimizer = rowwise.CompositeOptimizer(
+                [
+                    (self.children[name], [self.weights[path].variable for path in paths])
+                    for name, paths in self._owned.items()
+                ]
+            )
+            self.optimizer.build(self.trainable)
+            self.slots = {
+                k: part for name in self._owned for k, part in self._slots_of(name).items()
+            }
+            by_row = {id(part.variable): part.variable for part in self.slots.values() if part.rows}
+            others = [each for each in self.optimizer.variables if id(each) not in by_row]
+            return NewVariables(list(by_row.values()), others)
+
+        self.devices.create(make, given=self.trainable)
+
+    @property
+    def all(self) -> list[Variable]:
+        """The weights, the slots, and the optimizers' counts and rates."""
+        return [*self.trainable, *self.optimizer.variables]
 
     def read_dense(self) -> dict[str, Tensor]:
-        return {path: tf.convert_to_tensor(v.value) for path, v in self.dense.items()}
+        return {path: ops.copy(variable.value) for path, variable in self.dense.items()}
 
     def apply(
         self, rows: Sequence[Tensor], sums: Sequence[Tensor], dense: Sequence[Tensor]
@@ -137,13 +175,13 @@ class Variables:
         Rows past the end of a stack are padding, which only XLA drops.
         """
         of_tables = []
-        for stack, ids, values in zip(self.stacks, rows, sums, strict=True):
+        for stack, table, ids, values in zip(self.stacks, self.tables, rows, sums, strict=True):
             if isinstance(self.layout.optimizers[stack.owner], StockSettings):
                 # These walk the whole table in any case, and know nothing of padding.
-                of_tables.append(tf.math.unsorted_segment_sum(values, ids, stack.shape[0]))
+                of_tables.append(ops.segment_sum(values, ids, table.shape[0]))
             else:
-                of_tables.append(DistinctRows(values, ids, tf.constant(stack.shape)))
-        self.optimizer.apply([*of_tables, *dense], [*self.tables, *self.dense.values()])
+                of_tables.append(runtime.sparse_gradient(values, ids, tuple(table.shape)))
+        self.optimizer.apply([*of_tables, *dense], self.trainable)
 
     @property
     def parts(self) -> dict[str, Part]:
@@ -185,37 +223,51 @@ class Variables:
         """Each child's count of its steps."""
         return {name: int(child.iterations.numpy()) for name, child in self.children.items()}
 
-    def read(self, name: str) -> Array:
-        """A weight's value. Let go of it before the next step."""
-        return self.weights[name].memory() if self.on_host else self.weights[name].fetch()
+    def read(self, name: str) -> Array | DeviceTable:
+        """A weight's value, with no table copied. Let go of it before the next step."""
+        part = self.weights[name]
+        if self.devices.is_host:
+            return part.memory()
+        return DeviceTable(part, self.devices) if part.rows else self.fetch(part)
 
-    def load_weights(self, fill: Fill) -> None:
-        for name, part in sorted(self.weights.items()):
-            part.load(name, fill, self.on_host)
+    def fetch(self, part: Part) -> Array:
+        """A copy of a part's value on the host. A table leaves its device a slice at a time."""
+        if part.rows:
+            return DeviceTable(part, self.devices)[np.arange(part.shape[0])]
+        return np.array(part.variable.numpy())
 
-    def load(self, fill: Fill, total: int, children: dict[str, int]) -> None:
+    def load_weights(self, source: Source) -> None:
+        self._load(source, self.weights)
+
+    def load(self, source: Source, total: int, children: dict[str, int]) -> None:
         """Set every weight and slot, and the counts of steps."""
-        for name, part in sorted(self.parts.items()):
-            part.load(name, fill, self.on_host)
+        self._load(source, self.parts)
         self.set_counts(total, children)
 
     def set_counts(self, total: int, children: Mapping[str, int]) -> None:
-        self.optimizer.iterations.assign(total)
+        self.devices.assign(self.optimizer.iterations, np.asarray(total))
         for name, child in self.children.items():
-            child.iterations.assign(children[name])
+            self.devices.assign(child.iterations, np.asarray(children[name]))
+
+    def load_part(self, name: str, source: Source) -> None:
+        """Rows that the source lacks, as a warm start's new ones, stay as they are."""
+        self._load(source, {name: self.weights.get(name) or self.slots[name]})
+
+    def _load(self, source: Source, parts: Mapping[str, Part]) -> None:
+        for name, part in sorted(parts.items()):
+            if part.rows is None:
+                source(name, value := np.empty(part.shape, part.dtype))
+                self.devices.assign(part.variable, value)
+            elif self.devices.is_host and part.memory().flags.writeable:
+                source(name, part.memory())
+            else:
+                for rows, values in source.runs(name):
+                    self.devices.write_rows(part.variable, part.rows.start + rows, values)
 
 
 def no_rows(stacks: Sequence[Stack]) -> list[Array]:
     """A flag for each row of each stack, and one more for padding."""
     return [np.zeros(stack.shape[0] + 1, bool) for stack in stacks]
-
-
-def _unshare(variables: Iterable[Variable]) -> None:
-    """A slot that starts as a copy shares its table's memory until TensorFlow writes to either."""
-    users: dict[int, Variable] = {}
-    for variable in variables:
-        if users.setdefault(Part(variable).memory().ctypes.data, variable) is not variable:
-            variable.assign(tf.raw_ops.DeepCopy(x=variable.value))
 
 
 def _variable(path: str, shape: Shape) -> Variable:

@@ -19,6 +19,7 @@ from rowwise_tasks.service import Service
 from rowwise_tasks.training import trainer
 from tests.acceptance.processes import has_ended
 from tests.api import Api, until
+from tests.conftest import BACKEND
 from tests.leases import claim
 from tests.servers import on_both_databases
 from tests.storage import assert_whole_with_no_orphans, small_disk
@@ -38,7 +39,7 @@ def run_attempt(service, job, harm=lambda _: None, leaving=None, **settings):
             return process
 
     presence, leaving = Presence(service, "cpu"), leaving or threading.Event()
-    with closing(Harmful(service.config)) as standby:
+    with closing(Harmful(service.config, BACKEND)) as standby:
         attempt.run_job(service, standby, presence, job["id"], leaving)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.spec.job import JobSpec
+from tests.conftest import BACKEND
 
 DUMPS = sorted((Path(__file__).parents[2] / "stored").glob("*/rowwise.sql"))
 
@@ -30,6 +31,8 @@ def test_each_stored_job_is_restored_mid_epoch_and_ends_as_it_did(api, train):
         row = dict.fromkeys(Columns.of(JobSpec(**job["spec"])).names)
         column = job["spec"]["data"].get("item", "user")
         assert len(api.recommend(job, [row], k=1, column=column)[0]) == 1
+        if (job["runtime"] or "tensorflow") != BACKEND:
+            assert f" to {BACKEND}" in str(api.list(restored, "events"))
         # Another processor may round differently.
         assert restored["metrics"] == pytest.approx(job["metrics"], rel=1e-5)
 

@@ -2,9 +2,12 @@
 
 from contextlib import closing
 
+import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
+import rowwise
+from rowwise.backends.active import backend
 from rowwise.families.factorization import Factorization
 from rowwise.families.mlp import Mlp
 from rowwise.models.bags import Ragged
@@ -12,8 +15,16 @@ from rowwise.models.initial import FirstWeights
 from rowwise.models.numbers import Scale
 from rowwise.settings.models import Architecture, Table
 from rowwise.settings.stacks import Layout
-from rowwise_tasks.data.batches import Examples
+from rowwise_tasks.config import Config
+from rowwise_tasks.data.batches import Bags, Examples
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.training import site
 from rowwise_tasks.training.learner import Learner
+from rowwise_tasks.training.runtimes.active import runtime
+from tests.ratings import spec_for
+
+KINDS = ["xla", "kernels"] if runtime.name == "tensorflow" else ["xla"]
+"""The kinds of step that any model can take on this runtime."""
 
 TABLES = {"a": Table(40, 3), "b": Table(9000, 3), "c": Table(7, 3)}
 FEATURES = {"w": "b", "x": "a", "y": "b", "z": "c"}
@@ -65,7 +76,7 @@ def assert_trains_as_one_cpu(learner, architecture, layout, steps, atol=1e-5):
     assert found.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(found[name], expected[name], atol=atol, err_msg=name)
-    for one, other in zip(learner.variables.changed, plain.variables.changed, strict=True):
+    for one, other in zip(learner.changed_rows(), plain.changed_rows(), strict=True):
         np.testing.assert_array_equal(one[:-1], other[:-1])
 
 
@@ -73,10 +84,78 @@ def first_weights(architecture):
     return FirstWeights(architecture, Scale(0.4, 1), 0)
 
 
-def learner_for(architecture, settings, kind):
-    return Learner(
-        architecture, layout_for(architecture, settings), first_weights(architecture), kind
-    )
+def learner_for(architecture, settings, kind="xla", **options):
+    model = architecture, layout_for(architecture, settings), first_weights(architecture)
+    if kind == "xla":
+        return Learner(*model, **options)
+    from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import KernelLearner
+
+    return KernelLearner(*model, kind)
+
+
+def learner_on(distribution, architecture, layout):
+    """As a job with this `distribution` would get it."""
+    spec = JobSpec.model_validate(spec_for("data.csv", {"distribution": distribution}))
+    with site.opened(spec, Config(), print, print) as where:
+        return where.make_learner(architecture, layout, first_weights(architecture), None, ())
+
+
+def like_a_gpu(*_):
+    """The CPU, treated as a GPU is: out of NumPy's reach, and with sums in fixed point."""
+    devices = type(runtime).device(runtime)
+    devices.is_host = devices.scatters_in_order = False
+    return devices
+
+
+class Saved(dict):
+    """Weights and slots by name, to load a learner from."""
+
+    def __call__(self, name, out):
+        out[...] = self[name].reshape(out.shape)
+
+    def runs(self, name):
+        yield np.arange(len(self[name])), self[name]
+
+
+def looked_up(batch):
+    """The distinct rows that a batch reads in each table."""
+    if isinstance(batch.ids, Bags):
+        each = np.split(batch.ids.ids, np.cumsum(batch.ids.lengths.sum(axis=1))[:-1])
+    else:
+        each = batch.ids.T
+    pairs = list(zip(FEATURES.values(), each, strict=True))
+    return {
+        f"tables/{table}": np.unique(np.concatenate([ids for name, ids in pairs if name == table]))
+        for table in TABLES
+    }
+
+
+class PlainModel:
+    """A variable for each weight, and an optimizer of the plugin's, with nothing compiled."""
+
+    def __init__(self, architecture, optimizer):
+        read = first_weights(architecture)
+        self.weights = {
+            path: keras.Variable(read(path), name="embeddings" if path[0] == "t" else "dense")
+            for path in architecture.shapes()
+        }
+        self.optimizer = rowwise.CompositeOptimizer([(optimizer, list(self.weights.values()))])
+
+    def train(self, loss_of, batch):
+        values = {path: ops.copy(x.value) for path, x in self.weights.items()}
+        loss, gradients = runtime.value_and_grad(lambda x: loss_of(x, batch), values)
+        for path, rows in looked_up(batch).items():
+            # A row that was looked up takes its step even if its gradient is 0.
+            for name in values.keys() & {f"{path}/embeddings", f"{path}/bias"}:
+                sums = ops.take(backend.to_dense(gradients[name], values[name]), rows, 0)
+                shape = tuple(values[name].shape)
+                gradients[name] = runtime.sparse_gradient(sums, ops.array(rows), shape)
+        self.optimizer.apply([gradients[path] for path in values], list(self.weights.values()))
+        return float(loss)
+
+    def assert_equals(self, learner):
+        for path, value in values(learner.variables.weights).items():
+            np.testing.assert_allclose(value, self.weights[path].numpy(), atol=2e-5, err_msg=path)
 
 
 def values(parts):
@@ -89,18 +168,18 @@ def textbook_loss(architecture, weights, batch):
 
     def look_up(part):
         names = enumerate(FEATURES.values())
-        return [tf.gather(weights[f"tables/{name}/{part}"].value, ids[:, i]) for i, name in names]
+        return [ops.take(weights[f"tables/{name}/{part}"], ids[:, i], 0) for i, name in names]
 
     rows = look_up("embeddings")
     if architecture.task == "binary":
-        x = tf.concat([*rows, x], 1) @ weights["dense/hidden_0/kernel"]
-        x = tf.nn.relu(x + weights["dense/hidden_0/bias"]) @ weights["dense/output/kernel"]
+        x = ops.concatenate([*rows, x], 1) @ weights["dense/hidden_0/kernel"]
+        x = ops.relu(x + weights["dense/hidden_0/bias"]) @ weights["dense/output/kernel"]
         logits = (x + weights["dense/output/bias"])[:, 0]
-        return tf.reduce_mean(tf.math.softplus(logits) - labels * logits)
+        return ops.mean(ops.softplus(logits) - labels * logits)
     biases = look_up("bias")
     linear = (
-        sum(biases) + tf.matmul(x, weights["dense/numeric/kernel"]) + weights["dense/output/bias"]
+        sum(biases) + ops.matmul(x, weights["dense/numeric/kernel"]) + weights["dense/output/bias"]
     )
-    pairs = sum(tf.reduce_sum(rows[i] * rows[j], 1) for i in range(4) for j in range(i))
-    norms = sum(tf.reduce_sum(row**2, 1) for row in rows + biases)
-    return tf.reduce_mean((linear[:, 0] + pairs - labels) ** 2 + 0.1 * norms)
+    pairs = sum(ops.sum(rows[i] * rows[j], 1) for i in range(4) for j in range(i))
+    norms = sum(ops.sum(row**2, 1) for row in rows + biases)
+    return ops.mean((linear[:, 0] + pairs - labels) ** 2 + 0.1 * norms)

@@ -4,19 +4,25 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
+from keras import ops
 
 import rowwise
 from rowwise.families.mlp import Mlp
-from rowwise.settings.models import Architecture, Table
+from rowwise.settings.models import Table
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
 from rowwise.settings.stacks import Layout
 from rowwise.settings.stock import STOCK, Adam
 from rowwise_tasks.training.evaluation import auc
-from rowwise_tasks.training.learner import Learner, fastest_step
+from rowwise_tasks.training.learner import Learner
 from tests.tasks.training.kit import (
     FACTORIZATION,
+    FEATURES,
+    KINDS,
     MLP,
+    TABLES,
+    PlainModel,
+    Saved,
+    bag_batches,
     batches,
     first_weights,
     learner_for,
@@ -26,6 +32,7 @@ from tests.tasks.training.kit import (
 
 DECAYING = rowwise.AdagradParameters(0.1, 1e-3, weight_decay_factor=0.1, clip_weight_max=0.3)
 EAGER_ADAM = rowwise.AdamParameters(0.001, epsilon=1e-3, lazy_adam=False)
+LINEAR = replace(MLP, family=Mlp(hidden_units=[], embedding_l2=0.1), tables=TABLES)
 
 OWNERS = {
     "adagrad": (DECAYING, lambda: rowwise.SparseOptimizer(DECAYING)),
@@ -43,73 +50,48 @@ OWNERS = {
     [
         *(("xla", FACTORIZATION, owner) for owner in ("adagrad", "sm3", "clipped")),
         *(("xla", MLP, owner) for owner in ("adagrad", "eager_adam", "yogi", "stock")),
-        ("kernels", FACTORIZATION, "adagrad"),
-        *(("kernels", MLP, owner) for owner in ("lazy_yogi", "sm3")),
+        *((kind, FACTORIZATION, "adagrad") for kind in KINDS[1:]),
+        *((kind, MLP, owner) for kind in KINDS[1:] for owner in ("lazy_yogi", "sm3")),
     ],
 )
 def test_the_compiled_step_equals_the_plain_one(kind, architecture, owner):
     settings, make = OWNERS[owner]
-    learner, read = learner_for(architecture, settings, kind), first_weights(architecture)
-    weights = {
-        path: keras.Variable(read(path), name="embeddings" if path[0] == "t" else "dense")
-        for path in architecture.shapes()
-    }
-    plain = rowwise.CompositeOptimizer([(make(), list(weights.values()))])
-    # Large enough to be padded to several sizes, and the last two are short.
+    learner, plain = learner_for(architecture, settings, kind), PlainModel(architecture, make())
+    # With more lookups than some stacks have rows, and fewer than others. The last two are short.
     for batch in batches([2100, 2100, 700, 1], 2100):
-        with tf.GradientTape() as tape:
-            loss = textbook_loss(architecture, weights, batch)
-        plain.apply(tape.gradient(loss, list(weights.values())), list(weights.values()))
-        assert learner.train(batch) == pytest.approx(float(loss), rel=1e-4)
-    for path, value in values(learner.variables.weights).items():
-        np.testing.assert_allclose(value, weights[path].numpy(), atol=2e-5, err_msg=path)
+        loss = plain.train(partial(textbook_loss, architecture), batch)
+        assert learner.train(batch) == pytest.approx(loss, rel=1e-4)
+    plain.assert_equals(learner)
 
 
-@pytest.mark.parametrize(
-    ("settings", "batch_size", "kind"),
-    [
-        (DECAYING, 2048, "kernels"),
-        (SM3Settings(clipvalue=1.0), 2048, "kernels"),
-        (DECAYING, 8, "xla"),
-        (SM3Settings(clipnorm=1.0), 2048, "xla"),
-        (SM3Settings(weight_decay=0.1), 2048, "xla"),
-        (YogiSettings(), 2048, "xla"),
-        (EAGER_ADAM, 2048, "xla"),
-        (Adam(), 2048, "xla"),
-    ],
-)
-def test_the_kernels_take_large_batches_under_rules_that_see_one_row(settings, batch_size, kind):
-    architecture = Architecture(Mlp(), "binary", {"t": Table(9, 256)}, {"f": "t"}, 0)
-    layout = Layout({"all": settings}, dict.fromkeys(architecture.shapes(), "all"))
-    assert fastest_step(architecture, layout, batch_size) == kind
+def textbook_loss_of_bags(weights, batch):
+    ends = np.cumsum(batch.ids.lengths.sum(axis=1))[:-1]
+    each = zip(*(np.split(x, ends) for x in batch.ids[:2]), batch.ids.lengths, strict=True)
+    pooled, norms = [], 0
+    for table, (ids, shares, lengths) in zip(FEATURES.values(), each, strict=True):
+        rows = ops.take(weights[f"tables/{table}/embeddings"], ids, 0)
+        examples = np.repeat(np.arange(batch.size), lengths)
+        pooled.append(ops.segment_sum(rows * shares[:, None], examples, batch.size))
+        norms += ops.sum(rows**2)
+    x = ops.concatenate([*pooled, batch.numeric], 1) @ weights["dense/output/kernel"]
+    logits = (x + weights["dense/output/bias"])[:, 0]
+    return (ops.sum(ops.softplus(logits) - batch.labels * logits) + 0.1 * norms) / batch.size
 
 
-@pytest.mark.parametrize(
-    ("units", "width", "features", "kind"),
-    [
-        ([256, 128], 32, 26, "mlp"),
-        ([256, 100], 32, 26, "kernels"),
-        ([96], 32, 26, "kernels"),
-        ([], 32, 26, "kernels"),
-        ([1024, 512], 32, 26, "kernels"),
-        ([256], 30, 26, "kernels"),
-        ([256], 256, 2, "kernels"),
-        ([64], 8, 26, "kernels"),
-    ],
-)
-def test_the_mlp_step_takes_a_costly_first_layer_of_whole_tiles(units, width, features, kind):
-    columns = dict.fromkeys(map(str, range(features)), "t")
-    architecture = Architecture(
-        Mlp(hidden_units=units), "binary", {"t": Table(9, width)}, columns, 0
-    )
-    layout = Layout({"all": DECAYING}, dict.fromkeys(architecture.shapes(), "all"))
-    assert fastest_step(architecture, layout, 2048) == kind
+@pytest.mark.parametrize("kind", KINDS)
+def test_weighted_bags_train_as_the_plain_model_does(kind):
+    learner = learner_for(LINEAR, DECAYING, kind)
+    plain = PlainModel(LINEAR, rowwise.SparseOptimizer(DECAYING))
+    for batch in bag_batches([50] * 3, 50):
+        loss = plain.train(textbook_loss_of_bags, batch)
+        assert learner.train(batch) == pytest.approx(loss, rel=1e-4)
+    plain.assert_equals(learner)
 
 
 def test_stacking_changes_no_logical_weight_or_slot():
     stacked, paths = learner_for(FACTORIZATION, DECAYING, "xla"), list(FACTORIZATION.shapes())
     layout = Layout(dict.fromkeys(paths, DECAYING), {path: path for path in paths})
-    apart = Learner(FACTORIZATION, layout, first_weights(FACTORIZATION), "xla")
+    apart = Learner(FACTORIZATION, layout, first_weights(FACTORIZATION))
     assert (len(stacked.variables.tables), len(apart.variables.tables)) == (2, 6)
     for batch in batches([32, 32], 32):
         stacked.train(batch)
@@ -127,10 +109,8 @@ def test_a_stock_optimizer_goes_on_exactly_from_its_logical_state(name):
     learner = learner_for(architecture, STOCK[name](), "xla")
     learner.train(first)
     saved = values(learner.variables.parts)
-    restored = Learner(architecture, learner.variables.layout, None, "xla")
-    restored.variables.load(
-        lambda name, out: np.copyto(out, saved[name]), 1, learner.variables.iterations()
-    )
+    restored = Learner(architecture, learner.variables.layout, None)
+    restored.variables.load(Saved(saved), 1, learner.variables.iterations())
     for each in (learner, restored):
         each.train(second)
     for one, other in zip(

@@ -4,45 +4,18 @@ import itertools
 import threading
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from sqlalchemy import delete, func, select, update
 
 from rowwise_tasks.spec import memory
-from rowwise_tasks.store.manifest import Manifest
-from rowwise_tasks.store.schema import Blob, Checkpoint, Chunk
-from rowwise_tasks.training import learner, saver, snapshot
-from rowwise_tasks.training.kernels import mlp_step
+from rowwise_tasks.store.schema import Blob, Chunk
+from rowwise_tasks.training import saver, snapshot
 from tests.servers import on_both_databases
+from tests.tasks.training.kit import KINDS
+from tests.tasks.training.sparse_jobs import ROWS, digests, manifests
 
-ROWS = 3200
-"""Each has ids of its own, so a step of 32 touches 1% of each table."""
-TRAINING = {"batch_size": 32, "checkpoint_every_steps": 4, "keep_checkpoints": 99, "max_steps": 12}
 GARBLE = update(Chunk).values(data=b"?")
 YOGI = {"type": "yogi", "learning_rate": 0.01, "initial_accumulator": None}
-
-
-@pytest.fixture
-def submit(api):
-    rng = np.random.default_rng(0)
-    lines = [f"u{row},i{row},{row % 50},{rng.integers(1, 6)}" for row in range(ROWS)]
-    data = api.upload("\n".join(["user,item,age,rating", *lines]).encode())
-    patch = {
-        "data": {"train": data, "validation_fraction": 0},
-        "embedding": {"tables": {name: {"embedding_dim": 8} for name in ("users", "items")}},
-        "training": TRAINING,
-    }
-    return lambda *patches: api.submit(patch, *patches)
-
-
-def manifests(api, service, job):
-    with service.database.read() as session:
-        rows = [session.get(Checkpoint, c["id"]) for c in api.list(job, "checkpoints")]
-        return {row.iterations: Manifest.load(row.manifest) for row in rows}
-
-
-def digests(api, job):
-    return {c["iterations"]: c["digest"] for c in api.list(job, "checkpoints")}
 
 
 def test_a_delta_of_one_row_in_a_hundred_is_under_a_twentieth_of_a_full_copy(
@@ -59,13 +32,16 @@ def test_a_delta_of_one_row_in_a_hundred_is_under_a_twentieth_of_a_full_copy(
 
 @pytest.mark.parametrize(
     ("kind", "tables"),
-    [("xla", {}), ("kernels", {}), ("xla", YOGI)],
-    ids=["xla", "kernels", "yogi"],
+    [*((kind, {}) for kind in KINDS), ("xla", YOGI)],
+    ids=[*KINDS, "yogi"],
 )
 def test_a_delta_has_the_digest_predictions_and_future_of_a_full_copy(
     api, service, submit, train, monkeypatch, kind, tables
 ):
-    monkeypatch.setattr(learner, "_KERNELS_FROM", 0 if kind == "kernels" else 1 << 30)
+    if kind == "kernels":
+        monkeypatch.setattr(
+            "rowwise_tasks.training.runtimes.tensorflow.kernels.learner._KERNELS_FROM", 0
+        )
     job = train(submit({"optimizer": {"tables": tables}}))
     stored = manifests(api, service, job)
     assert [(m.step, m.base_iterations) for m in stored.values()] == [(kind, 4)] * 3
@@ -80,24 +56,6 @@ def test_a_delta_has_the_digest_predictions_and_future_of_a_full_copy(
     if not tables and kind == "xla":
         rows = [{"user": f"u{row}", "item": f"i{row}", "age": 1} for row in range(ROWS)]
         assert api.predict(last, rows) == api.predict(whole, rows)
-
-
-def test_a_run_keeps_its_kind_of_step(api, service, submit, train, monkeypatch):
-    job = train(submit())
-    monkeypatch.setattr(learner, "_KERNELS_FROM", 0)
-    restored = train(api.restore(job, overrides={"training": {"max_steps": 13}}))
-    assert manifests(api, service, restored)[13].step == "xla"
-
-
-def test_a_run_of_the_mlp_step_goes_on_exactly(api, service, submit, train, monkeypatch):
-    monkeypatch.setattr(learner, "_KERNELS_FROM", 0)
-    monkeypatch.setattr(learner, "_MLP_FROM", 0)
-    monkeypatch.setattr(mlp_step, "_FEATURES_FROM", 2)
-    job = train(submit({"model": {"type": "mlp"}}))
-    monkeypatch.undo()
-    restored = train(api.restore(job, checkpoint_id=api.list(job, "checkpoints")[1]["id"]))
-    last = manifests(api, service, restored)[12]
-    assert (last.step, last.base_iterations, last.digest) == ("mlp", 4, digests(api, job)[12])
 
 
 @on_both_databases

@@ -11,9 +11,16 @@ from hypothesis import strategies as st
 import rowwise
 from rowwise.settings.optimizers import YogiSettings
 from rowwise_tasks.spec import memory
-from rowwise_tasks.training import snapshot as snapshots
-from rowwise_tasks.training.learner import Learner
-from tests.tasks.training.kit import FACTORIZATION, batches, first_weights, learner_for, values
+from rowwise_tasks.training import variables
+from tests.tasks.training.kit import (
+    FACTORIZATION,
+    KINDS,
+    Saved,
+    batches,
+    learner_for,
+    like_a_gpu,
+    values,
+)
 
 # Default Yogi changes all of `m` in each step, and only some rows of the rest.
 SETTINGS = {
@@ -35,7 +42,7 @@ def read(snapshot, parts, between=lambda: None):
     }
 
 
-@pytest.mark.parametrize("kind", SETTINGS)
+@pytest.mark.parametrize("kind", KINDS)
 @given(steps=st.lists(st.integers(0, 2), min_size=1))
 def test_a_snapshot_reads_its_own_step_whenever_later_ones_come(kind, steps):
     learner, steps = learner_of(kind), iter(steps)
@@ -46,14 +53,14 @@ def test_a_snapshot_reads_its_own_step_whenever_later_ones_come(kind, steps):
             learner.train(next(BATCHES))
 
     with pytest.MonkeyPatch.context() as patch, closing(learner.snapshot()) as snapshot:
-        patch.setattr(snapshots, "_SLICE_BYTES", 30_000)
+        patch.setattr(variables, "_SLICE_BYTES", 30_000)
         train()
         np.testing.assert_equal(read(snapshot, learner.variables.parts, train), expected)
 
 
-@pytest.mark.parametrize("kind", SETTINGS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_snapshot_is_whole_though_another_thread_trains_all_the_while(kind, monkeypatch):
-    monkeypatch.setattr(snapshots, "_SLICE_BYTES", 600)
+    monkeypatch.setattr(variables, "_SLICE_BYTES", 600)
     learner, found = learner_of(kind), {}
     expected = values(learner.variables.parts)
     with closing(learner.snapshot()) as snapshot:
@@ -84,17 +91,20 @@ def test_training_waits_rather_than_set_too_much_aside(monkeypatch):
     assert values(learner.variables.parts)["dense/output/bias"] != expected["dense/output/bias"]
 
 
-def test_variables_out_of_numpys_reach_train_and_save_the_same():
-    """As on a GPU, where values are copied in and out."""
-    on_host = learner_for(FACTORIZATION, SETTINGS["xla"], "xla")
-    layout, batch = on_host.variables.layout, next(BATCHES)
-    copied = Learner(FACTORIZATION, layout, first_weights(FACTORIZATION), "xla", on_host=False)
+def test_variables_out_of_numpys_reach_train_and_save_the_same(monkeypatch):
+    """As on a GPU, where values are copied in and out a slice at a time."""
+    monkeypatch.setattr(variables, "_SLICE_BYTES", 30_000)
+    on_host, batch, devices = (
+        learner_for(FACTORIZATION, SETTINGS["xla"]),
+        next(BATCHES),
+        like_a_gpu(),
+    )
+    devices.scatters_in_order = True
+    copied = learner_for(FACTORIZATION, SETTINGS["xla"], devices=devices)
     assert copied.train(batch) == on_host.train(batch)
     with closing(copied.snapshot()) as snapshot:
         copied.train(batch)
         saved = read(snapshot, copied.variables.parts)
     np.testing.assert_equal(saved, values(on_host.variables.parts))
-    copied.variables.load(
-        lambda name, out: np.copyto(out, saved[name]), 1, on_host.variables.iterations()
-    )
+    copied.variables.load(Saved(saved), 1, on_host.variables.iterations())
     np.testing.assert_equal(values(copied.variables.parts), saved)

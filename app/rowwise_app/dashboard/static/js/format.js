@@ -44,3 +44,5 @@ export function value(any) {
   if (typeof any === "number" && !Number.isInteger(any)) return number(any);
   return typeof any === "string" ? any : JSON.stringify(any);
 }
+
+export const runtime = (name) => ({ tensorflow: "TensorFlow", jax: "JAX" })[name] ?? NONE;

@@ -41,6 +41,7 @@ function factsOf(job) {
       job.steps_per_second && format.rate(job.steps_per_second),
     ],
     job.ended_at && job.started_at && ["Took", format.duration(seconds), format.time(job.ended_at)],
+    job.runtime && ["Runtime", format.runtime(job.runtime), job.device],
     ...figures("Best", job.best_metrics, job.baseline_metrics),
     ...figures("Test", job.test_metrics, job.test_baseline_metrics),
     (job.stale_count > 0 || job.spec.distribution?.staleness != null) && [

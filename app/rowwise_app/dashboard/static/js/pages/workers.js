@@ -1,5 +1,5 @@
 import { withQuery } from "../api.js";
-import { bytes, count, NONE, rate, time } from "../format.js";
+import { bytes, count, NONE, rate, runtime, time } from "../format.js";
 import { Card, JobLink, Loaded, Pager, Status, Table, Title } from "../parts.js";
 import { useAnswer } from "../polling.js";
 import { html } from "../view.js";
@@ -16,14 +16,13 @@ const QUEUES = [
         : x.workers,
   ],
 ];
+const described = ({ name, description, memory_bytes }) =>
+  `${name}: ${description}${memory_bytes && !name.startsWith("CPU") ? `, ${bytes(memory_bytes)}` : ""}`;
 const WORKERS = [
   ["Worker", (x) => `${x.host} (pid ${x.pid})`],
   ["State", (x) => html`<${Status} status=${x.alive ? "alive" : "dead"} />`],
-  [
-    "Devices",
-    (x) => x.devices.map((device) => `${device.name}: ${device.description}`).join("; "),
-    "text",
-  ],
+  ["Runtime", (x) => runtime(x.runtime)],
+  ["Devices", (x) => x.devices.map(described).join("; "), "text"],
   ["Memory", (x) => bytes(x.memory_bytes)],
   ["Job", (x) => (x.job_id ? html`<${JobLink} id=${x.job_id} />` : NONE)],
   ["Rate", (x) => rate(x.steps_per_second)],

@@ -16,9 +16,11 @@ function asFault(warning) {
 
 function Verdict({ plan, error, isStale }) {
   if (isStale) return "Checking…";
-  if (plan)
+  if (plan) {
+    const onDevice = plan.device_memory_bytes;
     return html`<span class="good">The spec is valid.</span> It needs about
-      ${bytes(plan.memory_bytes)} of memory.`;
+      ${bytes(plan.memory_bytes)} of memory${onDevice && `, and ${bytes(onDevice)} on each device`}.`;
+  }
   const count = error.faults.length;
   return html`<span class="bad"
     >${count ? `The spec has ${count} fault${count > 1 ? "s" : ""}, shown in red.` : error.message}</span

@@ -1,0 +1,13 @@
+"""The runtime and the devices of a job's latest attempt, and a worker's usual runtime."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    op.add_column("jobs", sa.Column("runtime", sa.Text(), nullable=True))
+    op.add_column("jobs", sa.Column("device", sa.Text(), nullable=True))
+    op.add_column("workers", sa.Column("runtime", sa.Text(), nullable=True))

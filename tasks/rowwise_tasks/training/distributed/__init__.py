@@ -1,1 +1,0 @@
-"""Training on several devices or machines, through TensorFlow's strategies."""

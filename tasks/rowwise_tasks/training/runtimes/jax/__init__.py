@@ -1,0 +1,1 @@
+"""The JAX runtime, for one device or a mesh of them."""

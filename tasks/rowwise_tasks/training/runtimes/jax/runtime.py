@@ -1,0 +1,81 @@
+"""JAX's part in a step: differentiation, precision, and finding devices."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import jax
+import numpy as np
+
+from rowwise.backends.portable import Tensor, Variable
+from rowwise.models.numbers import Array
+from rowwise_tasks import backends
+from rowwise_tasks.errors import Absent
+from rowwise_tasks.hardware import Device, processor
+from rowwise_tasks.training.runtimes import base
+from rowwise_tasks.training.runtimes.jax.devices import Mesh
+
+
+class Runtime(base.Runtime):
+    name, version = "jax", jax.__version__
+
+    def __init__(self) -> None:
+        # By default, float32 products are TensorFloat-32 on a GPU and bfloat16 on a TPU.
+        jax.config.update("jax_default_matmul_precision", "highest")
+
+    def set_threads(self, count: int) -> None:
+        os.environ["PJRT_NPROC"] = str(count)  # XLA reads it as it starts. JAX has no such setting.
+
+    def list_devices(self, accelerator: str) -> list[Device]:
+        if accelerator == "cpu":
+            return [processor()]
+        return [
+            {
+                "name": f"{accelerator.upper()}:{index}",
+                "description": device.device_kind,
+                "memory_bytes": (device.memory_stats() or {}).get("bytes_limit"),
+            }
+            for index, device in enumerate(find_devices(accelerator))
+        ]
+
+    def device(self, accelerator: str = "cpu", index: int = 0) -> Mesh:
+        return Mesh(accelerator, [find_devices(accelerator)[index]])
+
+    def on_cpu(self) -> AbstractContextManager[Any]:
+        return jax.default_device(find_devices("cpu")[0])
+
+    def value_and_grad(
+        self, function: Callable[[Any], Tensor], sources: Any, scale: int = 1
+    ) -> tuple[Tensor, Any]:
+        value, backward = jax.vjp(function, sources)
+        return value, backward(np.float32(scale))[0]
+
+    def view(self, variable: Variable) -> Array:
+        return np.asarray(variable.value)
+
+    def tensorfloat32(self, is_allowed: bool) -> AbstractContextManager[Any]:
+        return jax.default_matmul_precision("tensorfloat32" if is_allowed else "highest")
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        # JAX raises several types for it, which share only XLA's words.
+        text = str(error)
+        return "RESOURCE_EXHAUSTED" in text or "Out of memory" in text
+
+    def int64(self) -> AbstractContextManager[Any]:
+        return jax.enable_x64()
+
+
+def find_devices(accelerator: str) -> list[Any]:
+    """JAX's devices of one kind on this machine, or a refusal if there is none."""
+    try:
+        return jax.local_devices(backend=accelerator)
+    except (RuntimeError, AssertionError) as error:  # The latter if no platform is left to try.
+        said = " ".join(str(error).split())[:300]
+        raise Absent(f"{backends.no_device('jax', accelerator)} JAX says: {said}") from None
+
+
+def divide_cpu(count: int) -> None:
+    """Make virtual devices of the CPU. Once JAX has started, it keeps those that it has."""
+    with suppress(RuntimeError):
+        jax.config.update("jax_num_cpu_devices", count)

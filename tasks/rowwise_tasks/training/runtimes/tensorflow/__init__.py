@@ -1,0 +1,1 @@
+"""The TensorFlow runtime, with the ways to train that only TensorFlow has."""

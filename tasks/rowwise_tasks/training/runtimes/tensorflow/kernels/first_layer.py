@@ -1,0 +1,209 @@
+"""An MLP's first layer, computed once for each distinct id of a feature.
+
+The layer is linear, so the examples that share an id share its product with the kernel, and their
+gradients can be summed before they are multiplied. The units are taken in blocks and the distinct
+ids in groups, so that a product stays in a core's first cache. No sum crosses a range, as in
+`rows`.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rowwise.models.numbers import Array
+from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
+    adding,
+    aligned,
+    clear,
+    multiplying,
+    whole_tiles,
+)
+from rowwise_tasks.training.runtimes.tensorflow.kernels.rows import (
+    AHEAD,
+    ask_for,
+    compiled,
+    inlined,
+)
+from rowwise_tasks.training.runtimes.tensorflow.kernels.sorting import sorted_keys
+
+BLOCK = 64
+"""The units that are taken at a time."""
+_GROUP = 64
+"""The distinct ids that are taken at a time."""
+_GOLDEN_RATIO = 0x9E3779B1
+_add_row = adding(BLOCK)
+
+
+class Distinct(NamedTuple):
+    """The distinct rows that each feature reads from one stack, in the order of the batch."""
+
+    counts: Array
+    """(features,)."""
+    rows: Array
+    """(features, room). Past a feature's count, this and the next two mean nothing."""
+    values: Array
+    """(features, room, width)."""
+    gradients: Array
+    """Of `values`."""
+    places: Array
+    """(features, batch): which of them each example reads."""
+    examples: Array
+    """(features, batch): the examples, by the group of their place and then in order."""
+    edges: Array
+    """(features, groups + 1): where each group starts in `examples`, and then the end."""
+
+    @classmethod
+    def room(cls, features: int, batch_size: int, width: int) -> "Distinct":
+        room = whole_tiles(batch_size)
+        floats = aligned(2 * features * room, width).reshape(2, features, room, width)
+        floats.fill(0)
+        lengths = room, batch_size, batch_size, room // _GROUP + 2
+        rows, *indices = (np.zeros((features, length), np.int32) for length in lengths)
+        return cls(np.zeros(features, np.int32), rows, floats[0], floats[1], *indices)
+
+    def by_row(self) -> tuple[Array, Array]:
+        """As `sorting.by_row`. Features that share a table may read the same row."""
+        places = np.flatnonzero(np.arange(self.rows.shape[1]) < self.counts[:, None])
+        return sorted_keys(self.rows.ravel()[places]), places.astype(np.int32)
+
+    def l2(self, factors: Array) -> tuple[Array, float]:
+        """Each gradient as a multiple of its row, and the loss. `factors` are by example."""
+        summed = np.stack([np.bincount(each, factors, self.rows.shape[1]) for each in self.places])
+        squares = np.einsum("fpw,fpw->fp", self.values, self.values)
+        return (2 * summed).astype(np.float32).ravel(), float((summed * squares).sum())
+
+
+@cache
+def gathering(width: int) -> Callable[..., None]:
+    """The kernel that fills `out` for the features from `first` to `last`."""
+
+    @compiled
+    def gather(table: Array, read: Array, out: Distinct, first: int, last: int) -> None:
+        batch, bits = out.places.shape[1], 2
+        while 1 << bits < 4 * batch:
+            bits += 1
+        seen = np.empty(1 << bits, np.int32)  # A hash table of places, with linear probing.
+        for feature in range(first, last):
+            rows, count = out.rows[feature], 0
+            for at in range(len(seen)):
+                seen[at] = -1
+            for example in range(batch):
+                row = read[feature * batch + example]
+                at = (row * _GOLDEN_RATIO & 0xFFFFFFFF) >> 32 - bits
+                while seen[at] >= 0 and rows[seen[at]] != row:
+                    at = at + 1 & len(seen) - 1
+                if seen[at] < 0:
+                    seen[at], rows[count], count = count, row, count + 1
+                out.places[feature, example] = seen[at]
+            out.counts[feature] = count
+            _group(out.places[feature], out.examples[feature], out.edges[feature])
+            for place in range(count):
+                ask_for(table, rows[min(place + AHEAD, count - 1)])
+                row = rows[place]
+                for j in range(width):
+                    out.values[feature, place, j] = table[row, j]
+
+    return gather
+
+
+@cache
+def forward(width: int, adds: bool) -> Callable[..., None]:
+    """The kernel that sets the blocks from `first` to `last` of `sums` to a stack's part.
+
+    With `adds`, it adds to them. `offsets` has each feature's first row in `kernel`.
+    """
+    multiply = multiplying(BLOCK, adds=False)
+
+    @compiled
+    def project(
+        read: Distinct, kernel: Array, offsets: Array, sums: Array, first: int, last: int
+    ) -> None:
+        products, piece = aligned(_GROUP, BLOCK), aligned(width, BLOCK)
+        out = aligned(len(sums), BLOCK)
+        for unit in range(first * BLOCK, last * BLOCK, BLOCK):
+            if adds:
+                _copy(out, 0, sums, unit)
+            else:
+                clear(out)
+            for feature, offset in enumerate(offsets):
+                _copy(piece, 0, kernel[offset : offset + width], unit)
+                count, places = read.counts[feature], read.places[feature]
+                for start in range(0, count, _GROUP):
+                    size = whole_tiles(min(_GROUP, count - start))
+                    multiply(products[:size], read.values[feature, start:], piece)
+                    for example in _examples(read, feature, start):
+                        _add_row(out, example, products, places[example] - start)
+            _copy(sums, unit, out, 0)
+
+    return project
+
+
+@cache
+def backward(width: int) -> Callable[..., None]:
+    """The kernel that turns the gradient of `sums` into those of some features' rows and kernel."""
+    add_to_rows, add_to_kernel = multiplying(width, adds=True), multiplying(BLOCK, adds=True)
+
+    @compiled
+    def differentiate(
+        read: Distinct,
+        kernel: Array,
+        offsets: Array,
+        of_sums: Array,
+        of_kernel: Array,
+        first: int,
+        last: int,
+    ) -> None:
+        of_block, summed = aligned(len(of_sums), BLOCK), aligned(_GROUP, BLOCK)
+        turned, of_piece = aligned(BLOCK, width), aligned(width, BLOCK)
+        for unit in range(0, of_sums.shape[1], BLOCK):
+            _copy(of_block, 0, of_sums, unit)
+            for feature in range(first, last):
+                count, places, offset = read.counts[feature], read.places[feature], offsets[feature]
+                for i in range(width):
+                    for j in range(BLOCK):
+                        turned[j, i] = kernel[offset + i, unit + j]
+                clear(of_piece)
+                for start in range(0, count, _GROUP):
+                    size = min(_GROUP, count - start)
+                    clear(summed)
+                    for example in _examples(read, feature, start):
+                        _add_row(summed, places[example] - start, of_block, example)
+                    add_to_kernel(of_piece, read.values[feature, start:].T, summed[:size])
+                    of_rows = read.gradients[feature, start : start + whole_tiles(size)]
+                    if unit == 0:
+                        clear(of_rows)
+                    add_to_rows(of_rows, summed, turned)
+                _copy(of_kernel[offset : offset + width], unit, of_piece, 0)
+
+    return differentiate
+
+
+@compiled
+def _group(places: Array, examples: Array, edges: Array) -> None:
+    """A counting sort."""
+    edges[:] = 0
+    for place in places:
+        edges[place // _GROUP] += 1
+    for group in range(1, len(edges)):
+        edges[group] += edges[group - 1]
+    for example in range(len(places) - 1, -1, -1):
+        group = places[example] // _GROUP
+        edges[group] -= 1
+        examples[edges[group]] = example
+
+
+@inlined
+def _examples(read: Distinct, feature: int, start: int) -> Array:
+    """Those that read the group of ids from `start`."""
+    group = start // _GROUP
+    return read.examples[feature, read.edges[feature, group] : read.edges[feature, group + 1]]
+
+
+@compiled
+def _copy(out: Array, out_column: int, matrix: Array, column: int) -> None:
+    """One block of columns."""
+    for i in range(len(out)):
+        for j in range(BLOCK):
+            out[i, np.uintp(out_column + j)] = matrix[i, np.uintp(column + j)]

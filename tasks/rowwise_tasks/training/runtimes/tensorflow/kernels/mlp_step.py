@@ -1,0 +1,138 @@
+"""The kernel step for an MLP whose cost lies in its first layer. XLA runs only the optimizer."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+import tensorflow as tf
+
+from rowwise.backends.portable import Tensor
+from rowwise.families.mlp import Mlp
+from rowwise.models.numbers import Array
+from rowwise.settings.models import Architecture
+from rowwise_tasks.data.batches import Bags, Batch
+from rowwise_tasks.training.objective import Objective
+from rowwise_tasks.training.reads import Reads
+from rowwise_tasks.training.runtimes.tensorflow.kernels import first_layer, upper_layers
+from rowwise_tasks.training.runtimes.tensorflow.kernels.first_layer import BLOCK, Distinct
+from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
+    ROWS_A_TILE,
+    WIDEST_TILE,
+    whole_tiles,
+)
+from rowwise_tasks.training.runtimes.tensorflow.kernels.step import KernelStep
+from rowwise_tasks.training.runtimes.tensorflow.kernels.upper_layers import Layers
+from rowwise_tasks.training.runtimes.tensorflow.runtime import memory_of
+from rowwise_tasks.training.variables import Part, Variables
+
+_FEATURES_FROM = 8
+"""Fewer leave too little to share among threads."""
+_UPPER_WEIGHTS_UP_TO = 1 << 16
+"""More would leave a core's cache, and XLA's products are then faster."""
+
+
+class MlpStep(KernelStep):
+    """Scores, and bags, which would gain nothing, take the plain kernel step's way."""
+
+    @staticmethod
+    def suits(architecture: Architecture) -> bool:
+        # Not a subclass, which may score in a way of its own.
+        units = architecture.family.hidden_units if type(architecture.family) is Mlp else ()
+        return (
+            len(units) > 0
+            and units[0] % BLOCK == 0
+            and all(count % WIDEST_TILE == 0 for count in units)
+            and sum(below * above for below, above in pairwise(units)) <= _UPPER_WEIGHTS_UP_TO
+            and all(table.width % ROWS_A_TILE == 0 for table in architecture.tables.values())
+            and len(architecture.features) >= _FEATURES_FROM
+        )
+
+    def __init__(self, variables: Variables, objective: Objective) -> None:
+        super().__init__(variables, objective)
+        model = objective.architecture
+        starts = [0, *accumulate(model.tables[table].width for table in model.features.values())]
+        self._offsets = [np.take(starts, reader.features) for reader in objective.readers]
+        self._embedded, self._is_binary = model.embedded_width, model.task == "binary"
+        self._gradients = [tf.fill(variable.shape, 0.0) for variable in variables.dense.values()]
+        self._of_dense = [memory_of(gradient) for gradient in self._gradients]
+        self._upper_gradients = self._upper(self._of_dense)
+        self._rooms: dict[int, tuple[list[Distinct], Array]] = {}
+        self._finish = tf.function(self._finish_dense, jit_compile=True, autograph=False)
+
+    def train(self, batch: Batch, found: Sequence[Reads]) -> float:
+        if isinstance(batch.ids, Bags):
+            return super().train(batch, found)
+        distinct, sums = self._room_for(len(batch.labels))
+        loss = self._differentiate(batch, found, distinct, sums)
+        by_row = [self._others.submit(each.by_row) for each in distinct]
+        rates = self._finish(self._gradients).numpy()
+        for i, stack in enumerate(self._stacks):
+            pulls = batch.shares
+            if l2 := self._objective.l2:
+                pulls, term = distinct[i].l2(pulls * np.float32(l2))
+                loss += term
+            keys, places = by_row[i].result()
+            gradient = distinct[i].gradients
+            self._update(stack, keys, places, found[i].weights, gradient, pulls, rates[i])
+        return loss
+
+    def _room_for(self, batch_size: int) -> tuple[list[Distinct], Array]:
+        if batch_size not in self._rooms:
+            shapes = zip(self._offsets, self._stacks, strict=True)
+            distinct = [Distinct.room(len(o), batch_size, stack.width) for o, stack in shapes]
+            sums = tf.fill((whole_tiles(batch_size), self._of_dense[0].shape[1]), 0.0)
+            self._rooms[batch_size] = distinct, memory_of(sums)
+        return self._rooms[batch_size]
+
+    def _differentiate(
+        self, batch: Batch, found: Sequence[Reads], distinct: Sequence[Distinct], sums: Array
+    ) -> float:
+        """The loss without L2. The gradients go to `distinct` and to `_gradients`."""
+        dense = [Part(variable).memory() for variable in self._variables.dense.values()]
+        stacks = list(zip(self._stacks, distinct, self._offsets, strict=True))
+        blocks = sums.shape[1] // BLOCK
+        for i, (stack, read, offsets) in enumerate(stacks):
+            gather, rows = first_layer.gathering(stack.width), found[i].rows
+            self._share_evenly(partial(gather, stack.table, rows, read), len(offsets))
+            project = first_layer.forward(stack.width, adds=i > 0)
+            self._share_evenly(partial(project, read, dense[0], offsets, sums), blocks)
+        loss = self._through_upper_layers(self._upper(dense), batch, sums)
+        for stack, read, offsets in stacks:
+            arguments = read, dense[0], offsets, sums, self._of_dense[0]
+            self._share_evenly(partial(first_layer.backward(stack.width), *arguments), len(offsets))
+        return loss
+
+    def _upper(self, dense: Sequence[Array]) -> Layers:
+        return Layers((dense[0][self._embedded :], *dense[2::2]), tuple(dense[1::2]))
+
+    def _through_upper_layers(self, weights: Layers, batch: Batch, sums: Array) -> float:
+        """Each thread takes some examples, so the last bits depend on their number, as in XLA."""
+        numbers = batch.numeric.shape[1]
+        numeric = np.zeros((len(sums), whole_tiles(numbers)), np.float32)
+        labels, shares = np.zeros((2, len(sums)), np.float32)
+        given = slice(len(batch.labels))
+        numeric[given, :numbers], labels[given] = batch.numeric, batch.labels
+        shares[given] = batch.shares
+        turned = tuple(kernel.T.copy() for kernel in weights.kernels)
+        results: dict[int, tuple[float, Layers]] = {}
+
+        def run(first: int, last: int) -> None:
+            span, own = slice(first * ROWS_A_TILE, last * ROWS_A_TILE), weights.room()
+            examples = sums[span], numeric[span], labels[span], shares[span]
+            loss = upper_layers.differentiate(weights, turned, self._is_binary, *examples, own)
+            results[first] = loss, own
+
+        self._share_evenly(run, len(sums) // ROWS_A_TILE)
+        losses, parts = zip(*(results[first] for first in sorted(results)), strict=True)
+        self._upper_gradients.set_to_sum(parts)
+        return sum(losses)
+
+    def _finish_dense(self, gradients: Sequence[Tensor]) -> Tensor:
+        rates = tf.stack(self._rates())
+        self._train_dense(gradients)
+        return rates
+
+    def _share_evenly(self, kernel: Callable[[int, int], None], count: int) -> None:
+        parts = min(self._threads, count)
+        self._share(kernel, np.arange(1, parts) * count // parts, count)

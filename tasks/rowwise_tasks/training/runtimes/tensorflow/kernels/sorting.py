@@ -1,0 +1,39 @@
+"""Sorts what a batch reads by row, so that each row's gradients lie together."""
+
+import numba
+import numpy as np
+
+from rowwise.models.numbers import Array
+from rowwise_tasks.training.reads import Reads
+
+_DIGIT_BITS = 11
+_DIGITS = 1 << _DIGIT_BITS
+
+
+def by_row(reads: Reads) -> tuple[Array, Array]:
+    """`row << 32 | position` in order, and each position's bag."""
+    return sorted_keys(reads.rows), reads.bags()
+
+
+@numba.njit(nogil=True)
+def sorted_keys(rows: Array) -> Array:
+    """`row << 32 | position`, by a radix sort. NumPy's takes eight times as long on some CPUs."""
+    keys, spare = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    highest = 0
+    for position in range(len(rows)):
+        keys[position] = np.int64(rows[position]) << 32 | position
+        highest = max(highest, rows[position])
+    shift = 32
+    while highest >> shift - 32:
+        starts = np.zeros(_DIGITS, np.uint64)
+        for key in keys:
+            starts[key >> shift & _DIGITS - 1] += 1
+        total = np.uint64(0)
+        for index in range(_DIGITS):
+            starts[index], total = total, total + starts[index]
+        for key in keys:
+            digit = key >> shift & _DIGITS - 1
+            spare[starts[digit]] = key
+            starts[digit] += 1
+        keys, spare, shift = spare, keys, shift + _DIGIT_BITS
+    return keys

@@ -1,0 +1,127 @@
+"""The rest of an MLP after `first_layer`: forward, the loss and backward, a few examples at a time.
+
+It restates `families._mlp` and `Objective.losses`, and the tests hold it to them.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from rowwise.models.numbers import Array
+from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
+    WIDEST_TILE,
+    aligned,
+    clear,
+    multiplying,
+    whole_tiles,
+)
+from rowwise_tasks.training.runtimes.tensorflow.kernels.rows import compiled
+
+_EXAMPLES = 64
+_multiply, _add_product = multiplying(WIDEST_TILE, adds=False), multiplying(WIDEST_TILE, adds=True)
+
+
+class Layers(NamedTuple):
+    """The hidden ones, and then the output. The first kernel has only the numbers' rows."""
+
+    kernels: tuple[Array, ...]
+    biases: tuple[Array, ...]
+
+    def room(self) -> "Layers":
+        """For one thread's gradients."""
+        kernels = (aligned(whole_tiles(len(kernel)), kernel.shape[1]) for kernel in self.kernels)
+        return Layers(tuple(kernels), tuple(map(np.empty_like, self.biases)))
+
+    def set_to_sum(self, parts: Sequence["Layers"]) -> None:
+        for out, *terms in zip(
+            *(each.kernels + each.biases for each in (self, *parts)), strict=True
+        ):
+            out[...] = reduce(np.add, terms)[: len(out)]
+
+
+@compiled
+def differentiate(
+    weights: Layers,
+    turned: tuple[Array, ...],
+    is_binary: bool,
+    sums: Array,
+    numeric: Array,
+    labels: Array,
+    shares: Array,
+    gradients: Layers,
+) -> float:
+    """The loss of these examples. It sets `gradients`, and replaces `sums` with their gradient.
+
+    `sums` are the embeddings' part of the first layer, and `turned` the kernels transposed.
+    """
+    hidden, loss = len(turned) - 1, 0.0
+    rooms = [aligned(_EXAMPLES, len(bias)) for bias in weights.biases]
+    spares = [aligned(_EXAMPLES, len(bias)) for bias in weights.biases]
+    for layer in range(hidden + 1):
+        clear(gradients.kernels[layer])
+        gradients.biases[layer][:] = 0
+    for start in range(0, len(sums), _EXAMPLES):
+        span = slice(start, start + _EXAMPLES)
+        count = len(sums[span])
+        # Each layer's input. On the way back, the gradient from before its ReLU takes its place.
+        x = [numeric[span], sums[span]] + [room[:count] for room in rooms[1:hidden]]
+        _add_product(x[1], x[0], weights.kernels[0])
+        for layer in range(hidden):
+            if layer:
+                _multiply(x[layer + 1], x[layer], weights.kernels[layer])
+            _activate(x[layer + 1], weights.biases[layer])
+        loss += _output(x[hidden], weights, is_binary, labels[span], shares[span], gradients)
+        for layer in range(hidden - 1, -1, -1):
+            _add_rows(gradients.biases[layer], x[layer + 1])
+            _add_product(gradients.kernels[layer], x[layer].T, x[layer + 1])
+            if layer:
+                _multiply(spares[layer - 1][:count], x[layer + 1], turned[layer])
+                _replace_active(x[layer], spares[layer - 1])
+    return loss
+
+
+@compiled
+def _output(
+    x: Array, weights: Layers, is_binary: bool, labels: Array, shares: Array, gradients: Layers
+) -> float:
+    kernel, of_kernel, total = weights.kernels[-1].ravel(), gradients.kernels[-1].ravel(), 0.0
+    for i, label in enumerate(labels):
+        score = weights.biases[-1][0]
+        for j in range(len(kernel)):
+            score += x[i, j] * kernel[j]
+        if is_binary:
+            loss = max(score, 0) - score * label + np.log1p(np.exp(-abs(score)))
+            slope = 1 / (1 + np.exp(-score)) - label
+        else:
+            loss, slope = (score - label) * (score - label), 2 * (score - label)
+        total += shares[i] * loss
+        of_score = np.float32(shares[i] * slope)
+        gradients.biases[-1][0] += of_score
+        for j in range(len(kernel)):
+            of_kernel[j] += of_score * x[i, j]
+            x[i, j] = of_score * kernel[j] * (x[i, j] > 0)
+    return total
+
+
+@compiled
+def _activate(x: Array, bias: Array) -> None:
+    for i in range(len(x)):
+        for j in range(len(bias)):
+            value = x[i, j] + bias[j]
+            x[i, j] = np.float32(0) if value < 0 else value  # NaN must reach the loss.
+
+
+@compiled
+def _add_rows(total: Array, matrix: Array) -> None:
+    for i in range(len(matrix)):
+        for j in range(len(total)):
+            total[j] += matrix[i, j]
+
+
+@compiled
+def _replace_active(x: Array, gradient: Array) -> None:
+    for i in range(len(x)):
+        for j in range(x.shape[1]):
+            x[i, j] = gradient[i, j] * (x[i, j] > 0)

@@ -1,0 +1,1 @@
+"""Asynchronous training on a cluster, whose servers hold the tables."""

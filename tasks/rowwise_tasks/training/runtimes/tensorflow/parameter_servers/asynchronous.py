@@ -1,0 +1,178 @@
+"""Steps that a cluster's workers take at the same time, against its parameter servers.
+
+A worker fetches the rows that its batch looks up, computes their gradients, and sends each
+server those of its own rows. A server applies them in one XLA program, which locks its
+variables, so steps that overlap lose none of each other's updates.
+"""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+import rowwise
+from rowwise.backends.active import backend
+from rowwise.backends.portable import Tensor
+from rowwise.models.numbers import Array
+from rowwise.settings.models import Architecture
+from rowwise.settings.stacks import Layout
+from rowwise_tasks.data.batches import Batch
+from rowwise_tasks.training import host_lookups
+from rowwise_tasks.training.computation import Computation, Found, Gradients
+from rowwise_tasks.training.learner import AnyLearner, Outcome
+from rowwise_tasks.training.objective import Objective
+from rowwise_tasks.training.runtimes.tensorflow.devices import NamedDevice, compiled
+from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.cluster import Cluster
+from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.shards import ShardedVariables
+from rowwise_tasks.training.snapshot import Changes, InPlace
+from rowwise_tasks.training.variables import Source
+
+_POLL_SECONDS = 0.2
+_QUEUED_A_WORKER = 2
+"""A step that waits has read nothing yet, so it grows no staler."""
+
+
+class Routes(NamedTuple):
+    found: list[Found]
+    """Their rows are ordered by server, and numbered as there."""
+    counts: Array
+    """(stacks, servers + 1): how many rows each server has, and how many are padding."""
+    sizes: Array
+    """For each stack, the size to which servers pad their rows: XLA compiles anew for each."""
+
+
+class ClusterLearner(AnyLearner):
+    def __init__(
+        self,
+        architecture: Architecture,
+        layout: Layout,
+        first: Source | None,
+        cluster: Cluster,
+        staleness: int | None = None,
+        precision: str = "float32",
+    ) -> None:
+        self._cluster = cluster
+        self.variables = ShardedVariables(architecture, layout, first, cluster.servers)
+        for shard in self.variables.shards:
+            tables = {id(p.variable): p.variable.value for p in shard.parts.values() if p.rows}
+            cluster.hold(tables.values())
+        self.guard: Any = None
+        if staleness is not None:
+            with tf.device(cluster.servers[0]):
+                job_optimizer = self.variables.shards[0].optimizer
+                self.guard = rowwise.DropStaleGradientOptimizer(job_optimizer, staleness)
+        objective = Objective(architecture, self.variables.stacks)
+        self._readers, computing = (
+            objective.readers,
+            NamedDevice(cluster.device, cluster.accelerator),
+        )
+        self._computation = Computation(objective, computing, precision)
+        self._gradients = compiled(self._computation.gradients)
+        self._scores = compiled(self._computation.scores)
+        self._applies = [compiled(shard.apply) for shard in self.variables.shards]
+        self._score = tf.function(self._whole_score, autograph=False)
+        self._steps: set[Future[Any]] = set()
+        self._in_place: InPlace | None = None
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._steps)
+
+    def submit(self, batch: Batch) -> list[Outcome]:
+        if self._in_place:
+            self._in_place.wait()
+        found = host_lookups.prepare(batch, self._readers)
+        for changed, lookup in zip(self.variables.changed, found, strict=True):
+            changed[lookup.rows] = True
+        arguments = self.route(found), batch.numeric, batch.labels, batch.shares
+        self._steps.add(self._cluster.schedule(self._whole_step, arguments))
+        return self._wait(_QUEUED_A_WORKER * self._cluster.workers - 1)
+
+    def drain(self) -> list[Outcome]:
+        return self._wait(0)
+
+    def score(self, batch: Batch) -> Array:
+        routes = self.route(host_lookups.prepare(batch, self._readers))
+        return self._score(routes, batch.numeric).numpy()[: batch.size]
+
+    def snapshot(self, changes: Changes | None = None) -> InPlace:
+        self._in_place = InPlace(self.variables.slices)
+        return self._in_place
+
+    def route(self, found: Sequence[Found]) -> Routes:
+        routed, counts, servers = [], [], len(self._cluster.servers)
+        for index, (stack, lookup) in enumerate(zip(self.variables.stacks, found, strict=True)):
+            holders, rows = self.variables.locate(index, lookup.rows)
+            holders[lookup.rows == stack.shape[0]] = servers
+            order = np.argsort(holders, kind="stable")
+            moved_to = np.argsort(order).astype(np.int32)
+            routed.append(lookup._replace(rows=rows[order], places=moved_to[lookup.places]))
+            counts.append(np.bincount(holders, minlength=servers + 1))
+        padded, most = np.sum(counts, axis=1), np.max(np.array(counts)[:, :-1], axis=1)
+        # One fraction for all stacks, or their sizes would multiply into many programs.
+        halvings = int(np.min(padded // np.maximum(most, 1))).bit_length() - 1
+        return Routes(routed, np.array(counts, np.int32), (padded >> halvings).astype(np.int32))
+
+    def _wait(self, most_in_flight: int) -> list[Outcome]:
+        outcomes, since = [], time.monotonic()
+        while True:
+            self._cluster.tend(time.monotonic() - since)
+            seconds = _POLL_SECONDS if self.in_flight > most_in_flight else 0
+            ended, self._steps = wait(self._steps, seconds, FIRST_COMPLETED)
+            for step in ended:
+                (loss, is_fresh), since = step.result(), time.monotonic()
+                outcomes.append(Outcome(float(loss), bool(is_fresh)))
+            if self.in_flight <= most_in_flight:
+                return outcomes
+
+    def _whole_step(self, routes: Routes, *examples: Tensor) -> tuple[Tensor, Tensor]:
+        computed_at = [self.guard.read_step()] if self.guard else []
+        with tf.control_dependencies(computed_at):
+            dense, rows = self._fetch(routes)
+        with tf.device(self._cluster.device):
+            loss, gradients = self._gradients(dense, rows, routes.found, *examples)
+        is_fresh = self.guard.admit(*computed_at, [loss]) if self.guard else tf.constant(True)
+        self._send(routes, gradients, is_fresh)
+        return loss, is_fresh
+
+    def _whole_score(self, routes: Routes, numeric: Tensor) -> Tensor:
+        return self._scores(*self._fetch(routes), routes.found, numeric)
+
+    def _fetch(self, routes: Routes) -> tuple[dict[str, Tensor], list[Tensor]]:
+        variables, rows = self.variables, []
+        ids = self._by_server([lookup.rows for lookup in routes.found], routes)
+        for index, lookup in enumerate(routes.found):
+            pieces = []
+            for server, shard, own in zip(variables.servers, variables.shards, ids, strict=True):
+                with tf.device(server):
+                    pieces.append(backend.gather(shard.tables[index], own[index]))
+            padded = _padded(tf.concat(pieces, 0), size := lookup.rows.shape[0], 0)
+            rows.append(tf.ensure_shape(padded, (size, None)))
+        return variables.shards[0].read_dense(), rows
+
+    def _send(self, routes: Routes, gradients: Gradients, is_fresh: Tensor) -> None:
+        ids = self._by_server([lookup.rows for lookup in routes.found], routes)
+        sums, sizes = self._by_server(gradients.rows, routes), tf.unstack(routes.sizes)
+        for index, shard in enumerate(self.variables.shards):
+            ends = [stack.shape[0] for stack in shard.stacks]
+            with tf.device(self.variables.servers[index]):
+                rows = list(map(_padded, ids[index], sizes, ends))
+                values = [_padded(x, size, 0) for x, size in zip(sums[index], sizes, strict=True)]
+                dense = gradients.dense if shard.dense else []
+                # Around the XLA program, since within it a branch would copy the tables.
+                tf.cond(is_fresh, partial(self._applies[index], rows, values, dense), lambda: None)
+
+    def _by_server(self, stacks: Sequence[Tensor], routes: Routes) -> list[tuple[Tensor, ...]]:
+        """For each server, its rows of each stack's tensor."""
+        parts = len(self._cluster.servers) + 1
+        split = [tf.split(x, routes.counts[index], num=parts) for index, x in enumerate(stacks)]
+        return list(zip(*split, strict=True))[:-1]
+
+
+def _padded(x: Tensor, size: Tensor, value: int) -> Tensor:
+    padding = [[0, size - tf.shape(x)[0]], *[[0, 0]] * (len(x.shape) - 1)]
+    return tf.pad(x, padding, constant_values=value)

@@ -1,0 +1,155 @@
+"""A trainer's connection to a `ParameterServerStrategy` cluster, whose coordinator it is."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+from typing import Any
+
+import tensorflow as tf
+
+from rowwise_tasks.cluster_spec import ClusterSpec, answers
+from rowwise_tasks.data.progress import Progress, unwatched
+from rowwise_tasks.errors import Refusal, Unreachable
+from rowwise_tasks.training.runtimes.tensorflow.parameter_servers import loopback
+
+_POLL_SECONDS = 0.1
+_LOST = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError
+
+
+class Cluster:
+    """A process can connect only once."""
+
+    def __init__(
+        self,
+        spec: ClusterSpec,
+        accelerator: str,
+        patience: float,
+        tend: Callable[[], None],
+        progress: Progress = unwatched,
+    ) -> None:
+        """`patience` is the seconds that a node may take to answer. Waits keep calling `tend`."""
+        self._patience, self._tend = patience, tend
+        self.accelerator, self.workers = accelerator, len(spec.worker)
+        self.device = f"/device:{accelerator.upper()}:0"
+        self.servers = [f"/job:ps/replica:0/task:{i}/device:CPU:0" for i in range(len(spec.ps))]
+        self._await_nodes([*spec.ps, *spec.worker], progress)
+        resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+            tf.train.ClusterSpec(spec.model_dump()), rpc_layer="grpc"
+        )
+        try:
+            self.strategy = tf.distribute.ParameterServerStrategy(resolver)
+        except tf.errors.UnknownError:
+            raise Unreachable(f"Cannot listen at {spec.chief[0]}. Is the port taken?") from None
+        loopback.confine(spec.chief[0])
+        devices = {device.name for device in tf.config.list_logical_devices()}
+        for index, address in enumerate(spec.worker):
+            if f"/job:worker/replica:0/task:{index}{self.device}" not in devices:
+                raise Refusal(f"The cluster's worker at {address} has no {accelerator.upper()}.")
+        self._coordinator = tf.distribute.coordinator.ClusterCoordinator(self.strategy)
+        self._waiters = ThreadPoolExecutor(4 * self.workers, "step")
+        self._traced: dict[Any, Any] = {}
+        self._held: list[Any] = []
+        self._closed = threading.Event()
+        threading.Thread(target=self._watch_servers, daemon=True).start()
+
+    def hold(self, variables: Iterable[Any]) -> None:
+        """Note TensorFlow variables on the servers, for `close` to empty."""
+        self._held += variables
+
+    def close(self) -> None:
+        """A server would keep our tables for ten minutes, beside those of the next attempt."""
+        for variable in self._held:
+            with suppress(tf.errors.OpError), tf.device(variable.device):
+                empty = tf.zeros(0, variable.dtype)
+                tf.raw_ops.AssignVariableOp(resource=variable.handle, value=empty)
+        self._closed.set()
+
+    def schedule(self, step: Any, arguments: tuple[Any, ...]) -> Future[Any]:
+        """The first free worker takes it. If that dies, another takes it from the start."""
+        arrays = tf.nest.flatten(arguments)
+        key = step, tuple((x.dtype, x.shape) for x in arrays)
+        if key not in self._traced:
+            self._traced[key] = _from_bytes(step, arguments)
+        packed = tf.constant(b"".join(x.tobytes() for x in arrays))
+        result = self._coordinator.schedule(self._traced[key], (packed,))
+        return self._waiters.submit(self._fetch, result)
+
+    def tend(self, seconds_waited: float) -> None:
+        self._tend()
+        if seconds_waited > self._patience:
+            raise Unreachable(f"The cluster finished no step in {self._patience:.0f} seconds.")
+
+    def _fetch(self, result: Any) -> Any:
+        """If a worker dies just after a step, each fetch fails anew until another has taken it.
+
+        Once the coordinator has given a step up, each raises the very same error.
+        """
+        last = None
+        while True:
+            try:
+                return result.fetch()
+            except tf.errors.OpError as error:
+                if error is last or self._closed.wait(_POLL_SECONDS):
+                    raise
+                last = error
+
+    def _watch_servers(self) -> None:
+        """A call to a frozen server has no deadline, and may hold the GIL. An alarm ends us."""
+        while not self._closed.is_set():
+            signal.alarm(math.ceil(self._patience))
+            for server in self.servers:
+                with suppress(tf.errors.OpError), tf.device(server):  # Other calls report that.
+                    tf.raw_ops.Timestamp().numpy()
+            self._closed.wait(self._patience / 10)
+        signal.alarm(0)
+
+    def _await_nodes(self, addresses: list[str], progress: Progress) -> None:
+        """TensorFlow would wait for good, and not say for which."""
+        deadline = time.monotonic() + self._patience
+        for index, address in enumerate(addresses):
+            while not answers(address):
+                progress(f"waiting for the node at {address}", index / len(addresses))
+                self._tend()
+                if time.monotonic() > deadline:
+                    raise Unreachable(f"The cluster's node at {address} does not answer.")
+                time.sleep(_POLL_SECONDS)
+
+
+def _from_bytes(step: Any, like: tuple[Any, ...]) -> Any:
+    """A step that takes its arrays in one piece, as each argument would cost a call to a worker.
+
+    It is traced here. The coordinator would trace it in the strategy's scope, in which Keras
+    takes itself to be one of several replicas.
+    """
+    arrays = tf.nest.flatten(like)
+    starts = accumulate((x.nbytes for x in arrays), initial=0)
+
+    def unpack_and_step(packed: Any) -> Any:
+        tensors = [
+            tf.reshape(
+                tf.io.decode_raw(tf.strings.substr(packed, start, x.nbytes), x.dtype), x.shape
+            )
+            for x, start in zip(arrays, starts, strict=False)
+        ]
+        return step(*tf.nest.pack_sequence_as(like, tensors))
+
+    function = tf.function(unpack_and_step, autograph=False)
+    return function.get_concrete_function(tf.TensorSpec((), tf.string))
+
+
+@contextmanager
+def naming_losses() -> Iterator[None]:
+    """Any call to a server may find it gone. The next attempt then restores a checkpoint."""
+    try:
+        yield
+    except _LOST as error:
+        said = " ".join(error.message.split())[:300]
+        lost = "A parameter server was lost, and its rows with it"
+        if "remote target /job:worker" in error.message and "/job:ps" not in error.message:
+            lost = "A cluster worker was lost, and no other took its step"
+        raise Unreachable(f"{lost}: {said}") from None

@@ -1,0 +1,115 @@
+"""A model's variables on parameter servers. No process ever holds a whole table.
+
+Of n servers, the one numbered r mod n holds a table's row r, and its slots. Each has ordinary
+variables and an optimizer of its own. The first also has the dense variables.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rowwise.models.numbers import Array
+from rowwise.settings.models import Architecture
+from rowwise.settings.optimizers import Shape
+from rowwise.settings.stacks import Layout, Stack, plan_stacks
+from rowwise_tasks.training.runtimes.tensorflow.devices import NamedDevice
+from rowwise_tasks.training.variables import Part, Source, Variables, no_rows, rows_a_slice
+
+
+class WholePart(NamedTuple):
+    """A `Part` as it would be on one machine."""
+
+    shape: Shape
+    dtype: str
+    rows: slice | None
+    follows: int | None
+
+
+class ShardedVariables:
+    def __init__(
+        self,
+        architecture: Architecture,
+        layout: Layout,
+        first: Source | None,
+        servers: Sequence[str],
+    ) -> None:
+        self.servers, self.stacks = servers, plan_stacks(architecture, layout)
+        self.changed = no_rows(self.stacks)
+        shares = [_share_of(stack, len(servers)) for stack in self.stacks]
+        self._starts = [tuple(map(_starts, pair)) for pair in zip(self.stacks, shares, strict=True)]
+        self.shards: list[Variables] = []
+        for server in servers:
+            dense = {} if self.shards else architecture.dense_shapes()
+            self.shards.append(Variables(layout, shares, dense, NamedDevice(server)))
+        if first:
+            self.load_weights(first)
+        for shard in self.shards:
+            shard.build_optimizer()
+        spans = {m.path: span for stack in self.stacks for m, span in stack.spans().items()}
+        self.parts: dict[str, WholePart] = {}
+        for name, part in self.shards[0].parts.items():
+            rows = part.rows and spans[name if name in spans else name.rpartition(":")[0]]
+            shape = (rows.stop - rows.start, *part.shape[1:]) if rows else part.shape
+            self.parts[name] = WholePart(shape, part.dtype, rows, part.follows)
+
+    def locate(self, stack: int, rows: Array) -> tuple[Array, Array]:
+        """The server of each of a stack's rows, and its number there."""
+        whole, share = self._starts[stack]
+        table = np.searchsorted(whole, rows, "right") - 1
+        within, server = np.divmod(rows - whole[table], len(self.servers))
+        return server, (share[table] + within).astype(np.int32)
+
+    def iterations(self) -> dict[str, int]:
+        return self.shards[0].iterations()
+
+    def read(self, name: str) -> Array:
+        return np.concatenate(list(self.slices(name)))
+
+    def load_weights(self, source: Source) -> None:
+        self._load(source, [shard.weights for shard in self.shards])
+
+    def load(self, source: Source, total: int, children: Mapping[str, int]) -> None:
+        self._load(source, [shard.parts for shard in self.shards])
+        for shard in self.shards:
+            shard.set_counts(total, children)
+
+    def slices(self, name: str) -> Iterator[Array]:
+        """A part's value, in runs of rows."""
+        whole, count = self.parts[name], len(self.servers)
+        if whole.rows is None:
+            yield np.atleast_1d(self.shards[0].fetch(self.shards[0].parts[name]))
+            return
+        parts, size = [shard.parts[name] for shard in self.shards], rows_a_slice(whole.shape)
+        for start in range(0, whole.shape[0], size):
+            rows = np.arange(start, min(start + size, whole.shape[0]))
+            piece = np.empty((len(rows), *whole.shape[1:]), whole.dtype)
+            for index, part in enumerate(parts):
+                assert part.rows
+                own = rows % count == index
+                ids = part.rows.start + rows[own] // count
+                piece[own] = self.shards[index].devices.read_rows(part.variable, ids)
+            yield piece
+
+    def _load(self, source: Source, held: Sequence[Mapping[str, Part]]) -> None:
+        for name, first in sorted(held[0].items()):
+            if first.rows is None:
+                for shard, parts in zip(self.shards, held, strict=True):
+                    if name in parts:
+                        shard.load_part(name, source)
+                continue
+            for rows, values in source.runs(name):
+                within, servers = np.divmod(rows, len(held))
+                for index, parts in enumerate(held):
+                    own = servers == index
+                    ids = first.rows.start + within[own]
+                    self.shards[index].devices.write_rows(parts[name].variable, ids, values[own])
+
+
+def _share_of(stack: Stack, servers: int) -> Stack:
+    members = (m._replace(shape=(-(-m.shape[0] // servers), m.shape[1])) for m in stack.members)
+    return Stack(stack.owner, tuple(members))
+
+
+def _starts(stack: Stack) -> Array:
+    return np.array([span.start for span in stack.spans().values()])

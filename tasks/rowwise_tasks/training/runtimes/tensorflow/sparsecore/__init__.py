@@ -1,0 +1,1 @@
+"""Training with the tables on the SparseCores of a TPU."""

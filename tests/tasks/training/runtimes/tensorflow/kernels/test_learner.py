@@ -1,0 +1,73 @@
+import pytest
+
+import rowwise
+from rowwise.families.mlp import Mlp
+from rowwise.settings.models import Architecture, Table
+from rowwise.settings.optimizers import SM3Settings, YogiSettings
+from rowwise.settings.stacks import Layout
+from rowwise.settings.stock import Adam
+from rowwise_tasks.training.runtimes.tensorflow.kernels import learner, mlp_step
+from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import fastest_step
+from tests.tasks.training.sparse_jobs import digests, manifests
+
+DECAYING = rowwise.AdagradParameters(0.1, 1e-3, weight_decay_factor=0.1, clip_weight_max=0.3)
+EAGER_ADAM = rowwise.AdamParameters(0.001, epsilon=1e-3, lazy_adam=False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "batch_size", "kind"),
+    [
+        (DECAYING, 2048, "kernels"),
+        (SM3Settings(clipvalue=1.0), 2048, "kernels"),
+        (DECAYING, 8, "xla"),
+        (SM3Settings(clipnorm=1.0), 2048, "xla"),
+        (SM3Settings(weight_decay=0.1), 2048, "xla"),
+        (YogiSettings(), 2048, "xla"),
+        (EAGER_ADAM, 2048, "xla"),
+        (Adam(), 2048, "xla"),
+    ],
+)
+def test_the_kernels_take_large_batches_under_rules_that_see_one_row(settings, batch_size, kind):
+    architecture = Architecture(Mlp(), "binary", {"t": Table(9, 256)}, {"f": "t"}, 0)
+    layout = Layout({"all": settings}, dict.fromkeys(architecture.shapes(), "all"))
+    assert fastest_step(architecture, layout, batch_size) == kind
+
+
+@pytest.mark.parametrize(
+    ("units", "width", "features", "kind"),
+    [
+        ([256, 128], 32, 26, "mlp"),
+        ([256, 100], 32, 26, "kernels"),
+        ([96], 32, 26, "kernels"),
+        ([], 32, 26, "kernels"),
+        ([1024, 512], 32, 26, "kernels"),
+        ([256], 30, 26, "kernels"),
+        ([256], 256, 2, "kernels"),
+        ([64], 8, 26, "kernels"),
+    ],
+)
+def test_the_mlp_step_takes_a_costly_first_layer_of_whole_tiles(units, width, features, kind):
+    columns = dict.fromkeys(map(str, range(features)), "t")
+    architecture = Architecture(
+        Mlp(hidden_units=units), "binary", {"t": Table(9, width)}, columns, 0
+    )
+    layout = Layout({"all": DECAYING}, dict.fromkeys(architecture.shapes(), "all"))
+    assert fastest_step(architecture, layout, 2048) == kind
+
+
+def test_a_run_keeps_its_kind_of_step(api, service, submit, train, monkeypatch):
+    job = train(submit())
+    monkeypatch.setattr(learner, "_KERNELS_FROM", 0)
+    restored = train(api.restore(job, overrides={"training": {"max_steps": 13}}))
+    assert manifests(api, service, restored)[13].step == "xla"
+
+
+def test_a_run_of_the_mlp_step_goes_on_exactly(api, service, submit, train, monkeypatch):
+    monkeypatch.setattr(learner, "_KERNELS_FROM", 0)
+    monkeypatch.setattr(learner, "_MLP_FROM", 0)
+    monkeypatch.setattr(mlp_step, "_FEATURES_FROM", 2)
+    job = train(submit({"model": {"type": "mlp"}}))
+    monkeypatch.undo()
+    restored = train(api.restore(job, checkpoint_id=api.list(job, "checkpoints")[1]["id"]))
+    last = manifests(api, service, restored)[12]
+    assert (last.step, last.base_iterations, last.digest) == ("mlp", 4, digests(api, job)[12])

@@ -1,0 +1,109 @@
+"""Whole jobs on the paths that only a GPU takes, with the CPU standing in for it."""
+
+import itertools
+
+import pytest
+from keras import ops
+from sqlalchemy import update
+
+from rowwise.families.factorization import Factorization
+from rowwise_tasks.store.schema import Chunk
+from rowwise_tasks.training import saver
+from rowwise_tasks.training.runtimes.active import runtime
+from tests.shop import SIDE_FEATURES, TWO_TOWER, as_csv, purchases, shop_spec
+from tests.tasks.training.sparse_jobs import ROWS, digests, manifests
+
+GPU = {"accelerator": "gpu"}
+
+
+def test_a_job_says_where_it_ran_and_moves_between_a_gpu_and_a_cpu(api, train, pretend_gpu):
+    often = {"training": {"checkpoint_every_steps": 7, "keep_checkpoints": 9}}
+    on_cpu = train(api.submit(often))
+    assert (on_cpu["runtime"], on_cpu["device"]) == (runtime.name, "1 × CPU")
+    pretend_gpu()
+    early = api.list(on_cpu, "checkpoints")[0]["id"]
+    faster = GPU | {"training": {"precision": "tensorfloat32"}}
+    job = train(api.restore(on_cpu, checkpoint_id=early, overrides=faster))
+    assert (job["device"], job["warnings"]) == ("1 × GPU (made up)", [])
+    assert job["metrics"] == pytest.approx(on_cpu["metrics"], abs=1e-5)
+    assert "from 1 × CPU to 1 × GPU (made up). Last bits" in str(api.list(job, "events"))
+    middle = api.list(job, "checkpoints")[2]["id"]
+    assert api.outcome(train(api.restore(job, checkpoint_id=middle))) == api.outcome(job)
+
+
+def test_a_delta_takes_only_its_rows_from_the_device_and_has_a_full_copys_digest(
+    api, service, submit, train, pretend_gpu, monkeypatch
+):
+    pretend_gpu()
+    kind, copied = type(runtime.device()), []
+    read_rows = kind.read_rows
+    monkeypatch.setattr(kind, "read_rows", lambda *x: copied.append(len(x[2])) or read_rows(*x))
+    job = train(submit(GPU))
+    assert [bool(each.delta) for each in manifests(api, service, job).values()] == [0, 1, 1]
+    # Two tables, each with biases, and a slot for each of the four. A step reads 32 rows of each.
+    assert copied == [ROWS + 1] * 8 + [4 * 32] * 8 + [8 * 32] * 8
+    restored = train(api.restore(job, checkpoint_id=api.list(job, "checkpoints")[1]["id"]))
+    monkeypatch.setattr(saver, "LARGEST_DELTA", 0)
+    assert digests(api, job) == digests(api, train(submit(GPU)))
+    assert digests(api, restored)[12] == digests(api, job)[12]
+
+
+def test_damage_to_the_copy_under_a_delta_costs_an_attempt_and_no_bit(
+    api, service, submit, train, pretend_gpu
+):
+    pretend_gpu()
+    job, steps = submit(GPU), itertools.count()
+
+    def damage_after_the_first_delta():
+        if next(steps) == 9:
+            blob_id = manifests(api, service, job)[4].variables.blob_id
+            with service.database.write() as session:
+                session.execute(update(Chunk).where(Chunk.blob_id == blob_id).values(data=b"?"))
+
+    assert train(job, must_leave=damage_after_the_first_delta)["status"] == "queued"
+    assert "full copy of step 4 is damaged" in api.list(job, "events")[-1]["message"]
+    assert api.outcome(train(job)) == api.outcome(train(submit(GPU)))
+
+
+def test_lists_warm_starts_and_evaluations_equal_those_of_a_cpu(api, train, pretend_gpu):
+    rows, short = purchases(), {"training": {"epochs": 2}}
+    held_out, later = api.upload(as_csv(rows[:100])), api.upload(as_csv(rows[50:]))
+    spec = shop_spec(api, rows[200:], SIDE_FEATURES, TWO_TOWER, short)
+    spec["data"]["validation"] = held_out
+
+    def figures(spec):
+        job = train(api.post(spec))
+        data = {"train": later, "validation": held_out}
+        warm = train(api.post({"warm_start": {"job": job["id"]}, "data": data}))
+        scored = train(api.evaluate(job, held_out))
+        assert scored["device"] == warm["device"] == job["device"]
+        return [job["metrics"], warm["metrics"], scored["test_metrics"]]
+
+    on_cpu = figures(spec)
+    pretend_gpu()
+    assert figures(spec | GPU) == list(map(pytest.approx, on_cpu))
+
+
+def test_the_trainer_holds_the_model_against_its_own_device(api, train, pretend_gpu):
+    pretend_gpu(memory_bytes=1000)
+    job = train(api.submit(GPU))
+    assert job["status"] == "failed" and "a GPU there has 1,000 bytes free" in job["error"]
+
+
+def test_running_out_of_device_memory_fails_with_the_sizes_and_is_not_retried(
+    api, train, pretend_gpu, monkeypatch
+):
+    score = Factorization.score
+
+    def greedy(self, _, weights, inputs):
+        """It sorts 256 TB, which is more than any address space."""
+        side = ops.arange(2**23, dtype="float32") + ops.sum(inputs.numeric)
+        lowest = ops.sort(side[:, None] * side, axis=1)[:, 0]
+        return score(self, ops, weights, inputs) + ops.sum(lowest)
+
+    pretend_gpu()
+    monkeypatch.setattr(Factorization, "score", greedy)
+    job = train(api.submit(GPU))
+    assert (job["status"], job["attempt"]) == ("failed", 1)
+    assert job["error"].startswith("The GPU ran out of memory. It needs about 0.")
+    assert "a GPU there has 80.00 GB free" in job["error"]
