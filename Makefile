@@ -3,17 +3,24 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 
-.PHONY: demo test test-tensorflow test-jax test-torch lint docs bench chaos install constraints
+.PHONY: demo test test-tensorflow test-service-jax test-jax test-torch lint docs bench chaos install constraints
 
 demo: $(VENV)/.service
 	$(BIN)/python -m examples.demo
 
 test:
-	$(MAKE) --jobs 3 test-tensorflow test-jax test-torch
+	$(MAKE) --jobs 3 test-tensorflow test-service-jax test-jax test-torch
 
-# The plugin and the service.
-test-tensorflow: $(VENV)/.dev
+# The plugin and the service. One test borrows JAX, for a worker that has both runtimes.
+test-tensorflow: $(VENV)/.dev $(VENV)/jax/.installed
 	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The same tests of all that needs a runtime, in an environment with JAX and no TensorFlow.
+RUNTIME_TESTS := tests/tasks/training tests/tasks/store/test_stored.py tests/benchmarks \
+	$(patsubst %,tests/app/test_%.py,evaluate model recommend sweeps) \
+	$(patsubst %,tests/acceptance/test_%.py,devices movielens_on_jax threads)
+test-service-jax: $(VENV)/service-jax/.installed
+	KERAS_BACKEND=jax $(<D)/bin/pytest -p no:cacheprovider $(RUNTIME_TESTS)
 
 # The plugin alone, in an environment with that one backend and none of the service.
 test-jax test-torch: test-%: $(VENV)/%/.installed
@@ -40,7 +47,7 @@ install: $(VENV)/.service
 
 # Pins whatever is installed now.
 constraints:
-	for env in . jax torch fbgemm; do $(VENV)/$$env/bin/pip freeze --exclude-editable; done \
+	for env in . service-jax jax torch fbgemm; do $(VENV)/$$env/bin/pip freeze --exclude-editable; done \
 		| sed 's/+.*//' | sort --ignore-case --unique > constraints.txt
 
 $(BIN)/pip:
@@ -64,6 +71,12 @@ $(VENV)/.bench: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/fbgemm/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(INSTALL) . torch fbgemm-gpu-cpu
+	@touch $@
+
+# PyTorch is the GPU benchmark's peer.
+$(VENV)/service-jax/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) '.[service-jax,demo]' hypothesis pytest torch
 	@touch $@
 
 $(VENV)/%/.installed: pyproject.toml constraints.txt | $(BIN)/pip

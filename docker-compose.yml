@@ -76,7 +76,7 @@ services:
   gpu-worker:
     <<: *worker
     profiles: [gpu]
-    build: { context: ., args: { EXTRA: gpu } }
+    build: { context: ., args: { EXTRA: gpu-jax } }
     command: [rowwise, worker, --accelerator, gpu]
     deploy:
       resources:

@@ -21,6 +21,7 @@ PARTS = {
     "fit": "steps:fit",
     "slots": "steps:slots",
     "rate": "service:rate",
+    "input": "input_path:measure",
     "start": "service:start",
     "memory": "service:memory",
     "checkpoints": "checkpoints:measure",
@@ -55,7 +56,7 @@ def main() -> None:
     console.print(f"\nThe same as JSON: {options.json}", markup=False)
     if chart.draw(found, picture := options.json.with_suffix(".png")):
         console.print(f"A chart: {picture}", markup=False)
-    sys.exit(not all(figure.is_met for part in found.values() for figure in part.figures))
+    sys.exit(not all(part.is_sound and part.meets_targets for part in found.values()))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import itertools
 import statistics
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,6 +11,7 @@ from benchmarks import click_log
 from benchmarks.report import Figure, Findings
 from benchmarks.workload import Workload
 from rowwise_tasks.config import Config
+from rowwise_tasks.data.progress import unwatched
 from rowwise_tasks.service import Service
 from rowwise_tasks.spec.job import Training
 from rowwise_tasks.store import datasets, jobs
@@ -18,13 +20,13 @@ from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.submission import submit
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.saver import LARGEST_DELTA, Saver
-from rowwise_tasks.training.start import start
+from rowwise_tasks.training.start import started
 
 
 class _Run:
     """A job's own learner and saver, stepped by hand."""
 
-    def __init__(self, folder: Path, workload: Workload) -> None:
+    def __init__(self, folder: Path, workload: Workload, resources: ExitStack) -> None:
         service = Service.open(Config(home=folder, database_url=None, broker_url=None))
         click_log.write(workload, 0, folder / "clicks.csv")
         with (folder / "clicks.csv").open("rb") as file:
@@ -33,7 +35,7 @@ class _Run:
         with service.database.write() as session:
             lease = jobs.claim(session, job.id, seconds=3600, threads=1)
         self.database, journal = service.database, Journal(service.database, lease)
-        self.start = start(journal, service.config)
+        self.start = resources.enter_context(started(journal, service.config, unwatched))
         self.saver = Saver(self.start, journal)
         self._batches = itertools.cycle(list(itertools.islice(workload.batches(), 600)))
 
@@ -69,16 +71,16 @@ class _Run:
         return time.perf_counter() - begun
 
     def touched(self) -> float:
-        return self.start.learner.variables.changed[0].mean()
+        return self.start.learner.changed_rows()[0].mean()
 
     def touch_all(self) -> None:
         """As five minutes of steps would, near enough."""
-        self.start.learner.variables.changed[0][:] = True
+        self.start.learner.changed_rows()[0][:] = True
 
 
 def measure(rounds: int) -> Findings:
-    with TemporaryDirectory() as folder:
-        run = _Run(Path(folder), Workload())
+    with TemporaryDirectory() as folder, ExitStack() as resources:
+        run = _Run(Path(folder), Workload(), resources)
         run.step()
         full = run.save()
         run.step()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 from benchmarks.workload import Workload
 
-_WARM_UP_STEPS = 4
+WARM_UP_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Contender:
     """Or `jax` or `fbgemm`, which `make bench` installs inside ours."""
     is_tuned: bool = True
     """Whether its process gets the allocator settings of a job's trainer."""
+    xla_flags: str = ""
+    """On a GPU."""
 
 
 class Timing(NamedTuple):
@@ -52,7 +54,7 @@ class Runner:
         if line := self._process.stdout.readline():
             return json.loads(line)
         self._log.seek(0)
-        sys.exit(f"A contender died:\n{self._log.read()}")
+        raise RuntimeError(f"A contender died:\n{self._log.read()}")
 
 
 class Launch(NamedTuple):
@@ -113,7 +115,7 @@ def race(
             name: stack.enter_context(started(c, launcher)) for name, c in contenders.items()
         }
         for runner in runners.values():
-            runner.round(_WARM_UP_STEPS)
+            runner.round(WARM_UP_STEPS)
         for _ in range(rounds):
             for name, runner in runners.items():
                 samples, losses[name] = runner.round(steps)

@@ -1,7 +1,7 @@
 """What a part of the benchmark found, and how it is printed."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.table import Table
@@ -28,10 +28,26 @@ class Figure:
         return not is_short and (self.at_most is None or self.value <= self.at_most)
 
 
+class Check(NamedTuple):
+    name: str
+    passed: bool
+    detail: str = ""
+
+
 @dataclass
 class Findings:
     timings: dict[str, Timing] = field(default_factory=dict)
     figures: list[Figure] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the results are right, however slow."""
+        return all(check.passed for check in self.checks)
+
+    @property
+    def meets_targets(self) -> bool:
+        return all(figure.is_met for figure in self.figures)
 
     def ratio(self, name: str, of: str, to: str, **target: float) -> None:
         value = self.timings[of].median_ms / self.timings[to].median_ms
@@ -41,12 +57,14 @@ class Findings:
         """A contender that skipped work would be quicker, and would show it here."""
         losses = [self.timings[name].loss or 0.0 for name in names]
         spread = 100 * (max(losses) / min(losses) - 1)
-        self.figures.append(Figure("Spread of the losses", spread, "%", at_most=0.1))
+        detail = f"They lie within {spread:.3f}%."
+        self.checks.append(Check("The losses agree to 0.1%", spread <= 0.1, detail))
 
     def as_json(self) -> dict[str, Any]:
         return {
             "timings": {name: timing._asdict() for name, timing in self.timings.items()},
             "figures": [vars(figure) | {"is_met": figure.is_met} for figure in self.figures],
+            "checks": [check._asdict() for check in self.checks],
         }
 
 
@@ -63,4 +81,7 @@ def show(title: str, found: Findings, console: Console, decimals: int = 1) -> No
     for f in found.figures:
         verdict = "" if not f.target else "met" if f.is_met else "MISSED"
         figures.add_row(f.name, f"{f.value:.{2 if f.unit else 4}f}{f.unit}", f.target, verdict)
-    console.print(figures)
+    if found.figures:
+        console.print(figures)
+    for name, passed, detail in found.checks:
+        console.print(f"{'ok' if passed else 'FAILED':<7} {name}. {detail}".strip(), markup=False)

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,29 +17,45 @@ from benchmarks.report import Figure, Findings
 from benchmarks.workload import Workload
 from rowwise_app.client import Client, Json
 from rowwise_app.server import embedded
-from rowwise_tasks.config import Config
+from rowwise_tasks.config import Backend, Config
 
 _STEPS_A_ROUND = 400
 
 
+def isolated(folder: Path, backend: Backend = "tensorflow") -> Config:
+    """Settings that keep away from any service that is configured."""
+    return Config(home=folder, database_url=None, broker_url=None, cluster=None, backend=backend)
+
+
 @contextmanager
-def serving(workload: Workload, steps: int) -> Iterator[tuple[Client, str, Config]]:
-    """A service, with the id of an uploaded log of this many steps."""
+def serving(
+    workload: Workload, steps: int, accelerator: str = "cpu", backend: Backend = "tensorflow"
+) -> Iterator[tuple[Client, str, Config]]:
+    """A service with one worker, and the id of an uploaded log of this many steps."""
     with TemporaryDirectory() as folder:
-        config = Config(home=Path(folder), database_url=None, broker_url=None)
+        config = isolated(Path(folder), backend)
         click_log.write(workload, steps, log := Path(folder, "clicks.csv"))
-        with embedded(config) as client:
+        with embedded(config, accelerator=accelerator) as client:
             yield client, client.upload(log)["id"], config
 
 
+def trainers() -> list[psutil.Process]:
+    """Those of the service that this process started."""
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if child.cmdline()[-1:] == ["rowwise_tasks.training.trainer"]:
+                found.append(child)
+    return found
+
+
 def idle_trainer() -> psutil.Process:
-    """The worker's, once it has loaded TensorFlow and waits for a job."""
+    """The worker's, once it has loaded its runtime and waits for a job."""
     while True:
-        for child in psutil.Process().children(recursive=True):
+        for trainer in trainers():
             with suppress(psutil.Error):
-                is_trainer = child.cmdline()[-1:] == ["rowwise_tasks.training.trainer"]
-                if is_trainer and child.cpu_percent(interval=1) == 0:
-                    return child
+                if trainer.cpu_percent(interval=1) == 0:
+                    return trainer
         time.sleep(0.1)
 
 
@@ -67,6 +84,15 @@ def _cancel(client: Client, job: Json) -> None:
     list(client.watch(job["id"]))
 
 
+def seconds_a_step(client: Client, job: Json, steps: int, rounds: int = 1) -> list[float]:
+    """Of a job once it is under way, in rounds of at least so many steps. It is then cancelled."""
+    marks = [_progress(client, job, 20)]
+    for _ in range(rounds):
+        marks.append(_progress(client, job, marks[-1][1] + steps))
+    _cancel(client, job)
+    return [(ended - begun) / (last - first) for (begun, first), (ended, last) in pairwise(marks)]
+
+
 def rate(rounds: int) -> Findings:
     """While a client polls the job ten times a second, as `rowwise train` does."""
     workload, bare, served = Workload(), [], []
@@ -76,10 +102,7 @@ def rate(rounds: int) -> Findings:
             idle_trainer()
             bare.append(sum(loop.round(_STEPS_A_ROUND)[0]) / _STEPS_A_ROUND)
             job = client.submit(click_log.spec(workload, data, epochs=1000))
-            begun, first = _progress(client, job, 20)
-            ended, last = _progress(client, job, first + _STEPS_A_ROUND)
-            served.append((ended - begun) / (last - first))
-            _cancel(client, job)
+            served += seconds_a_step(client, job, _STEPS_A_ROUND)
     found = Findings({"The bare loop": Timing.of(bare), "A job": Timing.of(served)})
     share = 100 * found.timings["The bare loop"].median_ms / found.timings["A job"].median_ms
     found.figures.append(Figure("A job's rate against the bare loop", share, "%", at_least=85))

@@ -8,9 +8,10 @@ import numpy as np
 from rowwise.families.mlp import Mlp
 from rowwise.models.initial import FirstWeights
 from rowwise.models.numbers import Array, Scale
-from rowwise.settings import parameters
+from rowwise.settings import parameters, stock
 from rowwise.settings.models import Architecture, Table
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
+from rowwise.settings.stacks import Layout
 from rowwise_tasks.data.batches import Bags, Batch
 
 HIDDEN_UNITS = (256, 128)
@@ -50,12 +51,20 @@ class Workload:
         family = Mlp(hidden_units=HIDDEN_UNITS)
         return Architecture(family, "binary", tables, {n: n for n in self.names}, self.numeric)
 
-    def first_value(self, path: str, out: Array | None = None) -> Array:
-        return FirstWeights(self.architecture(), Scale(0.5, 0.5), 0)(path, out)
+    def layout(self, rule: str = "sparse_adagrad") -> Layout:
+        dense = stock.Adagrad(
+            learning_rate=LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR
+        )
+        owners = {path: path.split("/")[0] for path in self.architecture().shapes()}
+        return Layout({"tables": RULES[rule], "dense": dense}, owners)
+
+    def initial_weights(self) -> FirstWeights:
+        return FirstWeights(self.architecture(), Scale(0.5, 0.5), 0)
 
     def first_weights(self, prefix: str = "") -> list[Array]:
         """The tables, and then each layer's kernel and bias."""
-        return [self.first_value(p) for p in self.architecture().shapes() if p.startswith(prefix)]
+        read = self.initial_weights()
+        return [read(path) for path in self.architecture().shapes() if path.startswith(prefix)]
 
     def batches(self) -> Iterator[Batch]:
         rng = np.random.default_rng(0)

@@ -1,24 +1,16 @@
-"""The step that a job runs."""
-
-import tensorflow as tf
+"""The step that a job runs on a CPU, with TensorFlow."""
 
 from benchmarks.contenders import Round, step_by_step
-from benchmarks.workload import INITIAL_ACCUMULATOR, LEARNING_RATE, RULES, Workload
-from rowwise.settings import stock
-from rowwise.settings.stacks import Layout
-from rowwise_tasks.training.learner import Learner, fastest_step
+from benchmarks.workload import Workload
+from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import KernelLearner, fastest_step
 
 
-def learner(workload: Workload, threads: int, rule: str = "sparse_adagrad") -> Learner:
-    tf.config.threading.set_intra_op_parallelism_threads(threads)
-    architecture = workload.architecture()
-    dense = stock.Adagrad(
-        learning_rate=LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR
-    )
-    owners = {path: path.split("/")[0] for path in architecture.shapes()}
-    layout = Layout({"tables": RULES[rule], "dense": dense}, owners)
+def learner(workload: Workload, threads: int, rule: str = "sparse_adagrad") -> KernelLearner:
+    runtime.set_threads(threads)
+    architecture, layout = workload.architecture(), workload.layout(rule)
     kind = fastest_step(architecture, layout, workload.batch_size)
-    return Learner(architecture, layout, workload.first_value, kind)
+    return KernelLearner(architecture, layout, workload.initial_weights(), kind)
 
 
 def step(workload: Workload, threads: int, rule: str = "sparse_adagrad") -> Round:

@@ -1,1 +1,1 @@
-"""The plugin on a GPU. Nothing here may need TensorFlow or the service's packages."""
+"""The proof of a GPU machine. Nothing here may need TensorFlow or a network."""

@@ -9,6 +9,11 @@ Device = Literal["gpu", "cpu"]
 TORCH_NAMES = {"gpu": "cuda", "cpu": "cpu"}
 MATMUL_PRECISION = "highest"
 """Full float32 in both libraries. Left alone, JAX would take TF32 on a GPU, and PyTorch not."""
+FULL_PRECISION = {
+    "JAX_DEFAULT_MATMUL_PRECISION": MATMUL_PRECISION,
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
+}
+"""For the contenders. A service must see to its own."""
 
 
 class WrongDevice(RuntimeError):
@@ -21,8 +26,6 @@ def variables_for(device: Device) -> dict[str, str]:
     return {
         "KERAS_BACKEND": "jax",
         "JAX_PLATFORMS": platforms,
-        "JAX_DEFAULT_MATMUL_PRECISION": MATMUL_PRECISION,
-        "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
         # Or the first process would take most of the memory that all contenders share.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
@@ -42,13 +45,13 @@ def describe_jax(device: Device) -> dict[str, str]:
     return {"JAX's device": found.device_kind, "JAX": jax.__version__, "Keras": keras.__version__}
 
 
-def describe_torch(device: Device) -> dict[str, str]:
+def describe_torch(device: Device) -> str:
     import torch
 
     if device == "gpu" and not torch.cuda.is_available():
         raise WrongDevice(f"PyTorch {torch.__version__} sees no GPU.")
     name = torch.cuda.get_device_name() if device == "gpu" else f"cpu ({platform.machine()})"
-    return {"PyTorch's device": name, "PyTorch": str(torch.__version__)}
+    return f"PyTorch {torch.__version__}, on {name}."
 
 
 def require_on(asked: str, found: set[str]) -> None:

@@ -1,28 +1,111 @@
-"""The time of a training step on one device, against stock Keras' and PyTorch's."""
+"""The time of a training step on one device, against its targets and its peers."""
 
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from benchmarks.gpu.devices import Device, variables_for
-from benchmarks.race import Contender, Launch, race
-from benchmarks.report import Findings
-from benchmarks.workload import Workload
+from benchmarks.gpu import devices
+from benchmarks.gpu.run import Run
+from benchmarks.parts import run_apart
+from benchmarks.race import WARM_UP_STEPS, Contender, Launch, race, started
+from benchmarks.report import Check, Findings
+from rowwise_tasks.backends import REPEATABLE_GPU
 
-_OURS = "Rowwise on JAX"
+_STEP, _DENSE = "The trainer's step", "The dense part alone, autotuned"
+_PYTORCH, _LARGE = "PyTorch, EmbeddingBag", "The step with ten times the rows"
+_UNTUNED, _NO_TRITON = "--xla_gpu_autotune_level=0", "--xla_gpu_enable_triton_gemm=false"
 
 
-def peers(device: Device, workload: Workload, rounds: int, steps: int) -> Findings:
-    def keras_fit(parts: str) -> Contender:
-        options = {"layers": parts, "optimizer": parts, "device": device}
-        return Contender("keras_models:fit_on_jax", options, workload)
+def launch(contender: Contender) -> Launch:
+    flags = f"{os.environ.get('XLA_FLAGS', '')} {contender.xla_flags}".strip()
+    return Launch(sys.executable, devices.FULL_PRECISION | {"XLA_FLAGS": flags})
 
-    others = {
-        "Stock Keras on JAX": keras_fit("stock"),
-        "PyTorch, EmbeddingBag": Contender("embedding_bag:epoch", {"device": device}, workload),
+
+def trainers_step(run: Run, xla_flags: str = REPEATABLE_GPU, **options: str) -> Contender:
+    """By default under the flag that a job's trainer gets."""
+    options |= {"device": run.device}
+    return Contender("device_step:step", options, run.workload, xla_flags=xla_flags)
+
+
+def _dense_part(run: Run) -> Contender:
+    return Contender("device_step:dense_part", {"device": run.device}, run.workload)
+
+
+def targets(run: Run) -> Findings:
+    contenders = {
+        _STEP: trainers_step(run),
+        _DENSE: _dense_part(run),
+        _LARGE: trainers_step(replace(run, rows=10 * run.rows)),
     }
-    contenders = {_OURS: keras_fit("rowwise"), **others}
-    launch = Launch(sys.executable, variables_for(device))
-    found = Findings(race(contenders, rounds, steps, lambda _: launch))
-    for name in others:
-        found.ratio(f"Speed against {name}", name, _OURS)
+    try:
+        peer = Check(
+            "PyTorch is on the device", True, run_apart("gpu.devices:describe_torch", run.device)
+        )
+        contenders[_PYTORCH] = Contender(
+            "embedding_bag:epoch", {"device": run.device}, run.workload
+        )
+    except (devices.WrongDevice, ModuleNotFoundError) as fault:
+        peer = Check("PyTorch is on the device", False, str(fault))
+    found = Findings(race(contenders, run.rounds, run.steps, launch), checks=[peer])
+    found.ratio("Time against the dense part alone", _STEP, _DENSE, **run.target(at_most=2.2))
+    found.ratio("Time with ten times the rows", _LARGE, _STEP, **run.target(at_most=1.3))
+    if peer.passed:
+        found.ratio("Speed against PyTorch", _PYTORCH, _STEP, **run.target(at_least=8))
+        found.same_loss(_STEP, _PYTORCH)
+    return found
+
+
+def repeatability(run: Run) -> Findings:
+    """Times each way to get the same bits in a new process, and sees whether it gives them."""
+    with TemporaryDirectory() as folder:
+        stored, default = Path(folder, "tuned.txt"), "The deterministic flag, as in jobs"
+        ways = {
+            default: REPEATABLE_GPU,
+            "The deterministic flag, no Triton": f"{REPEATABLE_GPU} {_NO_TRITON}",
+            "No autotuning": _UNTUNED,
+            "No autotuning, no Triton": f"{_UNTUNED} {_NO_TRITON}",
+            "Autotuned once, and stored": f"--xla_gpu_dump_autotune_results_to={stored}",
+            "Autotuned in each process": "",
+        }
+        files = {name: Path(folder, f"{index}") for index, name in enumerate(ways)}
+        first = {
+            name: trainers_step(run, x, digest_to=str(files[name])) for name, x in ways.items()
+        }
+        found = Findings(race(first | {_DENSE: _dense_part(run)}, run.rounds, run.steps, launch))
+
+        def repeats(name: str) -> bool:
+            digest = files[name].read_text()
+            flags = ways[name].replace("dump_autotune_results_to", "load_autotune_results_from")
+            with started(replace(first[name], xla_flags=flags), launch) as again:
+                again.round(WARM_UP_STEPS)
+            return files[name].read_text() == digest
+
+        with ThreadPoolExecutor(len(ways)) as side_by_side:
+            agree = dict(zip(ways, side_by_side.map(repeats, ways), strict=True))
+    for name, is_same in agree.items():
+        bits = "the same bits" if is_same else "other bits"
+        found.ratio(f"{name} ({bits} in a second process), against the dense part", name, _DENSE)
+    found.checks.append(Check("Two processes agree under a job's flag", agree[default]))
+    return found
+
+
+def input_path(run: Run) -> Findings:
+    return run_apart("input_path:measure", run.rounds)
+
+
+def plugin(run: Run) -> Findings:
+    """Keras' own `fit`, with the plugin's layer and optimizer and with Keras' own."""
+
+    def keras_fit(parts: str) -> Contender:
+        options = {"layers": parts, "optimizer": parts, "device": run.device}
+        return Contender("keras_models:fit_on_jax", options, run.workload)
+
+    ours, stock = "fit with Rowwise", "fit with stock Keras"
+    contenders = {ours: keras_fit("rowwise"), stock: keras_fit("stock")}
+    found = Findings(race(contenders, run.rounds, run.steps, launch))
+    found.ratio("Speed against stock Keras", stock, ours)
     found.same_loss(*contenders)
     return found

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.gpu.devices import Device, platforms_of, require_on
+from benchmarks.gpu.run import Run
+from benchmarks.report import Check, Findings
 from tests.plugin import kit
 from tests.plugin.trajectories import CASES, TOLERANCE, gradient, padded, prepare
 
@@ -34,15 +36,19 @@ def _errors(cases: list[Case], form: Form, is_compiled: bool, device: Device) ->
     return np.max(errors, axis=0)
 
 
-def replay(device: Device, cases: list[Case] = CASES) -> bool:
+def replay(device: Device, cases: list[Case] = CASES) -> Check:
     """Whether all pass, with sparse and with dense gradients, eagerly and compiled."""
     ways = itertools.product((kit.sparse, kit.dense), (False, True))
     errors = np.max([_errors(cases, *way, device) for way in ways], axis=0)
     passes = errors <= TOLERANCE
-    for number in np.flatnonzero(~passes):
-        print(f"Trajectory {number}, {cases[number]['optimizer']}, is off by {errors[number]:.1e}.")
-    print(
-        f"{passes.sum()} of {len(cases)} trajectories pass on the {device.upper()}. "
-        f"The largest error is {errors.max():.1e}, and the tolerance {TOLERANCE:.0e}."
+    misses = (
+        f" Number {number}, {cases[number]['optimizer']}, is off by {errors[number]:.1e}."
+        for number in np.flatnonzero(~passes)
     )
-    return bool(passes.all())
+    detail = f"The largest error is {errors.max():.1e}, and the tolerance {TOLERANCE:.0e}."
+    name = f"{passes.sum()} of {len(cases)} trajectories pass on the {device.upper()}"
+    return Check(name, bool(passes.all()), detail + "".join(misses))
+
+
+def trajectories(run: Run) -> Findings:
+    return Findings(checks=[replay(run.device)])

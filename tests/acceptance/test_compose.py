@@ -64,7 +64,7 @@ def test_its_commands_train_a_job_and_log_no_secret(tmp_path):
             until(lambda: run(name, check))  # noqa: B023
 
         gpu = services["gpu-worker"]
-        assert gpu["profiles"] == ["gpu"]
+        assert (gpu["profiles"], gpu["build"]["args"]) == (["gpu"], {"EXTRA": "gpu-jax"})
         no_gpu = env_of("gpu-worker") | {"CUDA_VISIBLE_DEVICES": "-1"}
         refused = subprocess.run(gpu["command"], env=no_gpu, capture_output=True, timeout=120)
         assert refused.returncode == 2 and b"finds no GPU" in refused.stderr

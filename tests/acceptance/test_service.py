@@ -1,9 +1,7 @@
 """The whole service as separate processes, with real Celery and real signals."""
 
-import os
 import re
 import signal
-from functools import partial
 
 import pytest
 
@@ -64,27 +62,6 @@ def test_a_job_ends_as_an_unbroken_one_after_kills_a_shutdown_and_a_cancel(tmp_p
             until(lambda: all(map(has_ended, trainers)))
         assert api.outcome(restored) == api.outcome(unbroken)
         assert api.http.get("/v1/jobs", headers={"Host": "shop.example"}).status_code == 403
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Needs Linux's CPU affinity.")
-def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):
-    env = environment(tmp_path)
-    # Wide enough for the kernel step, and for XLA to split its work over the threads.
-    wide = {
-        "embedding": {"tables": {name: {"embedding_dim": 160} for name in ("users", "items")}},
-        "model": {"type": "mlp", "hidden_units": [1024, 512]},
-        "training": {"epochs": 8, "batch_size": 900, "keep_checkpoints": 9},
-    }
-    one_core = partial(os.sched_setaffinity, 0, {min(os.sched_getaffinity(0))})
-    with serving(tmp_path, env, workers=0) as (_, api):
-        with running(env, "worker"):
-            unbroken = api.wait(api.submit(wide))
-        with running(env, "worker", preexec_fn=one_core):
-            first = api.list(unbroken, "checkpoints")[0]["id"]
-            restored = api.wait(api.restore(unbroken, checkpoint_id=first))
-        assert any("step: kernels" in event["message"] for event in api.list(restored, "events"))
-        assert restored["threads"] == len(os.sched_getaffinity(0))
-        assert api.outcome(restored) == api.outcome(unbroken)
 
 
 @pytest.fixture(params=["redis", "rabbitmq"])

@@ -94,7 +94,7 @@ class RowFinder:
             return NewVariables([self.cells])
 
         devices.create(make)
-        self._take_marks = devices.compile(self._marks, [self.cells])
+        self._take_marks = devices.compile(self._marks, [self.cells], assigns=True)
 
     def distinct(self, looked_up: Tensor) -> tuple[Tensor, Tensor]:
         """Within a compiled step, find the distinct rows among those looked up.

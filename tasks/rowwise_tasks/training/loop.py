@@ -23,7 +23,7 @@ class Run:
     def __init__(self, start: Start, journal: Journal) -> None:
         self._start, self._journal, self._state = start, journal, start.state
         self._training = start.spec.training
-        self._learner = start.learner
+        self._learner, self._has_validation = start.learner, len(start.validation) > 0
         self._batches = start.examples.train.shuffled(start.order, start.state.batches)
         self._saver = Saver(start, journal)
 
@@ -63,7 +63,8 @@ class Run:
         while not self._is_over() and not journal.cancelled and not must_leave():
             self._count(learner.submit(next(self._batches)))
             ahead = learner.in_flight
-            if self._is_over(ahead) or self._evaluation_is_due(ahead) or self._saving_is_due(ahead):
+            evaluates = self._has_validation and self._evaluation_is_due(ahead)
+            if evaluates or self._is_over(ahead) or self._saving_is_due(ahead):
                 self._settle()
             if journal.report_is_due:
                 self._saver.check()
@@ -81,13 +82,13 @@ class Run:
         """Let the steps in flight end, and then do what is due. Some may have been dropped."""
         journal = self._journal
         self._count(self._learner.drain())
-        if self._evaluation_is_due():
+        if self._has_validation and self._evaluation_is_due():
             self._flush_loss()
-            if self._evaluate():
-                self._count_patience()
-                if journal.sweep_id and not self._is_over():
-                    with journal.held() as (session, job):
-                        journal.cancelled |= pruning.prune_if_behind(session, job)
+            self._evaluate()
+            self._count_patience()
+            if journal.sweep_id and not self._is_over():
+                with journal.held() as (session, job):
+                    journal.cancelled |= pruning.prune_if_behind(session, job)
         if self._state.best_iterations == self._state.iterations or self._saving_is_due():
             self._saver.begin(self._counted())
 
@@ -123,7 +124,9 @@ class Run:
             self._require_finite("The loss", loss)
             state.loss_sum += loss
             state.loss_steps += 1
-            if state.iterations % _LOSS_EVERY_STEPS == 0:
+            # With nothing to evaluate, an epoch ends with no wait for the steps in flight.
+            ends_epoch = not self._has_validation and self._evaluation_is_due()
+            if ends_epoch or state.iterations % _LOSS_EVERY_STEPS == 0:
                 self._flush_loss()
 
     def _flush_loss(self) -> None:
@@ -135,11 +138,10 @@ class Run:
         if state.loss_steps:
             self._journal.record(state.iterations, {"loss": state.loss_sum / state.loss_steps})
 
-    def _evaluate(self) -> bool:
-        """False if the job has no validation rows."""
+    def _evaluate(self) -> None:
         start, state = self._start, self._state
-        if not len(start.validation):
-            return False
+        if not self._has_validation:
+            return
         metrics = start.validation.figures(start.learner.score, start.learner.variables.read)
         for name, value in metrics.items():
             self._require_finite(f"The validation {name}", value)
@@ -147,7 +149,6 @@ class Run:
         state.metrics, state.metrics_iterations = metrics, state.iterations
         if not state.best_metrics or merit(metrics) > merit(state.best_metrics):
             state.best_metrics, state.best_iterations = metrics, state.iterations
-        return True
 
     def _test(self) -> dict[str, float]:
         """With the best checkpoint's weights, which overwrite those of the last step."""

@@ -43,7 +43,9 @@ class Site(ABC):
         self.devices = self.open_devices()
         accelerator = self.devices.accelerator
         self._described = runtime.list_devices(accelerator)[: self.devices.count]
-        model = "" if accelerator == "cpu" else f" ({self._described[0]['description']})"
+        # TensorFlow tells neither a TPU's model nor its memory.
+        is_known = accelerator != "cpu" and self._described[0]["memory_bytes"]
+        model = f" ({self._described[0]['description']})" if is_known else ""
         sharded = ", sharded" * (self.devices.shards > 1)
         self.description = f"{self.devices.count} × {accelerator.upper()}{model}{sharded}"
         self._need: device_memory.Need | None = None

@@ -6,7 +6,6 @@ import pytest
 from keras import ops
 from sqlalchemy import update
 
-from rowwise.families.factorization import Factorization
 from rowwise_tasks.store.schema import Chunk
 from rowwise_tasks.training import saver
 from rowwise_tasks.training.runtimes.active import runtime
@@ -93,16 +92,9 @@ def test_the_trainer_holds_the_model_against_its_own_device(api, train, pretend_
 def test_running_out_of_device_memory_fails_with_the_sizes_and_is_not_retried(
     api, train, pretend_gpu, monkeypatch
 ):
-    score = Factorization.score
-
-    def greedy(self, _, weights, inputs):
-        """It sorts 256 TB, which is more than any address space."""
-        side = ops.arange(2**23, dtype="float32") + ops.sum(inputs.numeric)
-        lowest = ops.sort(side[:, None] * side, axis=1)[:, 0]
-        return score(self, ops, weights, inputs) + ops.sum(lowest)
-
     pretend_gpu()
-    monkeypatch.setattr(Factorization, "score", greedy)
+    # 256 TB is more than any address space, so the runtime raises its own error.
+    monkeypatch.setattr(type(runtime.device()), "upload", lambda *_: ops.ones((2**23, 2**23)))
     job = train(api.submit(GPU))
     assert (job["status"], job["attempt"]) == ("failed", 1)
     assert job["error"].startswith("The GPU ran out of memory. It needs about 0.")

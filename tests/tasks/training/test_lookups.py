@@ -18,7 +18,7 @@ LOOKUPS = 12
 @cache
 def finder_of(rows):
     finder = RowFinder(rows, devices := runtime.device())
-    return finder, devices.compile(finder.distinct, [finder.cells])
+    return finder, devices.compile(finder.distinct, [finder.cells], assigns=True)
 
 
 @pytest.mark.parametrize("rows", [9, 30], ids=["a short stack", "a long stack"])

@@ -65,9 +65,17 @@ class Devices(ABC):
 
     @abstractmethod
     def compile(
-        self, function: Callable[..., Any], variables: Sequence[Variable] = ()
+        self,
+        function: Callable[..., Any],
+        variables: Sequence[Variable] = (),
+        assigns: bool = False,
     ) -> Callable[..., Any]:
-        """Compile a function of tensors with XLA. It may read and assign the `variables`."""
+        """Compile a function of tensors with XLA.
+
+        Args:
+            variables: Those that it reads.
+            assigns: Whether it also changes them. If not, another thread may read them meanwhile.
+        """
 
     @abstractmethod
     def compile_loop(self, step: Callable[..., Tensor], variables: Sequence[Variable]) -> Loop:

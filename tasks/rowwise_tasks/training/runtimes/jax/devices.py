@@ -73,9 +73,16 @@ class Mesh(Devices):
         return jax.device_put(arrays, self._replicated)
 
     def compile(
-        self, function: Callable[..., Any], variables: Sequence[Variable] = ()
-    ) -> "Compiled":
-        return Compiled(partial(_pure, function, variables), variables, self._replicated)
+        self,
+        function: Callable[..., Any],
+        variables: Sequence[Variable] = (),
+        assigns: bool = False,
+    ) -> Callable[..., Any]:
+        pure = partial(_pure, function, variables)
+        if assigns:
+            return InPlace(pure, variables, self._replicated)
+        jitted = jax.jit(lambda *arguments: pure(*arguments)[1], out_shardings=self._replicated)
+        return lambda *inputs: jitted([variable.value for variable in variables], *inputs)
 
     def compile_loop(self, step: Callable[..., Tensor], variables: Sequence[Variable]) -> Loop:
         def loop(
@@ -88,7 +95,7 @@ class Mesh(Devices):
 
             return jax.lax.fori_loop(start, stop, body, (values, jnp.zeros(len(window[0]))))
 
-        return Compiled(loop, variables, self._replicated)
+        return InPlace(loop, variables, self._replicated)
 
     def split(self, examples: Tensor) -> Tensor:
         if self.count == 1:
@@ -96,8 +103,8 @@ class Mesh(Devices):
         return jax.lax.with_sharding_constraint(examples, self._divided)
 
 
-class Compiled:
-    """A compiled function, which keeps the variables up to date between its calls.
+class InPlace:
+    """A compiled function that changes variables in their own memory.
 
     Attributes:
         jitted: Takes the variables' values and then the arguments. Returns the new values, each

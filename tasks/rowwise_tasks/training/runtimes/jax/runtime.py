@@ -76,6 +76,6 @@ def find_devices(accelerator: str) -> list[Any]:
 
 
 def divide_cpu(count: int) -> None:
-    """Make virtual devices of the CPU. Once JAX has started, it keeps those that it has."""
+    """Make at least so many virtual devices. Once JAX has started, it keeps those that it has."""
     with suppress(RuntimeError):
-        jax.config.update("jax_num_cpu_devices", count)
+        jax.config.update("jax_num_cpu_devices", max(count, jax.config.jax_num_cpu_devices))

@@ -10,6 +10,7 @@ import tensorflow as tf
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor, Variable
 from rowwise.models.numbers import Array
+from rowwise_tasks.hardware import remote_tpu
 from rowwise_tasks.training.runtimes.base import Devices, Loop, NewVariables
 from rowwise_tasks.training.runtimes.padding import padded, padded_rows
 
@@ -54,7 +55,10 @@ class NamedDevice(Devices):
             return [tf.identity(array) for array in arrays]
 
     def compile(
-        self, function: Callable[..., Any], variables: Sequence[Variable] = ()
+        self,
+        function: Callable[..., Any],
+        variables: Sequence[Variable] = (),
+        assigns: bool = False,
     ) -> Callable[..., Any]:
         program = compiled(function)
 
@@ -88,7 +92,8 @@ class OneDevice(NamedDevice):
 
     def __init__(self, accelerator: str, index: int = 0) -> None:
         # With a TPU pod, a bare `CPU:0` is on another machine.
-        name = f"/job:localhost/replica:0/task:0/device:{accelerator.upper()}:{index}"
+        here = "/job:localhost/replica:0/task:0" if remote_tpu() else ""
+        name = f"{here}/device:{accelerator.upper()}:{index}"
         super().__init__(name, accelerator, is_host=accelerator == "cpu")
         self._gather, self._scatter = self.compile(backend.gather), self.compile(backend.scatter)
 

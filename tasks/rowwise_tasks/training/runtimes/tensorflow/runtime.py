@@ -32,13 +32,13 @@ class Runtime(base.Runtime):
     def list_devices(self, accelerator: str) -> list[Device]:
         if accelerator == "cpu":
             return [processor()]
-        strategies.require(accelerator)
         if accelerator == "tpu":
             cores = strategies.tpu_strategy().extended.worker_devices
             return [
-                {"name": f"TPU:{index}", "description": "TPU core", "memory_bytes": None}
-                for index in range(len(cores))
+                {"name": f"TPU:{index}", "description": core, "memory_bytes": None}
+                for index, core in enumerate(cores)
             ]
+        strategies.require(accelerator)
         # No public call gives a device's memory.
         found = [each for each in device_lib.list_local_devices() if each.device_type == "GPU"]
         details = map(

@@ -123,10 +123,10 @@ def learner_on(accelerator, architecture=kit.MLP, settings=ADAGRAD, count=1, **o
 def test_the_step_lowers_for_cuda_with_no_sort_and_no_float_added_in_any_order(batches, count):
     program = lowered("cuda", learner_on("gpu", count=count), next(batches([33], 33)))
     scatters = re.findall(
-        r'"stablehlo.scatter".*?unique_indices = (\w+).*?: tensor<(\w+)>', program, re.S
+        r'"stablehlo.scatter".*?(unique_indices = true)?}> \(.*?: tensor<(\w+)>', program, re.S
     )
-    assert {kind for is_unique, kind in scatters if is_unique == "false"} == {"i32", "i64"}
-    assert ("true", "f32") in scatters
+    assert {kind for is_unique, kind in scatters if not is_unique} == {"i32", "i64"}
+    assert any(is_unique and kind == "f32" for is_unique, kind in scatters)
     assert "stablehlo.while" in program and "stablehlo.sort" not in program
 
 
