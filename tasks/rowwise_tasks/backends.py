@@ -20,7 +20,7 @@ NAMES: dict[Backend, str] = {"tensorflow": "TensorFlow", "jax": "JAX"}
 REPEATABLE_GPU = "--xla_gpu_deterministic_ops=true"
 """Without it, XLA times several kernels for each product, and two processes may pick two."""
 
-_JAX_PLATFORMS = {"gpu": "cuda,cpu", "tpu": "tpu,cpu"}
+_JAX_PLATFORMS = {"gpu": "cuda", "tpu": "tpu"}
 _JAX_MEMORY_SHARES = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
 _TPU_PASSES = "mlir_bridge", "convert_control_to_data_outputs_pass", "merge_control_flow_pass"
 
@@ -115,7 +115,9 @@ def environment(backend: Backend, accelerator: str) -> dict[str, str]:
 def _of_jax(accelerator: str) -> dict[str, str]:
     if accelerator == "cpu":
         return {"JAX_PLATFORMS": "cpu"}
-    variables = {"JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS") or _JAX_PLATFORMS[accelerator]}
+    # The doctor computes its reference on the CPU.
+    platforms = (os.environ.get("JAX_PLATFORMS") or _JAX_PLATFORMS[accelerator]).split(",")
+    variables = {"JAX_PLATFORMS": ",".join(dict.fromkeys([*platforms, "cpu"]))}
     if not any(name in os.environ for name in _JAX_MEMORY_SHARES):
         variables[_JAX_MEMORY_SHARES[0]] = "0.92"  # JAX would leave a quarter of a GPU unused.
     return variables

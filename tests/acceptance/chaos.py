@@ -36,7 +36,7 @@ _SHARE_AT_ANY_MOMENT = 0.3
 class Chaos:
     def __init__(self, cluster, seed, epochs, jobs_in_flight):
         self.cluster, self.api, self.rng = cluster, cluster.api, random.Random(seed)
-        self.training = {"epochs": epochs, "checkpoint_every_steps": 37, "eval_every_steps": 200}
+        self.training = {"epochs": epochs, "checkpoint_every_steps": 113, "eval_every_steps": 600}
         self.jobs_in_flight, self.jobs, self.done = jobs_in_flight, [], Counter()
         self.kills = [self.kill_trainer, self.kill_in_checkpoint, self.kill_worker, self.kill_api]
         self.others = [self.preempt_worker, self.repeat_messages, self.flush_broker]
@@ -167,7 +167,7 @@ class Chaos:
         return {"faults": self.done, "jobs": len(self.jobs), "attempts": attempts, "wrong": wrong}
 
 
-def run(stack, folder, seed, kills, epochs=200, jobs_in_flight=WORKERS + 1):
+def run(stack, folder, seed, kills, epochs=600, jobs_in_flight=WORKERS + 1):
     # Random kills can hit one job many times in a row, and it must not count as one that crashes.
     settings = {"lease_seconds": 4, "retry_limit": 10 * kills}
     with cluster_on(stack, folder, WORKERS, **settings) as cluster:

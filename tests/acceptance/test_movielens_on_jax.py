@@ -13,7 +13,7 @@ from tests.api import until
 def test_the_example_is_queued_killed_restored_to_the_same_digest_and_served(tmp_path):
     assert find_spec("tensorflow") is None and find_spec("numba") is None
     spec = json.loads(movielens.write(tmp_path).read_text())
-    spec["training"] |= {"checkpoint_every_steps": 101, "keep_checkpoints": 99}
+    spec["training"] |= {"checkpoint_every_steps": 23, "keep_checkpoints": 99}
     env = environment(tmp_path)
     del env["KERAS_BACKEND"]  # A user need set nothing.
     with serving(tmp_path, env, workers=1) as (server, api):

@@ -85,6 +85,6 @@ def test_a_job_runs_on_postgresql_and_a_real_broker_and_outlives_its_server(tmp_
             until(lambda: all(map(has_ended, children)))
         with serving(tmp_path, env, workers=1) as (server, api):
             job = api.wait(job)
-            assert (job["status"], job["iterations"], job["attempt"]) == ("succeeded", 6000, 2)
+            assert (job["status"], job["iterations"], job["attempt"]) == ("succeeded", 30_000, 2)
             server.terminate()
             assert server.wait(90) == 0
