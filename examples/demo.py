@@ -22,7 +22,7 @@ def train_stop_and_restore(client: Client, spec: Path) -> Job:
                 client.cancel(job["id"])
         return job
 
-    print("\n1. Train a factorization model on MovieLens, and stop it a third of the way in.")
+    print("\n1. Train a factorization model on MovieLens, and stop it part way.")
     with Uploads(client, spec.parent) as uploads:
         job = client.submit(uploads.into(spec_file.read(spec)))
     job = progress.follow(client, map(stop_part_way, client.watch(job["id"])))
