@@ -22,6 +22,7 @@ PARTS = {
     "slots": "steps:slots",
     "rate": "service:rate",
     "input": "input_path:measure",
+    "released": "released:measure",
     "start": "service:start",
     "memory": "service:memory",
     "checkpoints": "checkpoints:measure",

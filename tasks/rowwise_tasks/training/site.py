@@ -119,7 +119,7 @@ class Site(ABC):
 
     def out_of_memory(self, error: Exception) -> Refusal:
         said = " ".join(str(error).split())[:300]
-        room = device_memory.room_of(self._described)
+        room = self.devices.accelerator != "cpu" and device_memory.room_of(self._described)
         has = f"It has {memory.spelt(room)} free for a job." if room else ""
         sizes = self._need.explain() if self._need else has
         device = self.spec.accelerator.upper()

@@ -77,11 +77,8 @@ class DeviceTable:
 
     def __getitem__(self, rows: Array) -> Array:
         assert self.part.rows
-        values, count = (
-            np.empty((len(rows), *self.shape[1:]), self.part.dtype),
-            rows_a_slice(self.shape),
-        )
-        count = min(count, self.part.variable.shape[0])
+        values = np.empty((len(rows), *self.shape[1:]), self.part.dtype)
+        count = min(rows_a_slice(self.shape), self.part.variable.shape[0])
         for first in range(0, len(rows), count):
             some = self.part.rows.start + rows[first : first + count]
             values[first : first + count] = self.devices.read_rows(self.part.variable, some)
@@ -189,7 +186,7 @@ class Variables:
 
     @contextmanager
     def turn(self) -> Iterator[None]:
-        """Keeps another thread's `Part.memory` and an XLA step apart. They strictly alternate."""
+        """Keeps another thread's `Part.memory` and a compiled step apart. They take turns."""
         with self._next_in_line:
             self._in_use.acquire()
         try:
