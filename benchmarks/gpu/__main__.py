@@ -27,6 +27,7 @@ CHECKS = {
     "trajectories": "gpu.vectors:trajectories",
     "doctor": "gpu.service:doctor",
     "restore": "gpu.service:killed_and_restored",
+    "top-k": "gpu.top_k:check",
     "large-table": "gpu.large_table:check",
 }
 """These time nothing, and so run side by side."""

@@ -4,6 +4,7 @@ import json
 from importlib.util import find_spec
 
 import numpy as np
+import pytest
 
 from examples import movielens
 from tests.acceptance.processes import descendants, environment, serving
@@ -43,3 +44,14 @@ def test_the_example_is_queued_killed_restored_to_the_same_digest_and_served(tmp
         assert abs(rmse - job["best_metrics"]["rmse"]) < 1e-5
         assert len(api.recommend(job, [{"userId": 1}])[0]) == 10
         assert [x["runtime"] for x in api.call("GET", "/v1/workers", 200)["items"]] == ["jax"]
+
+
+def test_the_retrieval_example_has_one_devices_metrics_when_it_is_sharded(api, train, tmp_path):
+    spec = json.loads(movielens.write(tmp_path).with_name("movie-recommendations.json").read_text())
+    for split in ("train", "validation"):
+        spec["data"][split] = api.upload((tmp_path / spec["data"][split]).read_bytes())
+    spec["training"]["epochs"] = 1
+    alone, sharded = (
+        train(api.post(spec | {"distribution": {"strategy": x}})) for x in ("single", "sharded")
+    )
+    assert sharded["metrics"] == pytest.approx(alone["metrics"], abs=1e-3)

@@ -108,12 +108,18 @@ class Backend(portable.Backend):
             return gradient.todense()
         return self.to_dense(gradient, variable)
 
+    def to_dense(self, gradient: Tensor, variable: Variable) -> Tensor:
+        if not isinstance(gradient, DistinctRows):
+            return gradient
+        zeros = jnp.zeros(tuple(variable.shape), gradient.values.dtype)
+        return zeros.at[gradient.indices].add(gradient.values, mode="drop", unique_indices=True)
+
     def gather(self, variable: Variable, ids: Tensor) -> Tensor:
         return jnp.asarray(variable.value).at[ids].get(mode="clip")
 
     def scatter(self, variable: Variable, ids: Tensor, rows: Tensor) -> None:
         value = jnp.asarray(variable.value)
-        # Unless it knows that no id repeats, XLA's deterministic mode sorts them on a GPU.
+        # Unless it knows that no id repeats, XLA's deterministic mode takes a slow path on a GPU.
         rows = rows.astype(value.dtype)
         variable.assign(value.at[ids].set(rows, mode="drop", unique_indices=True))
 

@@ -77,6 +77,15 @@ class ExampleFile:
     def __len__(self) -> int:
         return self._rows
 
+    @property
+    def ids_a_bag(self) -> float:
+        """The mean number of ids in a bag, for the feature that has the most. At least 1."""
+        means = [
+            self.unknown_ids[column][1] / max(1, self._rows) / (how.max_sequence_length or 1)
+            for column, how in self._encoder.multi.items()
+        ]
+        return max([1.0, *means])
+
     def __del__(self) -> None:
         self._records.close()
         self._pairs.close()

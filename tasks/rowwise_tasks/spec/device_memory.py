@@ -1,11 +1,13 @@
 """How much of a GPU's or a TPU's memory a job needs, and whether some devices have it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from rowwise.settings.models import Architecture
 from rowwise.settings.stacks import Layout
+from rowwise_tasks.data.order import BLOCK_ROWS
 from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.hardware import Device
 from rowwise_tasks.spec import memory, placement
@@ -24,14 +26,24 @@ _BYTES_A_ROW = 8
 """For the cell by which a step finds repeated ids."""
 _COPIES_OF_LOOKUPS = 6
 """A step holds its rows, their slots, their gradients, and those again as 64-bit integers."""
+_COPIES_IN_SCORING = 4
 
 
-def evaluation_batch(architecture: Architecture, accelerator: str) -> int:
-    """The rows that are scored in one call. It is a power of two."""
-    if accelerator == "cpu":
-        return memory.EVALUATION_BATCH
-    rows = min(_EVALUATED_FLOATS // memory.floats_an_example(architecture), _MOST_EVALUATED_ROWS)
-    return 1 << max(rows, memory.EVALUATION_BATCH).bit_length() - 1
+def evaluation_batch(architecture: Architecture, accelerator: str, ids_a_bag: float = 1) -> int:
+    """The rows that are scored in one call: a power of two, and a whole number of blocks."""
+    most = memory.EVALUATION_BATCH if accelerator == "cpu" else _MOST_EVALUATED_ROWS
+    rows = min(_EVALUATED_FLOATS // _floats_an_example(architecture, ids_a_bag), most)
+    return 1 << max(rows, BLOCK_ROWS).bit_length() - 1
+
+
+def _looked_up_floats(architecture: Architecture, ids_a_bag: float) -> int:
+    """Of one example. A step pads every bag to the power of two that holds the fullest."""
+    return architecture.embedded_width << (math.ceil(ids_a_bag) - 1).bit_length()
+
+
+def _floats_an_example(architecture: Architecture, ids_a_bag: float) -> int:
+    pooled = memory.floats_an_example(architecture) - architecture.embedded_width
+    return max(1, pooled + _looked_up_floats(architecture, ids_a_bag))
 
 
 def room_of(devices: Sequence[Device]) -> int | None:
@@ -48,6 +60,8 @@ class Need:
     layout: Layout
     devices: Sequence[Device]
     on_sparsecore: bool = False
+    ids_a_bag: float = 1
+    """Only the trainer has counted them."""
 
     @cached_property
     def state_bytes(self) -> int:
@@ -66,11 +80,15 @@ class Need:
         """The batches and activations of a step or of an evaluation, whichever are larger."""
         architecture, batch_size = self.architecture, self.spec.training.batch_size
         step = memory.activation_bytes(architecture, batch_size)
-        step += 4 * _COPIES_OF_LOOKUPS * batch_size * architecture.embedded_width
+        step += (
+            4 * _COPIES_OF_LOOKUPS * batch_size * _looked_up_floats(architecture, self.ids_a_bag)
+        )
         evaluation = 4 * 2 * RANKED_USERS * RANKED_ITEMS
         if architecture.task != "retrieval":
-            rows = evaluation_batch(architecture, self.spec.accelerator)
-            evaluation = 4 * 2 * rows * memory.floats_an_example(architecture)
+            rows = evaluation_batch(architecture, self.spec.accelerator, self.ids_a_bag)
+            evaluation = (
+                4 * _COPIES_IN_SCORING * rows * _floats_an_example(architecture, self.ids_a_bag)
+            )
         return max(step + WINDOWS_IN_FLIGHT * WINDOW_BYTES, evaluation)
 
     @property

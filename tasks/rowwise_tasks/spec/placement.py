@@ -97,7 +97,10 @@ def placement_advice(spec: JobSpec, architecture: Architecture) -> Iterator[Faul
     if spec.training.threads and spec.distribution.strategy == "parameter_server":
         yield Fault(("training", "threads"), "A cluster's nodes use all their cores regardless.")
     if precision_of(spec) != spec.training.precision:
-        detail = "It has no effect off a GPU or with parameter servers, so products are float32."
+        detail = (
+            "tensorfloat32 has no effect here: it needs a gpu job without parameter servers. "
+            "The products will be float32."
+        )
         yield Fault(("training", "precision"), detail)
     elif spec.accelerator == "cpu" and spec.training.precision != "float32":
         yield Fault(("training", "precision"), "On most CPUs, this is slower than float32.")

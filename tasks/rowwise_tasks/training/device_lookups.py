@@ -113,7 +113,7 @@ class RowFinder:
             return rows, ops.minimum(looked_up, size - 1)
         positions = ops.arange(count, dtype="int32")
         # The first pass wipes out what earlier steps left. XLA's deterministic mode leaves a
-        # scatter of maxima or minima as it is, and would replace a plain assignment by a sort.
+        # scatter of maxima or minima as it is, and would slow a plain assignment down.
         cells = _scatter(cells, ids, ops.full((count,), NO_ROW, self.cells.dtype), "max")
         self.cells.assign(_scatter(cells, ids, ops.cast(positions + 1, self.cells.dtype), "min"))
         is_real = ids < size

@@ -35,7 +35,8 @@ class HeldOut:
         self._examples, self._architecture, self._encoder = examples, architecture, encoder
         is_ranked = architecture.task == "retrieval" and len(examples)
         self._lists = HeldOutLists(rows, examples, encoder, catalog, devices) if is_ranked else None
-        self._batch_size = min(evaluation_batch(architecture, devices.accelerator), len(examples))
+        rows_a_call = evaluation_batch(architecture, devices.accelerator, examples.ids_a_bag)
+        self._batch_size = min(rows_a_call, len(examples))
 
     def __len__(self) -> int:
         return len(self._examples)

@@ -63,6 +63,7 @@ class Saver:
             for flags in changed:
                 flags[:] = False
         self._snapshot = self._learner.snapshot(changes)
+        self._begun_at = time.monotonic()  # A copy from a device is no training.
         self._writing = self._thread.submit(self._write, state, self._snapshot, changes)
 
     @property

@@ -64,6 +64,7 @@ class Site(ABC):
         first: Source | None,
         kind: StepKind | None,
         sample: Iterable[Batch],
+        ids_a_bag: float,
     ) -> AnyLearner:
         """Check that the model fits in memory, and make it.
 
@@ -71,6 +72,7 @@ class Site(ABC):
             first: The initial weights, or None if a checkpoint will be loaded.
             kind: That checkpoint's kind of step.
             sample: Some of the job's batches. Only SparseCore reads them.
+            ids_a_bag: The mean of the feature with the fullest bags.
         """
         spec, cluster = self.spec, self.config.cluster
         needed = memory.job_bytes(spec, architecture, layout, cluster, is_local=not cluster)
@@ -78,7 +80,9 @@ class Site(ABC):
             raise Refusal(fault.detail)
         if self.devices.accelerator != "cpu":
             on_cores = self.uses_sparsecore(architecture)
-            self._need = device_memory.Need(spec, architecture, layout, self._described, on_cores)
+            self._need = device_memory.Need(
+                spec, architecture, layout, self._described, on_cores, ids_a_bag
+            )
             if not self._need.fits:
                 raise Refusal(f"The job does not fit this worker. {self._need.explain()}")
         return self.make_learner(architecture, layout, first, kind, sample)

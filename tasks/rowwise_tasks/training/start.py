@@ -163,7 +163,12 @@ class _Starter:
         layout = replace(layout_of(spec, architecture.shapes()), rates=rates)
         sample = islice(examples.train.shuffled(self._order, 0), _SAMPLED_BATCHES)
         learner = self._where.learner(
-            architecture, layout, first, saved.step if saved else None, sample
+            architecture,
+            layout,
+            first,
+            saved.step if saved else None,
+            sample,
+            examples.train.ids_a_bag,
         )
         made_with = _environment(learner.kind, self._where.description)
         return Start(

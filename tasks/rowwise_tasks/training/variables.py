@@ -12,6 +12,7 @@ import numpy as np
 from keras import ops
 
 import rowwise
+from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor, Variable
 from rowwise.models.numbers import Array
 from rowwise.optimizers.slots import slots_of
@@ -37,8 +38,8 @@ class Source(Protocol):
 
 
 def rows_a_slice(shape: Sequence[int]) -> int:
-    """How many rows of a table are copied at once."""
-    return max(1, _SLICE_BYTES // (4 * math.prod(shape[1:])))
+    """How many rows of a table are copied at once. As a power of two, they need no padding."""
+    return 1 << max(1, _SLICE_BYTES // (4 * math.prod(shape[1:]))).bit_length() - 1
 
 
 class Part(NamedTuple):
@@ -173,11 +174,10 @@ class Variables:
         """
         of_tables = []
         for stack, table, ids, values in zip(self.stacks, self.tables, rows, sums, strict=True):
-            if isinstance(self.layout.optimizers[stack.owner], StockSettings):
-                # These walk the whole table in any case, and know nothing of padding.
-                of_tables.append(ops.segment_sum(values, ids, table.shape[0]))
-            else:
-                of_tables.append(runtime.sparse_gradient(values, ids, tuple(table.shape)))
+            gradient = runtime.sparse_gradient(values, ids, tuple(table.shape))
+            # Keras' own optimizers walk the whole table in any case, and know nothing of padding.
+            is_stock = isinstance(self.layout.optimizers[stack.owner], StockSettings)
+            of_tables.append(backend.to_dense(gradient, table) if is_stock else gradient)
         self.optimizer.apply([*of_tables, *dense], self.trainable)
 
     @property

@@ -47,4 +47,4 @@ def test_what_sharding_and_tensorfloat32_cannot_do_is_said(api):
     cores = {"accelerator": "tpu", "embedding": {"placement": "sparsecore"}}
     assert list(api.faults("/v1/jobs", api.spec(SHARDED, cores))) == ["/distribution/strategy"]
     (warning,) = api.validate({"training": {"precision": "tensorfloat32"}})["warnings"]
-    assert warning.startswith("/training/precision: It has no effect off a GPU")
+    assert warning.startswith("/training/precision: tensorfloat32 has no effect")

@@ -8,6 +8,7 @@ from sqlalchemy import update
 
 from rowwise_tasks.store.schema import Chunk
 from rowwise_tasks.training import saver
+from rowwise_tasks.training.learner import Learner
 from rowwise_tasks.training.runtimes.active import runtime
 from tests.shop import SIDE_FEATURES, TWO_TOWER, as_csv, purchases, shop_spec
 from tests.tasks.training.sparse_jobs import ROWS, digests, manifests
@@ -87,6 +88,28 @@ def test_the_trainer_holds_the_model_against_its_own_device(api, train, pretend_
     pretend_gpu(memory_bytes=1000)
     job = train(api.submit(GPU))
     assert job["status"] == "failed" and "a GPU there has 1,000 bytes free" in job["error"]
+
+
+def test_long_bags_count_towards_device_memory_and_shorten_an_evaluations_batches(
+    api, train, pretend_gpu, monkeypatch
+):
+    bag = "|".join(map(str, range(200)))
+    lines = ["user,item,age,rating", *(f"{n % 9},{bag},{n},{n % 5}" for n in range(1200))]
+    wide = {name: {"embedding_dim": 128} for name in ("users", "items")}
+    patch = {
+        "data": {"train": api.upload("\n".join(lines).encode()), "validation_fraction": 0.5},
+        "embedding": {"tables": wide, "features": {"item": {"separator": "|"}}},
+        "training": {"max_steps": 1},
+    }
+    pretend_gpu(memory_bytes=1e9)
+    assert (
+        "does not fit" in train(api.submit(GPU, patch, {"training": {"batch_size": 2048}}))["error"]
+    )
+    pretend_gpu()
+    sizes, score = [], Learner.score
+    monkeypatch.setattr(Learner, "score", lambda *x: sizes.append(len(x[1].labels)) or score(*x))
+    assert train(api.submit(GPU, patch))["status"] == "succeeded"
+    assert sizes == [256] * 3  # Of 2 × 256 × 128 floats a row, or 67 MB a call.
 
 
 def test_running_out_of_device_memory_fails_with_the_sizes_and_is_not_retried(

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.gpu import top_k as top_k_benchmark
 from rowwise.families.base import Tower
 from rowwise.models.ranking import top_unseen
 from rowwise_tasks.training import top_k
@@ -30,3 +31,7 @@ def test_blocks_on_a_device_give_the_hosts_lists_with_ties_and_seen_items(seed):
         found = list(search()(users, Tower(vectors, offsets), seen))
     for places, scores, had in zip(found, users @ vectors.T + offsets.T, seen, strict=True):
         assert places.tolist() == top_unseen(scores, np.arange(ITEMS), had, K).tolist()
+
+
+def test_lists_of_a_real_size_with_long_histories_are_the_hosts():
+    assert top_k_benchmark.lists_that_differ(runtime.device(), users=600, items=3000) == 0

@@ -120,7 +120,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def view(self, variable: Variable) -> Array:
-        """The memory of a variable on the host. While it lives, a step would copy the variable."""
+        """A NumPy view of a variable on the host.
+
+        Drop the view before the next step, which would otherwise have to copy the variable.
+        """
 
     @abstractmethod
     def tensorfloat32(self, is_allowed: bool) -> AbstractContextManager[Any]:

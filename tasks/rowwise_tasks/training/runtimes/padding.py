@@ -16,9 +16,8 @@ def padded(values: Array, size: int, padding: float = 0, dtype: type | None = No
 
 
 def padded_size(count: int, most: int = NO_ROW) -> int:
-    """The first power of 4 that holds `count`, from 1,024 up, or else `most` if that is less."""
-    bits = max(count - 1, 1023).bit_length()
-    return min(1 << bits + bits % 2, most)
+    """The first power of two that holds `count`, from 1,024 up, or else `most` if that is less."""
+    return min(1 << max(int(count) - 1, 1023).bit_length(), most)
 
 
 def padded_rows(rows: Array, table_rows: int) -> Array:

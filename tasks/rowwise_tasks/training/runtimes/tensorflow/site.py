@@ -1,5 +1,6 @@
 """Opens the TensorFlow devices or the cluster that a job asks for, and picks their learner."""
 
+import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import cached_property
@@ -49,7 +50,9 @@ class Site(site.Site):
             replicas = Replicas(strategies.mirrored_strategy(accelerator, asked), accelerator)
             self.require_devices(replicas.count)
             return replicas
-        if accelerator == "gpu":
+        if accelerator == "gpu" and "deterministic_ops=false" not in os.environ.get(
+            "XLA_FLAGS", ""
+        ):
             # Replicas rely on XLA's own flag alone. Under this one, their scatters would copy each
             # table to the host and back, though their rows are distinct and need no order.
             tf.config.experimental.enable_op_determinism()

@@ -18,6 +18,7 @@ from rowwise_tasks.training.runtimes.jax.devices import Mesh
 from tests.tasks.training import kit
 
 ADAGRAD = rowwise.AdagradParameters(0.1, 1e-3)
+EAGER = rowwise.AdamParameters(0.01, lazy_adam=False)
 LARGE = replace(kit.MLP, tables=kit.MLP.tables | {"b": Table(400_001, 3)})
 TABLE_BYTES = 4 * 3 * 400_001
 
@@ -119,9 +120,14 @@ def learner_on(accelerator, architecture=kit.MLP, settings=ADAGRAD, count=1, **o
 
 
 @pytest.mark.parametrize("batches", [kit.batches, kit.bag_batches])
-@pytest.mark.parametrize("count", [1, 4])
-def test_the_step_lowers_for_cuda_with_no_sort_and_no_float_added_in_any_order(batches, count):
-    program = lowered("cuda", learner_on("gpu", count=count), next(batches([33], 33)))
+@pytest.mark.parametrize(
+    ("count", "settings"), [(1, ADAGRAD), (4, ADAGRAD), (1, Adam()), (1, EAGER)]
+)
+def test_the_step_lowers_for_cuda_with_no_sort_and_no_float_added_in_any_order(
+    batches, count, settings
+):
+    learner = learner_on("gpu", settings=settings, count=count)
+    program = lowered("cuda", learner, next(batches([33], 33)))
     scatters = re.findall(
         r'"stablehlo.scatter".*?(unique_indices = true)?}> \(.*?: tensor<(\w+)>', program, re.S
     )
