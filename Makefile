@@ -3,17 +3,19 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 
-.PHONY: demo test test-tensorflow test-service-jax test-jax test-torch lint docs bench chaos install constraints
+.PHONY: demo test test-tensorflow test-service-jax test-jax test-torch test-large
+.PHONY: lint docs bench chaos install constraints
 
 demo: $(VENV)/.service
 	$(BIN)/python -m examples.demo
 
 test:
-	$(MAKE) --jobs 3 test-tensorflow test-service-jax test-jax test-torch
+	$(MAKE) --jobs 4 test-tensorflow test-service-jax test-jax test-torch
+	$(MAKE) test-large
 
 # The plugin and the service. One test borrows JAX, for a worker that has both runtimes.
 test-tensorflow: $(VENV)/.dev $(VENV)/jax/.installed
-	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses 2 --dist worksteal
+	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/large
 
 # The same tests of all that needs a runtime, in an environment with JAX and no TensorFlow.
 RUNTIME_TESTS := tests/tasks/training tests/tasks/store/test_stored.py tests/benchmarks \
@@ -25,6 +27,11 @@ test-service-jax: $(VENV)/service-jax/.installed
 # The plugin alone, in an environment with that one backend and none of the service.
 test-jax test-torch: test-%: $(VENV)/%/.installed
 	KERAS_BACKEND=$* $(VENV)/$*/bin/pytest -p no:cacheprovider tests/plugin tests/test_doc_examples.py
+
+# Each of these takes 10 GB, so nothing runs beside them.
+test-large: $(VENV)/.dev $(VENV)/service-jax/.installed
+	KERAS_BACKEND=tensorflow $(BIN)/pytest tests/large
+	KERAS_BACKEND=jax $(VENV)/service-jax/bin/pytest -p no:cacheprovider tests/large
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -121,7 +121,7 @@ def test_waiting_for_a_slow_write_does_not_bring_the_next_one_nearer(
             seconds.append(100)
             super().wait()
 
-    monkeypatch.setattr(memory, "SET_ASIDE_BYTES", 0)
+    monkeypatch.setattr(memory, "SET_ASIDE_BYTES", -1)  # Even if the writer has read all.
     monkeypatch.setattr(snapshot, "threading", SimpleNamespace(Event=SlowWrite))
     for module in (saver, snapshot):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sum(seconds)))
