@@ -14,6 +14,7 @@ from rowwise.settings.models import Architecture
 from rowwise_tasks.data.batches import Bags, Batch
 from rowwise_tasks.training.objective import Objective
 from rowwise_tasks.training.reads import Reads
+from rowwise_tasks.training.runtimes.tensorflow.devices import compiled
 from rowwise_tasks.training.runtimes.tensorflow.kernels import first_layer, upper_layers
 from rowwise_tasks.training.runtimes.tensorflow.kernels.first_layer import BLOCK, Distinct
 from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
@@ -58,7 +59,7 @@ class MlpStep(KernelStep):
         self._of_dense = [memory_of(gradient) for gradient in self._gradients]
         self._upper_gradients = self._upper(self._of_dense)
         self._rooms: dict[int, tuple[list[Distinct], Array]] = {}
-        self._finish = tf.function(self._finish_dense, jit_compile=True, autograph=False)
+        self._finish = compiled(self._finish_dense)
 
     def train(self, batch: Batch, found: Sequence[Reads]) -> float:
         if isinstance(batch.ids, Bags):

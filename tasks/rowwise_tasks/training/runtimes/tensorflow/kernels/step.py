@@ -15,6 +15,7 @@ from rowwise_tasks.config import usable_cores
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.training.objective import Objective
 from rowwise_tasks.training.reads import Reads, reads_of
+from rowwise_tasks.training.runtimes.tensorflow.devices import compiled
 from rowwise_tasks.training.runtimes.tensorflow.kernels import rows, sorting
 from rowwise_tasks.training.runtimes.tensorflow.kernels.translation import row_update_source
 from rowwise_tasks.training.runtimes.tensorflow.runtime import memory_of
@@ -54,10 +55,8 @@ class KernelStep:
         self._threads = tf.config.threading.get_intra_op_parallelism_threads() or usable_cores()
         self._others = ThreadPoolExecutor(max(1, self._threads - 1), "kernel")
         self._buffers: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
-        self.dense_step = tf.function(self._dense_step, jit_compile=True, autograph=False)
-        self._score = tf.function(
-            partial(objective.scores, variables.dense), jit_compile=True, autograph=False
-        )
+        self.dense_step = compiled(self._dense_step)
+        self._score = compiled(partial(objective.scores, variables.dense))
 
     def prepare(self, batch: Batch) -> list[Reads]:
         # A table's embeddings and biases have equal readers, and share the work.
