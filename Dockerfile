@@ -2,7 +2,7 @@ FROM python:3.11-slim
 
 ARG EXTRA=service
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[$EXTRA]" \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[$EXTRA,s3,gcs]" \
     && useradd --create-home --uid 1000 rowwise \
     && install --directory --owner rowwise /var/lib/rowwise
 

@@ -20,7 +20,8 @@ from rowwise_tasks.spec.json_schema import arguments_of, families, spec_schema
 
 PAGE = Path(__file__).with_suffix(".md")
 _FORMAT_FLAGS = (
-    "--type --compression --delimiter --columns --skip-rows --encoding --decimal --missing"
+    "--type --compression --delimiter --quotes --sheet --columns --skip-rows --encoding "
+    "--decimal --missing"
 )
 Row = tuple[str, ...]
 

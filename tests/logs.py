@@ -63,6 +63,18 @@ def as_parquet(rows):
     return file.getvalue()
 
 
+def as_workbook(**sheets):
+    import openpyxl  # The environments of the other runtimes lack it.
+
+    book, file = openpyxl.Workbook(write_only=True), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
 def log_spec(train):
     return {
         "data": {

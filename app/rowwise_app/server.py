@@ -1,5 +1,6 @@
 """The API and its local workers, in the foreground or embedded in another program."""
 
+import gc
 import ipaddress
 import logging
 import secrets
@@ -36,6 +37,7 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
         raise Refusal("A cluster serves one worker. Use --workers 1, or unset ROWWISE_CLUSTER.")
     with _listen(config, host, port) as listener:
         server = _server(config, host, "info")
+        gc.freeze()  # Or parsing a large body would have the collector walk our libraries often.
         log.info(
             "Rowwise and its dashboard are at %s, with its files in %s.",
             _url(listener),

@@ -2,15 +2,17 @@
 
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import parse_qs, quote, unquote
 
 import platformdirs
-import psutil
 from pydantic import ByteSize, Field, HttpUrl, SecretStr, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from rowwise_tasks.cgroups import usable_memory
 from rowwise_tasks.cluster_spec import ClusterSpec
 from rowwise_tasks.errors import Refusal
 
@@ -32,15 +34,15 @@ class Config(BaseSettings):
     database_url: SecretStr | None = None
     """Such as `postgresql://user@host/name`. By default SQLite in the home folder."""
     broker_url: SecretStr | None = None
-    """`redis://...` or `amqp://...`. By default a second SQLite file."""
+    """`redis://...` or `amqp://...`, or with TLS `rediss://...` or `amqps://...`. By default a
+    second SQLite file."""
     api_token: SecretStr | None = None
     """A bearer token for every route with data. Needed to listen beyond loopback."""
     lease_seconds: float = Field(default=30, gt=0, allow_inf_nan=False)
     """How long a silent worker keeps its job."""
-    memory_limit: ByteSize = Field(
-        default_factory=lambda: ByteSize(psutil.virtual_memory().total), gt=0
-    )
-    """What one job may need: bytes, or as in `8GB`. By default this machine's memory."""
+    memory_limit: ByteSize = Field(default_factory=lambda: ByteSize(usable_memory()), gt=0)
+    """What one job may need: bytes, or as in `8GB`. By default this machine's memory, or its
+    container's cap."""
     upload_limit: ByteSize = Field(default_factory=lambda: ByteSize(64 << 30), gt=0)
     """The largest upload. By default 64 GiB."""
     queue_limit: int = Field(default=20_000, gt=0)
@@ -97,15 +99,39 @@ class Config(BaseSettings):
 
     @property
     def database(self) -> str:
-        return _revealed(self.database_url) or f"sqlite:///{self.folder / 'rowwise.sqlite'}"
+        return _revealed(self.database_url) or f"sqlite:///{self._in_url('rowwise.sqlite')}"
 
     @property
     def broker(self) -> str:
-        return _revealed(self.broker_url) or f"sqla+sqlite:///{self.folder / 'broker.sqlite'}"
+        return _revealed(self.broker_url) or f"sqla+sqlite:///{self._in_url('broker.sqlite')}"
 
     @property
     def token(self) -> str | None:
         return _revealed(self.api_token)
+
+    def cautions(self) -> Iterator[tuple[str, str]]:
+        """Settings that work, but likely not as they were meant: each one's subject, and why."""
+        scheme, query = self.broker.partition("://")[0], parse_qs(self.broker.partition("?")[2])
+        is_checked = query.get("ssl_cert_reqs", [""])[-1] in ("required", "CERT_REQUIRED")
+        if scheme in ("rediss", "amqps") and not is_checked:
+            yield (
+                "broker",
+                f"ROWWISE_BROKER_URL is {scheme}://, which by itself checks no certificate, so "
+                "anyone on the way could pose as the broker. Add ?ssl_cert_reqs=required to it, "
+                "and &ssl_ca_certs=FILE for an authority of your own.",
+            )
+        own = self.folder / "rowwise.sqlite"
+        moved = Path(unquote(str(own).partition("?")[0]))
+        if self.database_url is None and moved != own and moved.is_file():
+            yield (
+                "home",
+                f"Earlier releases read ROWWISE_HOME as a part of a URL, and kept the database at "
+                f"{moved}. If that is yours, stop the service and move it to {own}, or set "
+                f"ROWWISE_DATABASE_URL to sqlite:///{quote(str(moved))}.",
+            )
+
+    def _in_url(self, name: str) -> str:
+        return quote(str(self.folder / name))
 
     def environment(self) -> dict[str, str]:
         """The environment in which a child process loads these same settings."""

@@ -40,7 +40,7 @@ _PRODUCTS_TOLERANCE = 2e-5
 
 class Finding(NamedTuple):
     subject: str
-    status: Literal["ok", "absent", "failed"]
+    status: Literal["ok", "absent", "warning", "failed"]
     detail: str
 
 
@@ -53,6 +53,7 @@ def examine(config: Config) -> Iterator[Finding]:
     yield _home(config.folder)
     yield _database(config)
     yield _broker(config)
+    yield from (Finding(subject, "warning", detail) for subject, detail in config.cautions())
     if config.cluster:
         yield _cluster(config.cluster)
     for accelerator in ACCELERATORS:

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple, Self
 
+MOST_FAULTS = 100
+"""That are listed for one request."""
+
 
 class Refusal(Exception):
     """A request or a job cannot go on. The message says why, and how to mend it."""
@@ -49,5 +52,5 @@ class Fault(NamedTuple):
 
 class Invalid(Refusal):
     def __init__(self, faults: list[Fault]) -> None:
-        super().__init__(" ".join(map(str, faults)))
+        super().__init__(" ".join(map(str, faults[:MOST_FAULTS])))
         self.faults = faults

@@ -5,8 +5,7 @@ import platform
 import re
 from typing import Literal, NamedTuple, Self, TypedDict, get_args
 
-import psutil
-
+from rowwise_tasks.cgroups import usable_memory
 from rowwise_tasks.config import usable_cores
 from rowwise_tasks.errors import Refusal
 
@@ -73,10 +72,6 @@ def remote_tpu() -> str | None:
     return None if name == "local" else name
 
 
-def host_memory() -> int:
-    return psutil.virtual_memory().total
-
-
 def processor() -> Device:
     description = f"{usable_cores()} cores, {platform.machine()}"
-    return {"name": "CPU:0", "description": description, "memory_bytes": host_memory()}
+    return {"name": "CPU:0", "description": description, "memory_bytes": usable_memory()}

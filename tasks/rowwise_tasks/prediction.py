@@ -17,13 +17,15 @@ class Predictor:
         self._process: subprocess.Popen[str] | None = None
         self._turn = threading.Lock()
 
-    def predict(self, find: trained.Finder, rows: list[dict[str, Any]]) -> dict[str, Any]:
-        """`predictions`, for each column the count of its `unknown_ids`, and the `job_id`."""
+    def predict(self, find: trained.Finder, rows: list[str]) -> dict[str, Any]:
+        """`predictions`, for each column the count of its `unknown_ids`, and the `job_id`.
+
+        Each row is a JSON text.
+        """
         return self._use(find, {"rows": rows})
 
-    def recommend(
-        self, find: trained.Finder, rows: list[dict[str, Any]], **options: Any
-    ) -> dict[str, Any]:
+    def recommend(self, find: trained.Finder, rows: list[str], **options: Any) -> dict[str, Any]:
+        """Each row and candidate is a JSON text, and so are the answer's `recommendations`."""
         return self._use(find, {"rows": rows, "recommend": options})
 
     def load(self, find: trained.Finder) -> None:
@@ -72,7 +74,8 @@ class Predictor:
                 )
             assert self._process.stdin and self._process.stdout
             with suppress(BrokenPipeError):
-                print(json.dumps(request), file=self._process.stdin, flush=True)
+                json.dump(request, self._process.stdin)  # In pieces, with no copy of the rows.
+                print(file=self._process.stdin, flush=True)
                 if line := self._process.stdout.readline():
                     return json.loads(line)
             self.close()

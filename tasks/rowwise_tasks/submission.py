@@ -35,7 +35,8 @@ def plan_of(service: Service, document: Any, memory_limit: int | None = None) ->
     with service.database.read() as session:
         parent, checkpoint = _parent_of(session, asked)
         parent_id, stored, saved = parent.id, parent.spec, Manifest.load(checkpoint.manifest)
-    plan = validate_warm_start(service.sources, stored, document, saved, limit)
+    _, notations = trained.reading_of(service.database, saved)
+    plan = validate_warm_start(service.sources, stored, document, saved, notations, limit)
     plan = _held_against_workers(service, plan)
     return replace(plan, parent=WarmStart(job=parent_id, checkpoint_id=asked.checkpoint_id))
 
@@ -70,8 +71,8 @@ def evaluate(
     def make(**columns: Any) -> Job:
         require_modest(request)
         stored = trained.best(service.database, find)
-        classes = trained.classes_of(service.database, Manifest.load(stored["manifest"]))
-        spec, warnings = validate_evaluation(service.sources, stored["spec"], request, classes)
+        known = trained.reading_of(service.database, Manifest.load(stored["manifest"]))
+        spec, warnings = validate_evaluation(service.sources, stored["spec"], request, *known)
         with service.database.write() as session:
             parent = jobs.get(session, stored["job_id"], lock=True)
             job = _create(service, session, spec, warnings, kind="evaluation", **columns)

@@ -11,12 +11,14 @@ from rowwise.families.registry import NoFamily
 from rowwise.models import model_file
 from rowwise.models.catalog import Catalog
 from rowwise.models.encoder import Encoder
+from rowwise.models.notation import Notation
 from rowwise.models.trained import TrainedModel
 from rowwise.settings.models import Architecture
 from rowwise_tasks.config import Config
 from rowwise_tasks.data import cataloguing, splits
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.encoding import counts_of
+from rowwise_tasks.data.notations import as_known
 from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Conflict
 from rowwise_tasks.service import Service
@@ -63,10 +65,11 @@ def encoder_of(database: Database, manifest: Manifest) -> Encoder:
     return Encoder.from_arrays(PackReader(database, manifest.encoder))
 
 
-def classes_of(database: Database, manifest: Manifest) -> list[str]:
-    """The training rows' text labels, with no vocabulary read."""
-    summary = PackReader(database, manifest.encoder)("summary")
-    return json.loads(summary.tobytes()).get("classes", [])
+def reading_of(database: Database, manifest: Manifest) -> tuple[list[str], dict[str, Any]]:
+    """The training rows' text labels and their `data.notations`, with no vocabulary read."""
+    summary = json.loads(PackReader(database, manifest.encoder)("summary").tobytes())
+    learnt = {column: Notation(*how) for column, how in summary.get("notations", {}).items()}
+    return summary.get("classes", []), as_known(learnt)
 
 
 def catalog_of(database: Database, manifest: Manifest, histories: bool = True) -> Catalog:

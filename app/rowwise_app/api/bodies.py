@@ -1,18 +1,25 @@
 """Limits on a request's body, which apply as it arrives and before a route sees it."""
 
+import json
 from collections.abc import Callable, Coroutine
+from io import BytesIO
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from pydantic import ByteSize
 from starlette.types import Message
 
+from rowwise_app.api import row_bodies
+from rowwise_app.api.nesting import require_shallow, too_deep
+from rowwise_tasks.data.json_text import count_items
 from rowwise_tasks.errors import Fault, Invalid
 
 MAX_JSON_BYTES = 4 << 20
+MAX_JSON_ITEMS = 150_000
+"""Each may become a fault, which takes about a kilobyte until the list of them is cut."""
 MAX_PREDICTION_BYTES = 256 << 20
-MAX_NESTING = 32
 
 
 class LimitedRoute(APIRoute):
@@ -27,13 +34,27 @@ class LimitedRoute(APIRoute):
                 return await handle(_limited(request, size, "Raise ROWWISE_UPLOAD_LIMIT."))
             if self.path.endswith(("/predict", "/recommend")):
                 request = _limited(request, MAX_PREDICTION_BYTES, "Send fewer rows at a time.")
-            else:
-                request = _limited(request, MAX_JSON_BYTES, "Upload data to /v1/datasets.")
-            if self.body_field and await _is_too_deep(request):
-                raise Invalid([Fault((), f"The body nests more than {MAX_NESTING} levels deep.")])
+                return await handle(await _without_lists(request))
+            request = _limited(request, MAX_JSON_BYTES, "Upload data to /v1/datasets.")
+            if self.body_field:
+                await run_in_threadpool(_check, await request.body())
             return await handle(request)
 
         return within_limits
+
+
+async def _without_lists(request: Request) -> Request:
+    """The request with its long lists emptied. Its `state.lists` has them, as text."""
+    with BytesIO() as body:
+        async for piece in request.stream():
+            body.write(piece)
+        rest, request.state.lists = await run_in_threadpool(row_bodies.split, body)
+
+    async def receive() -> Message:
+        return {"type": "http.request", "body": rest}
+
+    await run_in_threadpool(_check, rest)
+    return Request(request.scope, receive)
 
 
 def _limited(request: Request, limit: int, advice: str) -> Request:
@@ -55,18 +76,15 @@ def _limited(request: Request, limit: int, advice: str) -> Request:
     return Request(request.scope, receive)
 
 
-async def _is_too_deep(request: Request) -> bool:
+def _check(body: bytes) -> None:
     try:
-        level = [await request.json()]
+        if count_items(body.decode("latin-1")) > MAX_JSON_ITEMS:
+            detail = (
+                f"The body has more than {MAX_JSON_ITEMS:,} values. Upload data to /v1/datasets."
+            )
+            raise Invalid([Fault((), detail)])
+        require_shallow(json.loads(body))
     except RecursionError:
-        return True
+        raise too_deep() from None
     except ValueError:
-        return False  # The route says what is wrong with it.
-    for _ in range(MAX_NESTING):
-        inner = (x.values() if isinstance(x, dict) else x for x in level if _nests(x))
-        level = [value for values in inner for value in values if _nests(value)]
-    return bool(level)
-
-
-def _nests(value: Any) -> bool:
-    return isinstance(value, (dict, list))
+        return  # The route says what is wrong with it.

@@ -46,9 +46,9 @@ def get_dataset(service: TheService, dataset_id: Id) -> views.DatasetWithRows:
     """With its first rows."""
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_id)
-    columns, rows = sample.first_rows(Upload(service.database, dataset))
+    preview = sample.preview(Upload(service.database, dataset))
     fields = views.Dataset.model_validate(dataset).model_dump()
-    return views.DatasetWithRows(**fields, columns=columns, rows=rows)
+    return views.DatasetWithRows(**fields, **preview._asdict())
 
 
 @router.delete("/{dataset_id}", status_code=204)

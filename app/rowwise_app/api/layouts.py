@@ -43,6 +43,9 @@ class Layout(BaseModel):
 
     optimizers: list[Owner]
     tables: list[Table]
+    notations: dict[str, dict[str, str]] = Field(
+        description="By column, the `decimal` mark or `date_order` that the training files settled."
+    )
 
 
 @router.get("/layout")
@@ -59,6 +62,7 @@ def get_layout(service: TheService, job_id: Id) -> Layout:
         return Layout(
             optimizers=[_owner(job, spec, name, shapes) for name in job.optimizer_iterations],
             tables=[_table(spec, name, shapes, known) for name in spec.embedding.all_tables],
+            notations=known.get("notations", {}),
         )
 
 

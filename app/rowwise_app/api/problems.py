@@ -13,10 +13,21 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
 from rowwise_app.api.parameters import MODEL_NAME
-from rowwise_tasks.errors import Busy, Conflict, Fault, Invalid, NotFound, Refusal, Unavailable
+from rowwise_tasks.errors import (
+    MOST_FAULTS,
+    Busy,
+    Conflict,
+    Fault,
+    Invalid,
+    NotFound,
+    Refusal,
+    Unavailable,
+)
 from rowwise_tasks.store.database import full_disk
 
 MEDIA_TYPE = "application/problem+json"
+_LONGEST = 20_000
+"""A fault may quote the request."""
 _STATUS: Mapping[type[Exception], int] = {NotFound: 404, Conflict: 409, Busy: 429, Unavailable: 503}
 
 
@@ -36,7 +47,7 @@ class Problem(BaseModel):
 # Naming 422 keeps FastAPI from documenting its own form of that answer.
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    422: {"description": "Every fault of the request.", "content": _CONTENT},
+    422: {"description": "The request's faults, up to 100.", "content": _CONTENT},
     "default": {"description": "Any other problem.", "content": _CONTENT},
 }
 
@@ -48,8 +59,13 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
 
 
 def _invalid(faults: list[Fault]) -> Response:
-    errors = [FieldProblem.model_construct(pointer=f.pointer, detail=f.detail) for f in faults]
+    errors = [
+        FieldProblem.model_construct(pointer=f.pointer[:_LONGEST], detail=f.detail[:_LONGEST])
+        for f in faults[:MOST_FAULTS]
+    ]
     detail = f"The request has {len(faults)} fault{'s' * (len(faults) > 1)}: see `errors`."
+    if len(faults) > MOST_FAULTS:
+        detail = f"The request has over {MOST_FAULTS} faults: see `errors` for the first of them."
     return _response(
         Problem(title="Unprocessable Content", status=422, detail=detail, errors=errors)
     )
@@ -85,7 +101,7 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     def malformed(_: Request, error: RequestValidationError) -> Response:
-        return _invalid([_request_fault(each) for each in error.errors()])
+        return _invalid([_request_fault(each) for each in error.errors()[: MOST_FAULTS + 1]])
 
     @app.exception_handler(HTTPException)
     def rejected(request: Request, error: HTTPException) -> Response:

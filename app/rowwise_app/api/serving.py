@@ -1,21 +1,22 @@
 """Routes that use a model: a job's, or the one that a name points at."""
 
+import json
 from typing import Annotated, Any
 
-from fastapi import APIRouter, BackgroundTasks, Depends, Request
+from fastapi import APIRouter, BackgroundTasks, Depends, Request, Response
 from pydantic import BaseModel, Field
 
 from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.jobs import queued
 from rowwise_app.api.parameters import Id, IdempotencyKey, ModelId, ThePredictor, TheService
+from rowwise_app.api.row_bodies import MAX_CANDIDATES, MAX_ROWS
 from rowwise_tasks import submission, trained
 from rowwise_tasks.hardware import Accelerator
 
-MAX_ROWS = 100_000
-
 
 class Rows(views.Request):
+    # A route finds its lists empty, and their members in `request.state.lists`: see `row_bodies`.
     rows: list[dict[str, Any]] = Field(max_length=MAX_ROWS)
 
 
@@ -26,7 +27,7 @@ class Wanted(Rows):
     )
     exclude_seen: bool = Field(default=True, description="Leave out the user's training items.")
     candidates: list[Any] | None = Field(
-        default=None, max_length=1_000_000, description="By default, all known ids."
+        default=None, max_length=MAX_CANDIDATES, description="By default, all known ids."
     )
 
 
@@ -71,19 +72,28 @@ def _routes(prefix: str, tag: str, finder: Any, suffix: str) -> APIRouter:
 
     @routes.post("/predict", name=f"predict{suffix}")
     def predict(
-        predictor: ThePredictor, find: Annotated[trained.Finder, found], request: Rows
+        predictor: ThePredictor,
+        find: Annotated[trained.Finder, found],
+        body: Rows,
+        request: Request,
     ) -> Predictions:
         """Score raw rows with the best checkpoint."""
-        return Predictions(**predictor.predict(find, request.rows))
+        return Predictions(**predictor.predict(find, request.state.lists["rows"]))
 
-    @routes.post("/recommend", name=f"recommend{suffix}")
+    @routes.post("/recommend", name=f"recommend{suffix}", response_model=Recommendations)
     def recommend(
-        predictor: ThePredictor, find: Annotated[trained.Finder, found], request: Wanted
-    ) -> Recommendations:
+        predictor: ThePredictor,
+        find: Annotated[trained.Finder, found],
+        body: Wanted,
+        request: Request,
+    ) -> Response:
         """For each row, the k best ids of a column."""
-        answer = predictor.recommend(find, **dict(request))
+        answer = predictor.recommend(find, **dict(body) | request.state.lists)
         answer["max_rows"] = min(answer["max_rows"], MAX_ROWS)
-        return Recommendations(**answer)
+        # A million entries would take twenty times the memory as objects, so they stay text.
+        lists = answer.pop("recommendations")
+        content = f'{json.dumps(answer)[:-1]}, "recommendations": {lists}}}'
+        return Response(content, media_type="application/json")
 
     @routes.post("/evaluate", name=f"evaluate{suffix}", status_code=202)
     def evaluate(

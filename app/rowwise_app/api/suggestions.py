@@ -16,7 +16,7 @@ from rowwise_tasks.spec.data import Format
 from rowwise_tasks.spec.fields import Section
 from rowwise_tasks.spec.json_schema import spec_schema
 from rowwise_tasks.store import datasets
-from rowwise_tasks.suggestion.profiles import sample_of
+from rowwise_tasks.suggestion.sampling import sample_of
 from rowwise_tasks.suggestion.spec import Goal, suggest
 
 router = APIRouter(prefix="/v1", tags=["data sets"], route_class=LimitedRoute)
@@ -33,18 +33,23 @@ class Column(BaseModel):
     distinct: int
     blank_share: float
     examples: list[str]
+    unusable: str | None = Field(
+        default=None, description="Why it cannot be suggested. Its figures are then 0."
+    )
 
 
 class Columns(BaseModel):
     columns: list[Column]
     rows_read: int = Field(description="The figures are of these first rows.")
     rows: int = Field(description="An estimate, if not all were read.")
+    warnings: list[str] = Field(description="What reading the file passed over or guessed.")
 
 
 class Suggestion(BaseModel):
     spec: dict[str, Any]
     comments: dict[str, str] = Field(description="By JSON pointer.")
     left_out: dict[str, str] = Field(description="Why, by column.")
+    warnings: list[str] = Field(description="What reading the file passed over or guessed.")
 
 
 @contextmanager
@@ -61,7 +66,7 @@ def _reading(service: Service, dataset_id: str) -> Iterator[Upload]:
 def describe_columns(service: TheService, dataset_id: Id, request: Reading) -> Columns:
     """What each column holds, read in the given format."""
     with _reading(service, dataset_id) as upload:
-        sample = sample_of(upload, request.format)
+        sample = sample_of([upload], request.format)
     columns = [
         Column(
             name=each.name,
@@ -72,16 +77,23 @@ def describe_columns(service: TheService, dataset_id: Id, request: Reading) -> C
         )
         for each in sample.profiles
     ]
-    return Columns(columns=columns, rows_read=sample.rows, rows=sample.file_rows)
+    for position, name, reason, examples in sample.unusable:
+        shown = [text[:100] for text in examples[:_EXAMPLES]]
+        blank = Column(
+            name=name, is_numeric=False, distinct=0, blank_share=0, examples=shown, unusable=reason
+        )
+        columns.insert(position, blank)
+    warnings = [*sample.notes, *sample.doubts.values()]
+    return Columns(columns=columns, rows_read=sample.rows, rows=sample.file_rows, warnings=warnings)
 
 
 @router.post("/datasets/{dataset_id}/suggest")
 def suggest_spec(service: TheService, dataset_id: Id, goal: Goal) -> Suggestion:
     """A spec to start from, as `rowwise init` makes it."""
     with _reading(service, dataset_id) as upload:
-        spec, comments, left_out = suggest(upload, dataset_id, goal)
+        spec, comments, left_out, warnings = suggest([upload], upload.name, dataset_id, goal)
     pointed = {Fault(path, "").pointer: text for path, text in comments.items()}
-    return Suggestion(spec=spec, comments=pointed, left_out=left_out)
+    return Suggestion(spec=spec, comments=pointed, left_out=left_out, warnings=warnings)
 
 
 @router.get("/schema", tags=["jobs"])

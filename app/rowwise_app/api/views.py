@@ -31,8 +31,9 @@ class Dataset(View):
 
 
 class DatasetWithRows(Dataset):
-    columns: list[str] = Field(description="The first line, split at the likeliest delimiter.")
+    columns: list[str] = Field(description="The header, as a job would find it.")
     rows: list[list[str]] = Field(description="The next few lines, as text.")
+    warnings: list[str] = Field(description="What reading it passed over or doubts, or failed on.")
 
 
 class OwnedVariable(BaseModel):

@@ -12,12 +12,15 @@ if TYPE_CHECKING:
 _RETRY_SECONDS = 4
 
 
-def settings() -> "Config":
+def settings(warns: bool = True) -> "Config":
     from rowwise_tasks.config import Config
 
     for name in Config.unknown_variables():
         say(f"Warning: {name} is no setting of this release, and has no effect.")
-    return Config.load()
+    config = Config.load()
+    for _, caution in config.cautions() if warns else ():
+        say(f"Warning: {caution}")
+    return config
 
 
 def is_embedded() -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from rowwise_tasks.data.folders import files_in
 from rowwise_tasks.data.header import DELIMITERS
 from rowwise_tasks.data.opening import type_of
 from rowwise_tasks.data.sources import BadFile, File
@@ -17,17 +18,19 @@ from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.spec.parsing import describe
 
 
-def source_of(path: Path) -> File:
-    if not path.is_file():
+def sources_of(path: Path) -> list[File]:
+    """The file, or the data files of a folder."""
+    if not path.is_file() and not path.is_dir():
         raise Refusal(f"{path} is a pipe or a device. Save its rows to a file first.")
-    return File(str(path), str(path.absolute()))
+    return [File(str(x), str(x.absolute())) for x in (files_in(path) if path.is_dir() else [path])]
 
 
 def format_for(spec: JobSpec, name: str, flags: dict[str, Any]) -> Format:
     """The training files' format, but for what is likely to be theirs alone, under the flags."""
     trained = next(iter(spec.data.inputs("train").values())).format
     delimiter = None if trained.delimiter in DELIMITERS else trained.delimiter
-    usual = trained.under(Format(type=None, compression=None, skip_rows=None, delimiter=delimiter))
+    own: dict[str, Any] = dict.fromkeys(("type", "compression", "sheet", "skip_rows"))
+    usual = trained.under(Format(**own, delimiter=delimiter))
     if (flags.get("type") or type_of(name)) != "csv":
         usual = Format(missing=trained.missing)
     return usual.under(Format(**flags))
@@ -49,6 +52,8 @@ def in_terms_of_flags() -> Iterator[None]:
 
 
 def with_flags(message: str) -> str:
+    message = message.replace("set data.format.quotes to false", "give --no-quotes")
+    message = message.replace("set data.format.quotes to true", "give --quotes")
     return re.sub(r"data\.format\.(\w+)", lambda x: _flag(x[1]), message)
 
 

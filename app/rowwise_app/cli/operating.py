@@ -81,7 +81,7 @@ def doctor(
     from rowwise_tasks.doctor import examine
 
     findings = []
-    for finding in examine(connecting.settings()):
+    for finding in examine(connecting.settings(warns=False)):
         findings.append(finding._asdict())
         if not as_json:
             typer.echo(f"{finding.status:<7} {finding.subject}: {finding.detail}")

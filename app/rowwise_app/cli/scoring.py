@@ -1,9 +1,10 @@
 """Sends a file's rows to a model, some at a time, and writes them with its answers."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,20 +12,24 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from rowwise.models.roles import column_to_list, why_unlistable
-from rowwise_app.cli.local_files import format_for, source_of, with_flags
+from rowwise_app.cli.local_files import format_for, sources_of, with_flags
 from rowwise_app.cli.sheets import Sheet
 from rowwise_app.client import Client, Json
 from rowwise_app.client.answers import Job
 from rowwise_app.client.progress import say
 from rowwise_tasks.data import cells
 from rowwise_tasks.data.columns import Columns
-from rowwise_tasks.data.data_file import DataFile
+from rowwise_tasks.data.data_file import DataFile, EmptyFile
+from rowwise_tasks.data.notations import Notations
 from rowwise_tasks.data.opening import opened
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.spec.data import Format
+from rowwise_tasks.spec.data import Format, NotationSpec
 from rowwise_tasks.spec.job import JobSpec
 
 _ROWS_A_REQUEST = 20_000
+
+Records = Iterator[tuple[Json, tuple[Any, ...]]]
+"""Each row as a request takes it, and its cells as the file has them."""
 
 
 class Wanted(NamedTuple):
@@ -37,9 +42,9 @@ class Wanted(NamedTuple):
 def score(client: Client, job: Job, path: Path, flags: Json, sheet: Sheet) -> None:
     spec, unknown, count = JobSpec.model_validate(job["spec"]), Counter[str](), 0
     columns = _inputs(spec)
-    with _reading(path, format_for(spec, path.name, flags), columns) as file:
-        headings, records = _headings(file, "prediction"), _records(file, columns)
-        while some := list(islice(records, _ROWS_A_REQUEST)):
+    for file, records in _reading(client, job, path, flags, columns):
+        headings, rows = _headings(file, "prediction"), records(columns)
+        while some := list(islice(rows, _ROWS_A_REQUEST)):
             answer = client.predict(job["id"], [row for row, _ in some])
             pairs = zip(some, answer["predictions"], strict=True)
             sheet.write(headings, ((*given, prediction) for (_, given), prediction in pairs))
@@ -52,15 +57,15 @@ def recommend(
     client: Client, job: Job, path: Path, flags: Json, wanted: Wanted, sheet: Sheet
 ) -> None:
     spec, unknown, count, size = JobSpec.model_validate(job["spec"]), Counter[str](), 0, 1
+    inputs, column = _inputs(spec), wanted.column
     # A file of users lacks some of the training files' columns, so their names do not fit it.
-    form, inputs = format_for(spec, path.name, {"columns": None} | flags), _inputs(spec)
-    with _reading(path, form, inputs) as file:
-        column = _column(file, inputs, wanted.column, spec.data.item)
+    for file, records in _reading(client, job, path, {"columns": None} | flags, inputs):
+        column = _column(file, inputs, column, spec.data.item)
         own = {column, *((spec.data.item_features or ()) if column == spec.data.item else ())}
         headings = _headings(file, "rank", column, "score")
-        records = _records(file, inputs.among(inputs.names - own))
+        users = records(inputs.among(inputs.names - own))
         candidates = _candidates(wanted.candidates, column) if wanted.candidates else None
-        while some := list(islice(records, size)):
+        while some := list(islice(users, size)):
             rows = [row for row, _ in some]
             answer = client.recommend(
                 job["id"], rows, wanted.k, column, wanted.exclude_seen, candidates
@@ -82,14 +87,24 @@ def _inputs(spec: JobSpec) -> Columns:
     return replace(Columns.of(spec), label=None, weight=None, time=None)
 
 
-@contextmanager
-def _reading(path: Path, form: Format, columns: Columns) -> Iterator[DataFile]:
-    with opened(source_of(path), form, columns.names) as (file, _):
-        for note in file.notes:
-            say(f"Warning: {with_flags(note)}")
-        yield file
-        if file.blank_rows:
-            say(f"Warning: {file.blank_rows:,} rows with only blank cells are left out.")
+def _reading(
+    client: Client, job: Job, path: Path, flags: Json, columns: Columns
+) -> Iterator[tuple[DataFile, Callable[[Columns], Records]]]:
+    """The file, or each of a folder's, with a function that reads some of its columns."""
+    spec, sources, names = JobSpec.model_validate(job["spec"]), sources_of(path), None
+    known = {
+        x: NotationSpec(**how) for x, how in client.layout(job["id"]).get("notations", {}).items()
+    }
+    for source in sources:
+        form = format_for(spec, Path(source.name).name, flags)
+        with (
+            suppress(EmptyFile) if len(sources) > 1 else nullcontext(),
+            opened(source, form, columns.names) as file,
+        ):
+            next(file.raw([0]), None)  # An empty part shows here, and not in our caller.
+            if file.names != (names := names or file.names):
+                raise Refusal(f"{source.name} has other columns than the files before it.")
+            yield file, partial(_records, file, Notations(known))
 
 
 def _headings(file: DataFile, *added: str) -> list[str]:
@@ -120,18 +135,24 @@ def _column(file: DataFile, inputs: Columns, wanted: str | None, item: str | Non
 
 def _candidates(path: Path, column: str) -> list[str]:
     ids = Columns((column,), (), None, False)
-    with opened(source_of(path), Format(), ids.names) as (file, _):
+    with opened(sources_of(path)[0], Format(), ids.names) as file:
         if not file.positions(column):
             raise Refusal(f"{path} needs a header line that names the column {column!r}.")
-        return list(
-            {id_: None for batch in file.batches(ids) for id_ in batch["id_0"].to_pylist() if id_}
-        )
+        found = (id_ for _, batch in file.read(ids, {}) for id_ in batch["id_0"].to_pylist())
+        return list(dict.fromkeys(filter(None, found)))
 
 
-def _records(file: DataFile, columns: Columns) -> Iterator[tuple[Json, tuple[Any, ...]]]:
-    """Each row as a request takes it, and its cells as the file has them."""
-    for raw, typed in file.read(columns, whole=True):
-        given = zip(*map(cells.shown, raw.columns.values()), strict=True)
+def _records(file: DataFile, notations: Notations, columns: Columns) -> Records:
+    """The whole file is checked first, so that no row is scored under a wrong reading."""
+    evidence = notations.of_file(file.name)
+    deque(file.read(columns, evidence), maxlen=0)
+    notations.settle()
+    for note in (*file.notes, *notations.notes.values()):
+        say(f"Warning: {with_flags(note)}")
+    if file.blank_rows:
+        say(f"Warning: {file.blank_rows:,} rows with only blank cells are left out.")
+    for raw, typed in file.read(columns, evidence, whole=True):
+        given = zip(*(cells.shown(raw.columns[x]) for x in range(len(file.names))), strict=True)
         yield from zip(
             _rows(columns, typed) if columns.names else [{}] * raw.rows, given, strict=True
         )

@@ -35,6 +35,8 @@ def init(
     type_: flags.Type = None,
     compression: flags.Compression = None,
     delimiter: flags.Delimiter = None,
+    quotes: flags.Quotes = None,
+    sheet: flags.Sheet = None,
     columns: flags.Columns = None,
     skip_rows: flags.SkipRows = None,
     encoding: flags.Encoding = None,
@@ -58,9 +60,11 @@ def init(
         goal = Goal(
             label=label, positive_label=positive_label or None, user=user, item=item, format=form
         )
-        suggestion = suggest(local_files.source_of(file), location, goal)
+        suggestion = suggest(local_files.sources_of(file), file.absolute().name, location, goal)
+    for warning in suggestion.warnings:
+        say(f"Warning: {local_files.with_flags(warning)}")
     for column, why in suggestion.left_out.items():
-        say(f"Left out {column!r}: {why}.")
+        say(f"Left out {column!r}: {local_files.with_flags(why)}.")
     if (chosen := suggestion.spec["data"].get("positive_label")) and not positive_label:
         say(f"{chosen[0]!r} is taken as positive. To change that, give --positive-label.")
     is_json = as_json or (output is not None and output.suffix.lower() == ".json")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rowwise_app.client import ApiError, Client, Json
+from rowwise_tasks.data import folders
 from rowwise_tasks.errors import Refusal
 
 
@@ -49,10 +50,15 @@ class Uploads:
         if not isinstance(source, str) or "://" in source:
             return source  # The service reads it, or names the fault along with any others.
         given, folder = Path(source).expanduser(), self._folder
+        if (folder / given).is_dir():
+            return list(map(self._upload, folders.files_in(folder / given)))
         if (folder / given).exists():
             return self._upload(folder / given)
         if matches := sorted(glob.glob(str(given), root_dir=folder, recursive=True)):  # noqa: PTH207
-            return [self._upload(folder / match) for match in matches if (folder / match).is_file()]
+            data = (
+                x for x in matches if not folders.is_passed_over(Path(x).parts[-1:], given.name)
+            )
+            return [self._upload(folder / match) for match in data if (folder / match).is_file()]
         if given.is_absolute() or re.fullmatch("data_[0-9a-f]+", source):
             return source
         return self._upload(folder / given)
@@ -60,8 +66,10 @@ class Uploads:
     def _upload(self, path: Path) -> str:
         if path not in self._ids:
             try:
-                if (dataset := self._client.find_upload(path) if path.is_file() else None) is None:
-                    dataset = self._client.upload(path)
+                name = folders.partitioned_name(path.as_posix())
+                dataset = self._client.find_upload(path, name) if path.is_file() else None
+                if dataset is None:
+                    dataset = self._client.upload(path, name)
                     self._made.append(dataset["id"])
             except OSError as error:
                 hint = " A spec's files are relative to the spec." * (self._folder != Path())

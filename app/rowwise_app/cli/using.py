@@ -24,6 +24,8 @@ def predict(
     type_: flags.Type = None,
     compression: flags.Compression = None,
     delimiter: flags.Delimiter = None,
+    quotes: flags.Quotes = None,
+    sheet: flags.Sheet = None,
     columns: flags.Columns = None,
     skip_rows: flags.SkipRows = None,
     encoding: flags.Encoding = None,
@@ -36,9 +38,9 @@ def predict(
     with (
         connect() as client,
         local_files.in_terms_of_flags(),
-        sheets.writing(output, as_json) as sheet,
+        sheets.writing(output, as_json) as out,
     ):
-        scoring.score(client, _job(client, job_id), file, flags.format_flags(context.params), sheet)
+        scoring.score(client, _job(client, job_id), file, flags.format_flags(context.params), out)
 
 
 def recommend(
@@ -67,6 +69,8 @@ def recommend(
     type_: flags.Type = None,
     compression: flags.Compression = None,
     delimiter: flags.Delimiter = None,
+    quotes: flags.Quotes = None,
+    sheet: flags.Sheet = None,
     columns: flags.Columns = None,
     skip_rows: flags.SkipRows = None,
     encoding: flags.Encoding = None,
@@ -82,10 +86,10 @@ def recommend(
     with (
         connect() as client,
         local_files.in_terms_of_flags(),
-        sheets.writing(output, as_json) as sheet,
+        sheets.writing(output, as_json) as out,
     ):
         scoring.recommend(
-            client, _job(client, job_id), file, flags.format_flags(context.params), wanted, sheet
+            client, _job(client, job_id), file, flags.format_flags(context.params), wanted, out
         )
 
 
@@ -97,6 +101,8 @@ def evaluate(
     type_: flags.Type = None,
     compression: flags.Compression = None,
     delimiter: flags.Delimiter = None,
+    quotes: flags.Quotes = None,
+    sheet: flags.Sheet = None,
     columns: flags.Columns = None,
     skip_rows: flags.SkipRows = None,
     encoding: flags.Encoding = None,

@@ -32,6 +32,7 @@ class Suggestion(TypedDict):
     spec: Json
     comments: dict[str, str]
     left_out: dict[str, str]
+    warnings: list[str]
 
 
 class Job(TypedDict):

@@ -45,10 +45,10 @@ class Client:
         self._transport.http.close()
 
     def upload(self, path: Any, name: str | None = None) -> Dataset:
-        """Store a file, or a pandas DataFrame as Parquet."""
-        if hasattr(path, "to_parquet"):
+        """Store a file, or a pandas DataFrame or an Arrow table as Parquet."""
+        if hasattr(path, "to_parquet") or hasattr(path, "__arrow_c_stream__"):
             try:
-                path.to_parquet(file := io.BytesIO())
+                file = _as_parquet(path)
             except (TypeError, ValueError) as error:
                 raise ValueError(
                     f"Give each column one type, as with astype(str): {error}"
@@ -57,10 +57,10 @@ class Client:
         with Path(path).expanduser().open("rb") as stored:
             return self._upload(stored, name or Path(path).name)
 
-    def find_upload(self, path: str | os.PathLike[str]) -> Dataset | None:
-        """The data set with this file's name and content, if there is one."""
+    def find_upload(self, path: str | os.PathLike[str], name: str | None = None) -> Dataset | None:
+        """The data set with this file's content and its name, or this name, if there is one."""
         with Path(path).open("rb") as file:
-            return self._find(file, Path(path).name) if file.seekable() else None
+            return self._find(file, name or Path(path).name) if file.seekable() else None
 
     def datasets(self) -> Iterator[Dataset]:
         """All uploads, newest first."""
@@ -137,7 +137,7 @@ class Client:
         return self._transport.create(_path("jobs", job_id, "restore"), body, idempotency_key)
 
     def predict(self, job_id: str, rows: Any) -> answers.Predictions:
-        """Score up to 100,000 dicts, or a DataFrame. Here and in the next three, a name will do."""
+        """Score up to 100,000 dicts, or a table. Here and in the next three, a name will do."""
         return self._transport.call(
             "POST", _of_model(job_id, "predict"), json={"rows": _rows(rows)}
         )
@@ -268,18 +268,41 @@ def _of_model(job_or_name: str, action: str) -> str:
     return _path("models" if kind_of(str(job_or_name)) == "model" else "jobs", job_or_name, action)
 
 
+def _as_table(rows: Any) -> Any:
+    """An Arrow table of whatever can be one, as a Polars DataFrame can. Other rows stay."""
+    if hasattr(rows, "iloc") or not hasattr(rows, "__arrow_c_stream__"):
+        return rows
+    import pyarrow
+
+    return pyarrow.table(rows)
+
+
+def _as_parquet(frame: Any) -> io.BytesIO:
+    import pyarrow.parquet
+
+    file = io.BytesIO()
+    if hasattr(frame, "to_parquet"):
+        frame.to_parquet(file)
+    else:
+        pyarrow.parquet.write_table(_as_table(frame), file)
+    return file
+
+
 def _list(values: Iterable[Any]) -> list[Any]:
     from rowwise.models.frames import as_json  # It loads NumPy, which most commands can spare.
 
     if isinstance(values, str):
         raise ValueError(f"Give a list, as in [{values!r}].")
-    return list(map(as_json, values))
+    return list(map(as_json, values.to_pylist() if hasattr(values, "to_pylist") else values))
 
 
 def _rows(rows: Any) -> list[Json]:
     from rowwise.models.frames import as_json, listed
 
-    return [{str(column): as_json(value) for column, value in row.items()} for row in listed(rows)]
+    return [
+        {str(column): as_json(value) for column, value in row.items()}
+        for row in listed(_as_table(rows))
+    ]
 
 
 def _within(states: Iterator[Any], timeout: float | None) -> Iterator[Any]:

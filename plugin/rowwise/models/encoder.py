@@ -12,8 +12,9 @@ import numpy as np
 from rowwise.families.base import ModelFamily, Side
 from rowwise.models.bags import MultiValued, Ragged, inputs_of
 from rowwise.models.frames import Row
+from rowwise.models.notation import Notation, number_of
 from rowwise.models.numbering import Numbering
-from rowwise.models.numbers import Array, Scale, Transform, number_of, one_hot
+from rowwise.models.numbers import Array, Scale, Transform, one_hot
 from rowwise.models.roles import Roles
 from rowwise.models.spelling import spellings
 from rowwise.models.vocabulary import UNKNOWN_ROW, Vocabulary
@@ -21,6 +22,8 @@ from rowwise.settings.models import Architecture, Table, Task
 
 Known = Vocabulary | Numbering
 _FAULTS_SHOWN = 20
+_MOST_FAULTS = 101
+"""One more than the API lists, so that it can say that there are more."""
 
 
 class CellFault(NamedTuple):
@@ -49,6 +52,8 @@ class Encoder:
     roles: Roles | None = None
     classes: Sequence[str] = ()
     """The text labels of the training rows."""
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+    """By column, for those that the training files did not write plainly."""
 
     def architecture(
         self, family: ModelFamily, task: Task, widths: Mapping[str, int]
@@ -92,8 +97,10 @@ class Encoder:
         faults: list[CellFault] = []
 
         def cells(column: str, parse: Callable[[Row, str], Any]) -> list[Any]:
-            values = []
+            values: list[Any] = []
             for index, row in enumerate(rows):
+                if len(faults) == _MOST_FAULTS and index > faults[-1].row:
+                    break  # No fault from here on could be among the first.
                 try:
                     values.append(parse(row, column))
                 except KeyError as lacking:
@@ -101,6 +108,8 @@ class Encoder:
                     faults.append(CellFault(index, lacking.args[0], detail))
                 except ValueError as error:
                     faults.append(CellFault(index, column, str(error)))
+                if len(faults) >= _MOST_FAULTS:
+                    faults[:] = sorted(faults)[:_MOST_FAULTS]
             return values
 
         found = {c: cells(c, self._bag if c in self.multi else self._id) for c in self.features}
@@ -149,6 +158,7 @@ class Encoder:
             "numbered": dict(sorted(numbered.items())),
             "roles": self.roles,
             "classes": self.classes,
+            "notations": dict(sorted(self.notations.items())),
         }
         arrays: dict[str, Array] = {
             "summary": np.frombuffer(json.dumps(summary).encode(), np.uint8)
@@ -180,10 +190,11 @@ class Encoder:
             summary.get("missing", []),
             Roles(*summary["roles"]) if summary.get("roles") else None,
             summary.get("classes", []),
+            {column: Notation(*how) for column, how in summary.get("notations", {}).items()},
         )
 
     def _number(self, row: Row, column: str) -> float:
-        return number_of(row[column], self.missing)
+        return number_of(row[column], self.missing, self.notations.get(column))
 
     def _id(self, row: Row, column: str) -> int:
         return self.row_of(column, row[column]) or UNKNOWN_ROW
@@ -192,7 +203,8 @@ class Encoder:
         how = self.multi[column]
         split = partial(_elements, separator=how.separator)
         given = split(row[how.weight_column]) if how.weight_column else []
-        ids, weights = split(row[column]), [number_of(x, self.missing) for x in given]
+        notation = self.notations.get(how.weight_column or "")
+        ids, weights = split(row[column]), [number_of(x, self.missing, notation) for x in given]
         if len(weights) < 2 and not any(map(math.isfinite, weights)):
             weights = [1.0] * len(ids)
         elif len(weights) != len(ids):

@@ -15,7 +15,7 @@ from rowwise.models.numbers import Array
 from rowwise.models.trained import TrainedModel
 from rowwise.settings.models import Architecture
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _INDEX = "model.json"
 
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 TransformType = Literal["standardize", "signed_log", "quantile_buckets"]
 
-MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "?")
-"""How a missing number may be spelt, in any case."""
+MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "?", "\\n", "-", "--", "–", "—")
+"""How a missing number may be spelt, in any case. MySQL writes a backslash and an N."""
 FARTHEST = 1e4
 """Inputs are capped here, so that nothing overflows."""
 
@@ -76,16 +76,3 @@ def missing_numbers(markers: Collection[str]) -> list[float]:
         except ValueError:
             continue
     return found
-
-
-def number_of(value: Any, markers: Collection[str] = ()) -> float:
-    """For a JSON value. NaN if it is missing."""
-    if value is None:
-        return math.nan
-    if isinstance(value, str) and (value.strip().lower() in MISSING or value.strip() in markers):
-        return math.nan
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"Send a number or null, not {value!r}.") from None
-    return math.nan if markers and number in missing_numbers(markers) else number

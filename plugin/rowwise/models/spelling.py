@@ -2,8 +2,10 @@
 
 import math
 import re
-from datetime import date
+from datetime import date, time, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -12,6 +14,24 @@ WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0$"
 TRUTHS = ("true", "false")
 IDLE_TIME = r"( 00:00:00)?(\.0+)?$"
 """The end of a timestamp that says nothing, and that pandas leaves out of a CSV file."""
+STORED_TYPES = (date, time, timedelta, Decimal, UUID, bytes)
+"""The types of cell that Parquet has and JSON lacks."""
+
+
+def stored_text(value: Any) -> str:
+    """The id that a value of one of the `STORED_TYPES` has when it is read from Parquet."""
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
+    if isinstance(value, time):
+        return value.isoformat("microseconds")
+    if isinstance(value, timedelta):  # A count of its own unit. Only pandas' has a choice of them.
+        return str(getattr(value, "asm8", np.timedelta64(value)).astype(np.int64))
+    if isinstance(value, Decimal):
+        return re.sub(IDLE_TIME, "", f"{value:f}") if value.is_finite() else ""
+    return re.sub(IDLE_TIME, "", str(value))
 
 
 def plain(id_: str) -> str:
@@ -42,10 +62,12 @@ def _text(value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, date):
-        return re.sub(IDLE_TIME, "", str(value))
+    if isinstance(value, STORED_TYPES):
+        return stored_text(value).strip()
     if not isinstance(value, str | int | float):
-        raise ValueError(f"An id is text or a number, not {value!r}. Spell it as the file does.")
+        raise ValueError(
+            f"An id is text or a number, not {value!r:.80}. Spell it as the file does."
+        )
     if isinstance(value, float) and value.is_integer():
         if abs(value) > 2**53:
             raise ValueError(f"{value!r} has lost its last digits. Send the id as text.")

@@ -27,7 +27,7 @@ class TrainedModel(Scorer):
         """A probability, a value on the label's scale or, in retrieval, a score to rank by.
 
         Args:
-            rows: Dicts of raw values by column, or a pandas DataFrame.
+            rows: Dicts of raw values by column, a pandas DataFrame or an Arrow table.
         """
         return self.predictions(self.scores(EncodedRows(*self.encoder.encode(listed(rows)))))
 

@@ -1,4 +1,4 @@
-"""What a cell means: as an id, a number or a time. It may come as bytes, as text or typed."""
+"""Reads a column's cells as text and as ids. They may come as bytes, as text or typed."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -10,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowwise.models.numbering import INTEGER, out_of_range
-from rowwise.models.numbers import MISSING, Array, missing_numbers
-from rowwise.models.spelling import IDLE_TIME, TRUTHS, WHOLE, WHOLE_WITH_POINT
+from rowwise.models.numbers import Array
+from rowwise.models.spelling import IDLE_TIME, TRUTHS, WHOLE, WHOLE_WITH_POINT, stored_text
 
-_MISSING = pa.array(MISSING)
 _PADDED_QUOTE = r'^\s+"([^"]*)"\s*$'
 LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
@@ -64,6 +63,24 @@ def shown(cells: pa.Array) -> list[str]:
     )
 
 
+def index_of(texts: pa.Array, text: str) -> int:
+    return pc.index(texts, text).as_py()
+
+
+def holds(cells: pa.Array, mark: bytes) -> bool:
+    """Whether some text of this array may hold the mark. It is a quick test before a slow one."""
+    data = cells.buffers()[2]
+    return data is not None and mark in data.to_pybytes()
+
+
+def shortened_id(texts: pa.Array) -> str | None:
+    """An id that a spreadsheet wrote as 1.23457E+15, dropping its last digits, if there is one."""
+    if not holds(texts, b"+"):
+        return None
+    found = texts.filter(pc.match_substring_regex(texts, r"^[1-9]([.,][0-9]+)?[eE]\+[1-9][0-9]$"))
+    return found[0].as_py() if len(found) else None
+
+
 def without_point(texts: pa.Array) -> pa.Array:
     """42.0 as 42."""
     if not pc.ends_with(texts, ".0").true_count:
@@ -95,56 +112,6 @@ def integers(texts: pa.Array, size: int) -> pa.Array:
     return values
 
 
-def numbers(cells: pa.Array, decimal: str, missing: Sequence[str] = ()) -> pa.Array:
-    """Null where a value is missing, NaN or infinite."""
-    if _is_number(cells.type):
-        values = cells.cast(pa.float64(), safe=False)
-    else:
-        values = _parsed(text(cells, missing), decimal)
-    is_known = pc.is_finite(values)
-    if marks := missing_numbers(missing):
-        is_known = pc.and_not(is_known, pc.is_in(values, pa.array(marks)))
-    return pc.if_else(is_known, values, None)
-
-
-def times(cells: pa.Array, decimal: str, kinds: list[bool]) -> pa.Array:
-    """A number as it is, or an ISO 8601 time as seconds since 1970, by default in UTC.
-
-    `kinds` notes whether the first time of all files was a number. A number's unit is unknown, so
-    the two cannot be compared.
-    """
-
-    def require_alike(is_number: pa.Array) -> None:
-        kinds[:] = kinds or is_number[:1].to_pylist()
-        detail = "Some times are numbers and some are dates. Write them one way, in all files."
-        require(pc.equal(is_number, any(kinds)), lambda _: detail)
-
-    if _is_number(cells.type):
-        require_alike(pa.repeat(True, len(cells)))
-        values = numbers(cells, decimal)
-        require(pc.is_valid(values), lambda _: "Each row needs a time. Fill the cell in.")
-        return values
-    texts = pc.replace_substring_regex(text(cells), " ?UTC$", "Z")
-    texts = pc.replace_substring_regex(texts, r"^([0-9]{4})/([0-9]{2})/", r"\1-\2-")
-    is_number = pc.match_substring_regex(texts, r"^-?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?$")
-    has_zone = pc.match_substring_regex(texts, r"[ T][0-9:.]+(Z|[+-][0-9:]+)$")
-
-    def seconds(chosen: pa.Array, zone: str | None) -> pa.Array:
-        def explain(index: int) -> str:
-            return (
-                f"{texts[index].as_py()!r} is no time. Write it as a number, or year first as in "
-                "2024-12-31 or 2024-12-31 23:59:00."
-            )
-
-        moments = _cast(pc.if_else(chosen, texts, None), pa.timestamp("ns", zone), explain)
-        return pc.divide(moments.cast(pa.int64()).cast(pa.float64(), safe=False), 1e9)
-
-    naive = seconds(pc.invert(pc.or_(is_number, has_zone)), None)
-    require_alike(is_number)
-    given = numbers(pc.if_else(is_number, texts, ""), decimal)
-    return pc.coalesce(naive, seconds(has_zone, "UTC"), given)
-
-
 def elements(cells: pa.Array, separator: str | None) -> tuple[pa.Array, Array]:
     """The texts in each cell, end to end, and the row of each. Blanks keep their places."""
     rows = np.arange(len(cells))
@@ -163,7 +130,7 @@ def _flattened(lists: pa.Array, rows: Array) -> tuple[pa.Array, Array]:
     return pc.list_flatten(lists), np.repeat(rows, lengths)
 
 
-def _is_number(kind: Any) -> bool:
+def is_number(kind: Any) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
@@ -174,6 +141,13 @@ def _spelt(cells: pa.Array) -> pa.Array:
         return _only_values(cells)
     if pa.types.is_floating(cells.type):
         return _spelt_floats(cells)
+    if (
+        pa.types.is_decimal(cells.type)
+        and pc.match_substring(cells.cast(pa.string()), "E").true_count
+    ):
+        return pa.array(
+            [x if x is None else stored_text(x) for x in cells.to_pylist()], pa.string()
+        )
     spelt = _cast(
         cells,
         pa.string(),
@@ -214,28 +188,6 @@ def _spelt_floats(cells: pa.Array) -> pa.Array:
     return pc.coalesce(
         whole.cast(pa.string()), pc.if_else(values.is_valid(), cells.cast(pa.string()), None)
     )
-
-
-def _parsed(texts: pa.Array, decimal: str) -> pa.Array:
-    lower = pc.utf8_lower(texts)
-    spelt = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
-    if decimal == ",":
-        # A point could be a thousands mark or a decimal one, so it must not pass as either.
-        spelt = pc.replace_substring(pc.replace_substring(spelt, ".", "!"), ",", ".")
-
-    def explain(index: int) -> str:
-        value, other = texts[index].as_py(), "." if decimal == "," else ","
-        if other not in value:
-            return (
-                f"{value!r} is not a number. Correct the cell or, if it stands for a blank, list "
-                "it in data.format.missing."
-            )
-        return (
-            f"{value!r} is not a number. If {other!r} is its decimal mark, set "
-            f"data.format.decimal to {other!r}. If it marks thousands, save the file without it."
-        )
-
-    return _cast(spelt, pa.float64(), explain)
 
 
 def _cast(cells: pa.Array, kind: pa.DataType, explain: Callable[[int], str]) -> pa.Array:

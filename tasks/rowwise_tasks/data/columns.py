@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,21 @@ from rowwise.models.bags import MultiValued
 from rowwise.models.encoder import mismatch
 from rowwise.models.numbers import Array
 from rowwise_tasks.data import cells, labels
+from rowwise_tasks.data.amounts import numbers
+from rowwise_tasks.data.notations import Evidence, Setting
+from rowwise_tasks.data.times import times
 from rowwise_tasks.spec.job import JobSpec
 
-Convert = Callable[[str, Callable[[pa.Array], Any]], Any]
-"""Applies a function to a column's cells, and gives any bad cell its place in the file."""
+
+class Rows(Protocol):
+    """Some rows of a file, as `Columns` reads them."""
+
+    def convert(self, column: str, meaning: Callable[[pa.Array], Any]) -> Any:
+        """Apply a function to a column's cells, and give any bad cell its place in the file."""
+
+    def evidence(self, column: str, setting: Setting = "decimal") -> Evidence:
+        """What the file has shown so far of how the column is written."""
+
 
 _PRINTED = "It is a list as a program prints it. Join its ids by the separator, or save as Parquet."
 _BAG = pa.list_(pa.struct({"id": pa.string(), "weight": pa.float64()}))
@@ -97,28 +108,38 @@ class Columns:
             ]
         )
 
-    def typed(self, convert: Convert, decimal: str, missing: Sequence[str]) -> list[pa.Array]:
+    def typed(self, rows: Rows, missing: Sequence[str]) -> list[pa.Array]:
         """The arrays of `schema`."""
-        numbers = partial(cells.numbers, decimal=decimal, missing=missing)
+
+        def read(column: str, meaning: Callable[..., pa.Array], **more: Any) -> pa.Array:
+            return rows.convert(
+                column, lambda x: meaning(x, rows.evidence(column), missing, **more)
+            )
+
         arrays = [
-            self._bags(convert, column, numbers, missing)
+            self._bags(rows, column, missing)
             if column in self.multi
-            else convert(column, partial(self._ids, column, missing))
+            else rows.convert(column, partial(self._ids, column, missing))
             for column in self.ids
         ]
-        arrays += [convert(column, numbers) for column in self.numeric]
+        arrays += [read(column, numbers) for column in self.numeric]
         if self.label and self.classes:
-            arrays.append(convert(self.label, partial(self.classes.values, missing=missing)))
+            arrays.append(rows.convert(self.label, partial(self.classes.values, missing=missing)))
         elif self.label:
-            label = partial(labels.numeric, decimal=decimal, missing=missing, binary=self.binary)
-            arrays.append(convert(self.label, label))
+            arrays.append(read(self.label, labels.numeric, binary=self.binary))
         if self.weight:
-            arrays.append(convert(self.weight, lambda given: _sample_weights(numbers(given))))
-        if self.time:
+            arrays.append(read(self.weight, _sample_weights))
+        if time := self.time:
+            order = rows.evidence(time, "date_order")
             arrays.append(
-                convert(self.time, partial(cells.times, decimal=decimal, kinds=self.time_kinds))
+                rows.convert(time, lambda x: times(x, order, rows.evidence(time), self.time_kinds))
             )
         return arrays
+
+    def quantities(self, typed: pa.RecordBatch) -> dict[str, pa.Array]:
+        """The columns of numbers among the arrays of `schema`, by their names in the file."""
+        found = {column: typed[f"numeric_{index}"] for index, column in enumerate(self.numeric)}
+        return found | ({self.label: typed["label"]} if self.label and not self.binary else {})
 
     def _ids(self, column: str, missing: Sequence[str], given: pa.Array) -> pa.Array:
         texts = cells.text(given, missing)
@@ -126,15 +147,16 @@ class Columns:
             cells.integers(texts, self.integers[column])
         return texts
 
-    def _bags(
-        self, convert: Convert, column: str, numbers: Callable[..., Any], missing: Sequence[str]
-    ) -> pa.Array:
+    def _bags(self, source: Rows, column: str, missing: Sequence[str]) -> pa.Array:
         how = self.multi[column]
 
         def weights_of(given: pa.Array) -> tuple[Array, Array]:
             texts, rows = cells.elements(given, how.separator)
+            evidence = source.evidence(how.weight_column or "")
+            place = evidence.place
+            evidence.place = lambda index: place(int(rows[index]))
             with cells.within(rows):
-                return numbers(texts).to_numpy(zero_copy_only=False), rows
+                return numbers(texts, evidence, missing).to_numpy(zero_copy_only=False), rows
 
         def bags_of(given: pa.Array) -> pa.Array:
             texts, rows = cells.elements(given, how.separator)
@@ -145,7 +167,7 @@ class Columns:
                 )
             weights = np.ones(len(ids))
             if how.weight_column:
-                values, of_rows = convert(how.weight_column, weights_of)
+                values, of_rows = source.convert(how.weight_column, weights_of)
                 count, has = (np.bincount(x, minlength=len(given)) for x in (rows, of_rows))
                 is_given = (has > 1) | (np.bincount(of_rows, np.isfinite(values), len(given)) > 0)
                 fits = pa.array(~is_given | (count == has))
@@ -156,7 +178,7 @@ class Columns:
             pairs = pa.StructArray.from_arrays([ids, weights], fields=list(_BAG.value_type))
             return pa.ListArray.from_arrays(offsets, pairs.filter(kept))
 
-        return convert(column, bags_of)
+        return source.convert(column, bags_of)
 
 
 def flat_ids(column: Any) -> Any:
@@ -164,7 +186,8 @@ def flat_ids(column: Any) -> Any:
     return pc.struct_field(pc.list_flatten(column), "id") if column.type == _BAG else column
 
 
-def _sample_weights(values: pa.Array) -> pa.Array:
+def _sample_weights(given: pa.Array, evidence: Evidence, missing: Sequence[str]) -> pa.Array:
+    values = numbers(given, evidence, missing)
     advice = "A sample weight is a number of 0 or more. Correct the cell, or remove its row."
     cells.require(pc.greater_equal(values, 0), lambda _: advice)
     return values

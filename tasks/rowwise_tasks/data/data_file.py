@@ -1,17 +1,26 @@
 """What files of all formats share: columns found by name, and faults named by their place."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from rowwise.settings.checks import suggest
 from rowwise_tasks.data import cells
-from rowwise_tasks.data.columns import Columns
+from rowwise_tasks.data.columns import Columns, flat_ids
+from rowwise_tasks.data.notations import Evidence, FileEvidence, Setting
 from rowwise_tasks.data.sources import BadFile
+from rowwise_tasks.data.totals import Totals
 from rowwise_tasks.spec.data import Format
 
+MAX_COLUMNS = 20_000
+MOST_NOTES = 50
+"""That are shown for a set of files, each of which may have the same."""
 _LONGEST_QUOTE = 300
+
+
+class EmptyFile(BadFile):
+    """A file has no rows, which is no fault in one of several parts."""
 
 
 class Raw(NamedTuple):
@@ -24,27 +33,59 @@ class Raw(NamedTuple):
     """Such as 'line 7', for a row of these."""
     share_read: float
     """Of the file, with these. It is near enough for progress and estimates."""
+    fractions: Collection[int] = ()
+    """The positions where the file stores fractions as numbers, though they come as text here."""
 
 
 class DataFile:
-    decimal = "."
+    """A table of named columns. A subclass reads one format."""
+
+    is_cut = False
+    """Whether only the start of the source is read."""
     blank_rows = 0
     """How many were passed over that had a cell for each column."""
     advice_on_columns = ""
+    is_text = False
+    """Whether every cell is text, so that the format's decimal mark holds for all numbers."""
+    usual_decimal: str | None = None
+    """The decimal mark that such a file is likely to have."""
+    totals: Totals | None = None
 
     def __init__(self, name: str, form: Format, names: Sequence[str]) -> None:
-        self.name, self.form, self.names = name, form, list(names)
+        if len(names) > MAX_COLUMNS:
+            raise BadFile(f"{name} has {len(names):,} columns. Keep at most {MAX_COLUMNS:,}.")
+        self.name, self.form = name, form
+        self.names: list[str] = []
         self.notes: list[str] = []
-        """What the reader passed over, for the user to see."""
+        """What the reader passed over or doubts, for the user to see. It grows as rows are read."""
+        self.unusable: dict[int, str] = {}
+        """By position, why a column should not be suggested as an input."""
         self._exact: dict[str, list[int]] = {}
         self._folded: dict[str, list[int]] = {}
-        for index, column in enumerate(names):
-            self._exact.setdefault(column.strip(), []).append(index)
-            self._folded.setdefault(column.strip().casefold(), []).append(index)
+        self._constants: dict[int, str] = {}
+        self._noted: set[str] = set()
+        for column in names:
+            self._add(column)
+
+    def add_constants(self, values: Mapping[str, str]) -> None:
+        """Add columns that have one value in all rows, unless the file has them itself."""
+        for column, value in values.items():
+            if not self.positions(column):
+                self._constants[len(self.names)] = value
+                self._add(column)
 
     def raw(self, positions: Sequence[int]) -> Iterator[Raw]:
         """At least these columns."""
+        for raw in self._raw([x for x in positions if x not in self._constants] or [0]):
+            constants = {i: pa.repeat(value, raw.rows) for i, value in self._constants.items()}
+            yield raw._replace(columns={**raw.columns, **constants})
+
+    def _raw(self, positions: Sequence[int]) -> Iterator[Raw]:
+        """At least these of the file's own columns."""
         raise NotImplementedError
+
+    def is_too_large_to_sample(self, position: int) -> bool:
+        return False
 
     def positions(self, column: str) -> list[int]:
         """Where a column stands: under its exact name or, failing that, in another case."""
@@ -57,37 +98,45 @@ class DataFile:
             return f"{self.name} has {len(found)} columns named {column!r}. Rename all but one."
         return None if found else self._lacks(column)
 
-    def _lacks(self, *columns: str) -> str:
-        named = ", and no column ".join(map(repr, columns))
-        choices = suggest(columns[0] if len(columns) == 1 else "", self.names)
-        return f"{self.name} has no column {named}. {choices}{self.advice_on_columns}"
+    def read(
+        self, columns: Columns, evidence: FileEvidence, whole: bool = False
+    ) -> Iterator[tuple[Raw, pa.RecordBatch]]:
+        """Each batch of rows, as it is and as these columns.
 
-    def batches(self, columns: Columns) -> Iterator[pa.RecordBatch]:
-        return (typed for _, typed in self.read(columns))
-
-    def read(self, columns: Columns, whole: bool = False) -> Iterator[tuple[Raw, pa.RecordBatch]]:
-        """With `whole`, the raw rows have the other columns too."""
+        Args:
+            evidence: This file's, from `Notations`, which must settle it afterwards.
+            whole: Whether the raw rows have the other columns too.
+        """
         if len(lacking := [x for x in sorted(columns.names) if not self.positions(x)]) > 1:
             raise BadFile(self._lacks(*lacking))
         if faults := list(filter(None, map(self.fault, sorted(columns.names)))):
             raise BadFile(" ".join(faults))
         needed = sorted({self.positions(column)[0] for column in columns.names})
-        schema, missing = columns.schema, [mark.strip() for mark in self.form.missing or ()]
+        schema = columns.schema
         for raw in self.raw(range(len(self.names)) if whole else needed):
+            arrays = columns.typed(FileRows(self, raw, evidence), self.missing)
+            typed = pa.record_batch(arrays, schema=schema)
+            for index, column in enumerate(columns.ids):
+                if warning := warning_on_ids(self.name, column, flat_ids(typed[f"id_{index}"])):
+                    self.note(f"ids of {column}", warning)
+            if self.totals:
+                self.totals.add(columns.quantities(typed))
+            for each in evidence.values():
+                each.place = str  # Or each file of a set would keep some rows in memory.
+            yield raw, typed
+        if self.totals and not self.is_cut:
+            self.totals.check(columns.label, [self.positions(x)[0] for x in columns.ids])
 
-            def convert(column: str, meaning: Callable[[pa.Array], Any], raw: Raw = raw) -> Any:
-                try:
-                    return meaning(raw.columns[self.positions(column)[0]])
-                except cells.BadCell as error:
-                    raise self.bad_cell(raw.place(error.index), column, str(error)) from None
-                except pa.ArrowNotImplementedError as error:
-                    raise BadFile(f"{self.name}, column {column!r}: {error}.") from None
-
-            yield raw, pa.record_batch(columns.typed(convert, self.decimal, missing), schema=schema)
+    @property
+    def missing(self) -> list[str]:
+        return [mark.strip() for mark in self.form.missing or ()]
 
     def first_rows(self, count: int) -> list[list[str]]:
-        raw = next(self.raw(range(len(self.names))), None)
-        columns = [cells.shown(column[:count]) for column in raw.columns.values()] if raw else []
+        shown = [x for x in range(len(self.names)) if not self.is_too_large_to_sample(x)]
+        if (raw := next(self.raw(shown), None)) is None:
+            return []
+        absent = pa.repeat("…", raw.rows)
+        columns = [cells.shown(raw.columns.get(x, absent)[:count]) for x in range(len(self.names))]
         return [list(row) for row in zip(*columns, strict=True)]
 
     def bad_cell(self, place: str, column: str, detail: str) -> BadFile:
@@ -95,9 +144,65 @@ class DataFile:
             detail = f"{detail[:_LONGEST_QUOTE]} ... {detail[-_LONGEST_QUOTE:]}"
         return BadFile(f"{self.name}, {place}, column {column!r}: {detail}")
 
+    def note(self, kind: str, message: str) -> None:
+        """Add a note, unless there is one of this kind already."""
+        if kind not in self._noted:
+            self._noted.add(kind)
+            self.notes.append(message)
+
     def note_unused(self, *fields: str) -> None:
         default = Format()
         if unused := [x for x in fields if getattr(self.form, x) != getattr(default, x)]:
             self.notes.append(
                 f"{self.name}: a file of its type has no use for {', '.join(unused)}."
             )
+
+    def _add(self, column: str) -> None:
+        self._exact.setdefault(column.strip(), []).append(len(self.names))
+        self._folded.setdefault(column.strip().casefold(), []).append(len(self.names))
+        self.names.append(column)
+
+    def _lacks(self, *columns: str) -> str:
+        named = ", and no column ".join(map(repr, columns))
+        choices = suggest(columns[0] if len(columns) == 1 else "", self.names)
+        return f"{self.name} has no column {named}. {choices}{self.advice_on_columns}"
+
+
+class FileRows(NamedTuple):
+    """Raw rows, with their file and what it has shown of its notations."""
+
+    file: DataFile
+    raw: Raw
+    seen: FileEvidence
+
+    def convert(self, column: str, meaning: Callable[[pa.Array], Any]) -> Any:
+        try:
+            return meaning(self.raw.columns[self.file.positions(column)[0]])
+        except cells.BadCell as error:
+            raise self.file.bad_cell(self.raw.place(error.index), column, str(error)) from None
+        except pa.ArrowNotImplementedError as error:
+            raise BadFile(f"{self.file.name}, column {column!r}: {error}.") from None
+
+    def evidence(self, column: str, setting: Setting = "decimal") -> Evidence:
+        file, place = self.file, self.raw.place
+        if (found := self.seen.get((column, setting))) is None:
+            given = None if (value := getattr(file.form, setting)) == "auto" else value
+            if setting == "decimal" and not file.is_text:
+                found = Evidence(setting, preferred=given, usual=file.usual_decimal)
+            else:
+                found = Evidence(setting, given, usual=file.usual_decimal)
+            self.seen[column, setting] = found
+        name = file.name
+        found.place = lambda index: f"{name}, {place(index)}"
+        if setting == "decimal" and file.positions(column)[0] in self.raw.fractions:
+            found.see_typed()  # Within `convert`, which places its fault.
+        return found
+
+
+def warning_on_ids(file: str, column: str, ids: pa.Array) -> str | None:
+    if (example := cells.shortened_id(ids)) is None:
+        return None
+    return (
+        f"{file}, column {column!r}: it has ids such as {example!r}. A spreadsheet has cut their "
+        "last digits, so different ids may have become one. Export the column again, as text."
+    )

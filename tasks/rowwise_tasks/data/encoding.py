@@ -99,6 +99,12 @@ def spelling_warnings(encoder: Encoder) -> Iterator[str]:
                     f"The table {table!r} has {len(twins):,} ids twice, as {twins[0]} and "
                     f"{twins[0]}.0. If those are the same, spell them one way in all files."
                 )
+            accented = texts.filter(pc.invert(pc.string_is_ascii(texts)))
+            if (twins := len(accented) - len(pc.unique(pc.utf8_normalize(accented, "NFD")))) > 0:
+                yield (
+                    f"The table {table!r} has {twins:,} ids twice, with an accent stored once in "
+                    "its letter and once apart from it. Normalize the files to one Unicode form."
+                )
 
 
 def _mean_weight(rows: Parsed) -> float | None:

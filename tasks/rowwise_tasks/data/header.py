@@ -1,7 +1,10 @@
-"""Finds a file's header and delimiter by looking for the columns that the job names."""
+"""Finds the header and the delimiter of delimited text."""
 
 import csv
-from collections.abc import Collection, Iterator
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +13,16 @@ from rowwise_tasks.spec.data import Format
 
 DELIMITERS = (",", ";", "\t", "|", "::")
 _SEARCHED_RECORDS = 30
+_SEARCHED_CELLS = 400_000
+_LONGEST_LINE = 2 << 20
+"""PyArrow reads no longer one."""
+_NUMBER_OR_DATE = re.compile(r"[-+−($€£ ]*[.,]?\d[-+\d.,:/'eE \u00a0]*[%€)]?")
 
 csv.field_size_limit(2**31 - 1)
+
+
+class LongLine(Exception):
+    """Its argument is the line's number."""
 
 
 class Record(NamedTuple):
@@ -23,6 +34,10 @@ class Record(NamedTuple):
     def is_blank(self) -> bool:
         return not "".join(self.cells).strip()
 
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
 
 class Header(NamedTuple):
     delimiter: str
@@ -32,21 +47,48 @@ class Header(NamedTuple):
     lines_before_rows: int
     above: list[Record]
     """What stands above the header or the first row, and is not read."""
+    below: Sequence[Record] = ()
+    """The first rows."""
+
+    @property
+    def looks_like_a_row(self) -> bool:
+        """Whether it has numbers where the rows have, or else repeats one of their values."""
+        rows = [x.cells for x in self.below if len(x.cells) == len(self.names)]
+        rows = [cells for row in rows if (cells := [x.strip() for x in row]) != self.names]
+        if not rows or self.names == [str(index) for index in range(len(self.names))]:
+            return False  # pandas numbers the columns that have no names.
+        columns = [x for x in zip(self.names, zip(*rows, strict=True), strict=True) if x[0]]
+        numeric = [name for name, x in columns if any(x) and all(map(is_numeric, filter(None, x)))]
+        return all(map(is_numeric, numeric)) and bool(numeric or any(n in x for n, x in columns))
+
+
+def is_numeric(cell: str) -> bool:
+    return _NUMBER_OR_DATE.fullmatch(cell.strip()[:100]) is not None
+
+
+def is_quoted(form: Format, delimiter: str) -> bool:
+    return form.quotes is not False and len(delimiter) == 1
 
 
 def records(
-    path: Path, encoding: str, delimiter: str, skip: int = 0, strict: bool = False
+    path: Path, delimiter: str, quoted: bool, skip: int = 0, strict: bool = False
 ) -> Iterator[Record]:
     """For the header and for line numbers only. PyArrow reads the rows, and checks their bytes."""
-    codec = "utf-8-sig" if encoding == "utf-8" else encoding
-    with path.open(encoding=codec, errors="replace", newline="") as text:
-        lines = islice(text, skip, None)
-        if len(delimiter) > 1:  # Such files quote nothing.
-            for number, line in enumerate(lines, skip + 1):
+    with path.open(encoding="utf-8", errors="replace", newline="") as text:
+
+        def lines() -> Iterator[str]:
+            for number, line in enumerate(iter(partial(text.readline, _LONGEST_LINE), ""), 1):
+                if len(line) == _LONGEST_LINE:
+                    raise LongLine(number)
+                if number > skip:
+                    yield line
+
+        if not quoted:
+            for number, line in enumerate(lines(), skip + 1):
                 yield Record(number, number, line.rstrip("\r\n").split(delimiter))
             return
         reader = csv.reader(
-            lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict
+            lines(), delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict
         )
         first_line = skip + 1
         for cells in reader:
@@ -55,28 +97,68 @@ def records(
 
 
 def find_header(path: Path, form: Format, columns: Collection[str]) -> Header | None:
-    """The first line that holds the most of these columns, or None if all lines are blank.
+    """The line that holds the most of these columns, or None if all lines are blank.
 
-    With the format's `columns`, it takes a line that holds all of them to be a header even so.
+    Of several such lines, it is the one that the shape of the table points to. With the format's
+    `columns`, a line that holds all of the wanted ones is taken as a header even so.
     """
-    wanted, skip, starts = set(map(_folded, columns)), form.skip_rows or 0, {}
-    for delimiter in [form.delimiter] if form.delimiter else DELIMITERS:
-        found = (r for r in records(path, form.encoding, delimiter, skip) if not r.is_blank)
-        starts[delimiter] = list(islice(found, _SEARCHED_RECORDS))
-    candidates = [
-        Header(delimiter, [cell.strip() for cell in line.cells], *line[:2], lines[:index])
-        for delimiter, lines in starts.items()
-        for index, line in enumerate(lines)
-    ]
+    wanted, skip = set(map(_folded, columns)), form.skip_rows or 0
+    starts = {
+        delimiter: _start(records(path, delimiter, is_quoted(form, delimiter), skip))
+        for delimiter in ([form.delimiter] if form.delimiter else DELIMITERS)
+    }
+    likeliest = max(starts, key=lambda delimiter: _regularity(starts[delimiter]))
+    shaped = _header_by_shape(starts[likeliest])
 
-    def rank(header: Header) -> tuple[int, int, int]:
-        named = wanted.intersection(map(_folded, header.names))
-        return len(named), -(header.line or 0), len(header.names)
+    def rank(place: tuple[str, int]) -> tuple[int, bool, int, int]:
+        line = starts[place[0]][place[1]]
+        named = wanted.intersection(map(_folded, line.cells))
+        return len(named), place == (likeliest, shaped), -line.first_line, len(line.cells)
 
-    best = max(candidates, key=rank, default=None)
-    if best is None or not form.columns or (wanted and rank(best)[0] == len(wanted)):
-        return best
-    return _given(form.columns, starts, skip)
+    places = [(delimiter, i) for delimiter, lines in starts.items() for i in range(len(lines))]
+    if (best := max(places, key=rank, default=None)) is None:
+        return None
+    if form.columns and not (wanted and rank(best)[0] == len(wanted)):
+        return _given(form.columns, starts, skip)
+    lines, index = starts[best[0]], best[1]
+    names = [cell.strip() for cell in lines[index].cells]
+    return Header(best[0], names, *lines[index][:2], lines[:index], lines[index + 1 :])
+
+
+def _start(found: Iterator[Record]) -> list[Record]:
+    start, cells = [], 0
+    for record in islice((x for x in found if not x.is_blank), _SEARCHED_RECORDS):
+        start.append(record)
+        if (cells := cells + len(record.cells)) > _SEARCHED_CELLS:
+            break
+    return start
+
+
+def _regularity(lines: list[Record]) -> tuple[int, int]:
+    """How many lines have the commonest number of cells above 1, and that number."""
+    widths = Counter(len(line.cells) for line in lines if len(line.cells) > 1)
+    common = max(((count, width) for width, count in widths.items()), default=(0, 1))
+    # In a file of one column, a few cells may hold a comma.
+    return common if 2 * common[0] >= len(lines) or common[1] > 2 else (0, 1)
+
+
+def _header_by_shape(lines: list[Record]) -> int:
+    """The fullest line above the first row with a number. A title fills few cells."""
+    width = _regularity(lines)[1]
+    full = [index for index, line in enumerate(lines) if 2 * line.filled > width]
+
+    def has_no_number(index: int) -> bool:
+        return len(lines[index].cells) != width or not any(map(is_numeric, lines[index].cells))
+
+    def fit(index: int) -> tuple[bool, int]:
+        line = lines[index]
+        return len(line.cells) == width, line.filled + (not line.cells[0].strip())
+
+    if len(worded := list(takewhile(has_no_number, full))) not in (0, len(full)):
+        best = max(worded, key=fit)
+        if abs(len(lines[best].cells) - width) < 2:
+            return best
+    return next((index for index in full if len(lines[index].cells) == width), 0)
 
 
 def _given(names: list[str], starts: dict[str, list[Record]], skip: int) -> Header:

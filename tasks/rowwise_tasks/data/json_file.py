@@ -1,83 +1,162 @@
-"""Reads JSON Lines.
+"""Reads JSON objects as rows: one on each line, or all in an array.
 
 PyArrow's reader refuses a column with both 42 and "42", and rounds ids past int64. So Python
-parses each line, and keeps its numbers as text.
+parses each object, and keeps its numbers as text.
 """
 
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rowwise_tasks.data.data_file import DataFile, Raw
+from rowwise_tasks.data.data_file import MAX_COLUMNS, DataFile, EmptyFile, Raw
+from rowwise_tasks.data.json_text import MAX_CHARACTERS, BadJson, JsonText
 from rowwise_tasks.data.sources import BadFile
+from rowwise_tasks.data.unpacking import not_text
 from rowwise_tasks.spec.data import Format
 
-_BLOCK_BYTES = 1 << 20
-_DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=partial(re.compile(r"\.0+$").sub, ""), parse_constant=lambda _: None
+_BLOCK_CHARACTERS = 1 << 20
+_ROWS_A_BLOCK = 1 << 16
+_CELLS_A_BLOCK = 1 << 20
+_NO_TEXT = re.compile("[\udc80-\udcff]")
+_MEND = (
+    "Give one object for each row, on lines of their own or in an array. If the file is no JSON "
+    "text, set data.format.type, compression or encoding."
 )
+_IDLE_ZEROS = re.compile(r"\.0+$")
+
+
+class _Fraction(str):
+    """The text of a JSON number with a point or an exponent, which no decimal comma applies to."""
+
+    __slots__ = ()
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=str,
+    parse_float=lambda text: _Fraction(_IDLE_ZEROS.sub("", text) if text[-1] == "0" else text),
+    parse_constant=lambda _: None,
+)
+
+
+class _Block(NamedTuple):
+    lines: list[int]
+    objects: list[dict[str, Any]]
+    share_read: float
 
 
 class JsonFile(DataFile):
     """Its columns are the keys in its first megabyte. An object that lacks one has a blank."""
 
-    advice_on_columns = " Those are the keys in its first megabyte."
+    advice_on_columns = " Those are the keys in its first megabyte. Give each row as an object."
 
-    def __init__(self, path: Path, name: str, form: Format) -> None:
+    def __init__(self, path: Path, name: str, form: Format, share: float = 1) -> None:
+        """`path` is a copy in UTF-8, of this share of the source."""
         self._path, self.name, self.form = path, name, form
-        with closing(self._blocks()) as blocks:
-            first = next((objects for objects, _ in blocks if objects), {})
-        if not first:
-            raise BadFile(f"{name} is empty. Give it one JSON object a line.")
-        super().__init__(name, form, list({key: 0 for row in first.values() for key in row}))
-        self.note_unused("delimiter", "columns", "decimal")
+        self._share, self.is_cut = share, share < 1
+        with closing(self._blocks(_ROWS_A_BLOCK)) as blocks:
+            first = next(blocks, None)
+        if first is None or not (keys := _columns_of(first.objects)):
+            raise EmptyFile(f"{name} is empty. Give it one JSON object for each row.")
+        self._keys = keys
+        super().__init__(
+            name, form, [key.encode(errors="backslashreplace").decode() for key in keys]
+        )
+        self.note_unused("delimiter", "quotes", "columns", "sheet")
 
-    def raw(self, positions: Sequence[int]) -> Iterator[Raw]:
-        for objects, share in self._blocks():
-            rows, place = objects.values(), partial(_place, list(objects))
-            try:
-                columns = {i: _array([row.get(self.names[i]) for row in rows]) for i in positions}
-            except UnicodeError as error:
-                raise BadFile(f"{self.name} has text that is not Unicode: {error}") from None
-            yield Raw(columns, len(rows), place, share)
+    def _raw(self, positions: Sequence[int]) -> Iterator[Raw]:
+        known = set(self._keys)
+        for lines, rows, share in self._blocks(
+            min(_ROWS_A_BLOCK, _CELLS_A_BLOCK // len(positions))
+        ):
+            respelt: dict[int, list[str]] = {}
+            for key in sorted(set().union(*rows) - known):
+                for position in self.positions(key)[:1]:
+                    respelt.setdefault(position, []).append(key)
+            columns, fractions = {}, set()
+            for position in positions:
+                own = self._keys[position]
+                values = [row.get(own) for row in rows]
+                for key in respelt.get(position, ()):
+                    values = [
+                        row.get(key) if x is None else x
+                        for x, row in zip(values, rows, strict=True)
+                    ]
+                columns[position] = self._array(values, lines, position)
+                inner = chain.from_iterable(x for x in values if type(x) is list)
+                is_nested = pa.types.is_list(columns[position].type)
+                if _Fraction in map(type, chain(values, inner) if is_nested else values):
+                    fractions.add(position)
+            yield Raw(columns, len(rows), partial(_place, lines), share, fractions)
 
-    def _blocks(self) -> Generator[tuple[dict[int, dict[str, Any]], float]]:
-        """Objects by their line, and the share of the file that is read."""
-        codec = "utf-8-sig" if self.form.encoding == "utf-8" else self.form.encoding
-        number, size = 0, max(1, self._path.stat().st_size)
+    def _array(self, values: list[Any], lines: list[int], position: int) -> pa.Array:
         try:
-            with self._path.open("rb") as stored, io.TextIOWrapper(stored, codec) as file:
-                while lines := file.readlines(_BLOCK_BYTES):
-                    first, number = number + 1, number + len(lines)
-                    objects = {
-                        at: self._object(line, at)
-                        for at, line in enumerate(lines, first)
-                        if at > (self.form.skip_rows or 0) and not line.isspace()
-                    }
-                    yield objects, stored.tell() / size
-        except UnicodeError as error:
-            raise BadFile(
-                f"{self.name} is not {self.form.encoding} text ({error}). Correct "
-                "data.format.encoding, or set data.format.type or compression."
-            ) from None
+            return _array(values)
+        except UnicodeError:
+            texts = (json.dumps(value, ensure_ascii=False) for value in values)
+            index = next(i for i, x in enumerate(texts) if re.search("[\ud800-\udfff]", x))
+            detail = "It has half of a surrogate pair, which is not Unicode. Correct the text."
+            raise self.bad_cell(_place(lines, index), self.names[position], detail) from None
 
-    def _object(self, line: str, number: int) -> dict[str, Any]:
+    def _blocks(self, most_rows: int) -> Generator[_Block]:
+        size, skip = max(1, self._path.stat().st_size), self.form.skip_rows or 0
+        with (
+            self._path.open("rb") as stored,
+            io.TextIOWrapper(stored, "utf-8", "surrogateescape") as file,
+        ):
+            for _ in islice(iter(partial(file.readline, MAX_CHARACTERS), ""), skip):
+                pass
+            lines, objects, characters = [], [], 0
+            for line, found, length in self._objects(JsonText(file, _DECODER, skip + 1), stored):
+                lines.append(line)
+                objects.append(found)
+                if (characters := characters + length) > _BLOCK_CHARACTERS or len(
+                    lines
+                ) >= most_rows:
+                    yield _Block(lines, objects, min(0.999, stored.tell() / size) * self._share)
+                    lines, objects, characters = [], [], 0
+            if lines:
+                yield _Block(lines, objects, self._share)
+
+    def _objects(self, text: JsonText, stored: io.BufferedReader) -> Iterator[tuple[int, Any, int]]:
+        """Each object, between its line and the length of its text."""
         try:
-            found = _DECODER.decode(line)
-        except (ValueError, RecursionError) as error:
-            found = f"is not JSON ({getattr(error, 'msg', error)})"
-        else:
-            found = found if isinstance(found, dict) else "holds no object"
-        if not isinstance(found, dict):
-            raise BadFile(f"{self.name}, line {number}: it {found}. Give one whole object a line.")
-        return found
+            while text.peek():
+                for _ in text.members("]") if text.take("[") else [None]:
+                    text.peek()
+                    line = text.line
+                    found, spelt = text.value()
+                    if not spelt.isascii() and _NO_TEXT.search(spelt):
+                        raise not_text(self.name, self.form, line)
+                    if not isinstance(found, dict):
+                        raise BadFile(f"{self.name}, line {line}: it holds no object. {_MEND}")
+                    yield line, found, len(spelt)
+        except (BadJson, RecursionError) as error:
+            if self.is_cut and not stored.peek(1) and "too large" not in str(error):
+                return  # The copy ends in this row.
+            what = error if isinstance(error, BadJson) else "nests too deeply"
+            raise BadFile(f"{self.name}, line {text.line}: it {what}. {_MEND}") from None
+
+
+def _columns_of(objects: list[dict[str, Any]]) -> list[str]:
+    """Keys that differ only by their case are one column, unless some object has both."""
+    keys = list({key: None for row in objects for key in row})
+    first = {key.strip().casefold(): key for key in reversed(keys)}
+    if len(first) == len(keys) or len(keys) > MAX_COLUMNS:
+        return keys
+    apart: set[str] = set()
+    for row in objects:
+        counts = Counter(key.strip().casefold() for key in row)
+        apart.update(name for name, count in counts.items() if count > 1)
+    return [x for x in keys if (name := x.strip().casefold()) in apart or first[name] == x]
 
 
 def _place(lines: Sequence[int], index: int) -> str:

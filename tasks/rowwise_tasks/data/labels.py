@@ -9,21 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowwise_tasks.data import cells
+from rowwise_tasks.data.amounts import numbers
+from rowwise_tasks.data.notations import Evidence
 from rowwise_tasks.spec.data import Data
 
-_TRUTHS = {"true": "1", "false": "0"}
 _MEND = "Correct the cell, or remove its row."
 _MOST_CLASSES = 10_000
 _CLASSES_SHOWN = 10
 
 
-def numeric(given: pa.Array, decimal: str, missing: Sequence[str], binary: bool) -> pa.Array:
-    spelt = given
-    if binary:
-        spelt = cells.text(given, missing)
-        words = pc.index_in(pc.utf8_lower(spelt), pa.array(list(_TRUTHS)))
-        spelt = pc.coalesce(pc.take(pa.array(list(_TRUTHS.values())), words), spelt)
-
+def numeric(given: pa.Array, evidence: Evidence, missing: Sequence[str], binary: bool) -> pa.Array:
     def explain(index: int) -> str:
         value = cells.text(given[index : index + 1])[0].as_py()
         found = repr(value) if value else "a blank"
@@ -33,9 +28,9 @@ def numeric(given: pa.Array, decimal: str, missing: Sequence[str], binary: bool)
         return f"A binary label is 0, 1, true or false, not {found}. {others}"
 
     try:
-        values = cells.numbers(spelt, decimal, missing)
+        values = numbers(given, evidence, missing)
     except cells.BadCell as error:
-        if binary and "," not in spelt[error.index].as_py():
+        if binary and "is not a number" in str(error):
             raise cells.BadCell(error.index, explain(error.index)) from None
         raise
     fits = pc.or_(pc.equal(values, 0), pc.equal(values, 1)) if binary else pc.is_valid(values)

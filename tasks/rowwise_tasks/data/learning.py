@@ -49,6 +49,7 @@ def learn(
         data.missing,
         data.roles,
         splits.classes,
+        splits.notations,
     )
     if parent:
         return replace(
@@ -58,6 +59,7 @@ def learn(
             label=parent.label,
             missing=sorted({*parent.missing, *given.missing}),
             classes=sorted({*parent.classes, *given.classes}),
+            notations={**given.notations, **parent.notations},
         )
     numeric = {}
     for index, column in enumerate(data.numeric):

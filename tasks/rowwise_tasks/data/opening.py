@@ -2,32 +2,30 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, NamedTuple
-from zipfile import ZipFile
 
-from fsspec.compression import compr
+import pyarrow as pa
 from fsspec.utils import infer_compression
 
+from rowwise_tasks.data import unpacking
 from rowwise_tasks.data.csv_file import CsvFile
 from rowwise_tasks.data.data_file import DataFile
+from rowwise_tasks.data.folders import partitions_of
 from rowwise_tasks.data.json_file import JsonFile
 from rowwise_tasks.data.parquet_file import ParquetFile
 from rowwise_tasks.data.sources import BadFile, Source, read, reading
+from rowwise_tasks.data.workbook import Workbook
 from rowwise_tasks.spec.data import Format
 
 _TYPES = {
     **dict.fromkeys(("csv", "tsv", "txt"), "csv"),
     **dict.fromkeys(("jsonl", "ndjson", "json"), "jsonl"),
     **dict.fromkeys(("parquet", "pq"), "parquet"),
+    **dict.fromkeys(("xlsx", "xlsm", "xlsb", "ods"), "xlsx"),
 }
-
-
-class Opened(NamedTuple):
-    file: DataFile
-    share: float
-    """Of the source, that `file` holds. Below 1, it may end inside a row."""
+_LARGEST_WORKBOOK = 256 << 20
 
 
 @contextmanager
@@ -39,56 +37,87 @@ def opened(
     at_most: int | None = None,
     scratch: Path | None = None,
     on_progress: Callable[[float], object] = lambda _: None,
-) -> Iterator[Opened]:
-    """The source is copied, uncompressed, to a temporary folder in `scratch`.
+) -> Iterator[DataFile]:
+    """Open a source for reading. It is copied, uncompressed, to a temporary folder in `scratch`.
 
-    With `at_most`, only that many bytes of text are, and Parquet is read where it lies.
+    Args:
+        columns: Those that will be read, by which a header is found.
+        at_most: To sample the file, how many bytes of its rows are read. Parquet is then read
+            where it lies.
     """
-    name = PurePosixPath(
-        source.name.partition("?")[0] if "://" in source.name else source.name
-    ).name
-    kind = form.type or type_of(name)
-    compression = form.compression or infer_compression(name) or "none"
+    path = source.name.partition("?")[0] if "://" in source.name else source.name
     with ExitStack() as stack:
-        path = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), "copy")
-        advice = f" It was read as {compression}: if it is not, set data.format.compression."
-        advice *= compression != "none"
-        with reading(source.name, advice):
-            stored, size = stack.enter_context(source.open()), max(1, source.size)
-            plain = stack.enter_context(_uncompressed(source.name, stored, compression))
-        if kind == "parquet" and at_most:
-            yield Opened(ParquetFile(plain, source.name, form), 1)
-            return
-        share = 1.0
-        with path.open("wb") as copy:
-            while piece := read(source.name, plain, advice):
-                if at_most and copy.tell() >= at_most:
-                    share = min(0.999, stored.tell() / size * at_most / (at_most + len(piece)))
-                    break
-                copy.write(piece)
-                on_progress(stored.tell() / size)
-        if kind == "parquet":
-            yield Opened(ParquetFile(stack.enter_context(path.open("rb")), source.name, form), 1)
-        elif kind == "jsonl":
-            yield Opened(JsonFile(path, source.name, form), share)
-        else:
-            yield Opened(CsvFile(path, source.name, form, columns), share)
+        stack.callback(pa.default_memory_pool().release_unused)  # Or each thread keeps its peak.
+        copy = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), "copy")
+        file = _open(
+            stack, source, PurePosixPath(path).name, form, columns, copy, at_most, on_progress
+        )
+        partitions = partitions_of(path)
+        if not at_most:  # A sample shows all of them. Otherwise they would only be in the way.
+            wanted = {column.strip().casefold() for column in columns}
+            partitions = {key: x for key, x in partitions.items() if key.casefold() in wanted}
+        file.add_constants(partitions)
+        yield file
 
 
-def type_of(name: str) -> str:
-    """By the last suffix that names one, as in `day.jsonl.gz` or `part.parquet.snappy`."""
-    return next((_TYPES[x] for x in name.lower().split(".")[:0:-1] if x in _TYPES), "csv")
+def type_of(*names: str) -> str:
+    """By the first name's last suffix that tells, as in `day.jsonl.gz` or `part.parquet.snappy`."""
+    suffixes = (x for name in names for x in name.lower().split(".")[:0:-1])
+    return next((_TYPES[x] for x in suffixes if x in _TYPES), "csv")
 
 
-def _uncompressed(name: str, file: BinaryIO, compression: str) -> Any:
-    if compression != "zip":
-        return compr[None if compression == "none" else compression](file, mode="rb")
-    # fsspec would take the first member, and say nothing of the rest.
-    archive = ZipFile(file)
-    members = [
-        x for x in archive.namelist() if not x.endswith(("/", ".DS_Store")) and "__MACOSX" not in x
-    ]
-    if len(members) != 1:
-        listed = ", ".join(members[:10])
-        raise BadFile(f"{name} holds {len(members)} files ({listed}). Unzip it, and name the data.")
-    return archive.open(members[0])
+def _open(
+    stack: ExitStack,
+    source: Source,
+    name: str,
+    form: Format,
+    columns: Collection[str],
+    copy: Path,
+    at_most: int | None,
+    on_progress: Callable[[float], object],
+) -> DataFile:
+    compression = form.compression or infer_compression(name) or "none"
+    advice = f" It was read as {compression}: if it is not, set data.format.compression."
+    advice *= compression != "none"
+    seeks = compression == "zip" or (bool(at_most) and (form.type or type_of(name)) == "parquet")
+    with reading(source.name, advice):
+        stored, size = stack.enter_context(source.open(seeks)), max(1, source.size)
+        plain, member = unpacking.uncompressed(source.name, stored, compression)
+        stack.enter_context(plain)
+    kind = form.type or type_of(name, member)
+    if kind == "parquet" and at_most:
+        return ParquetFile(plain, source.name, form, at_most)
+
+    def write(pieces: Iterator[bytes], limit: int | None) -> float:
+        """Returns the share of the source that the copy holds."""
+        with copy.open("wb") as target:
+            for piece in pieces:
+                if limit and target.tell() >= limit:
+                    return min(0.999, stored.tell() / size * limit / (limit + len(piece)))
+                target.write(piece)
+                on_progress(min(1, stored.tell() / size))
+        return 1
+
+    pieces = iter(partial(read, source.name, plain, advice), b"")
+    if kind == "parquet":
+        write(pieces, None)
+        return ParquetFile(stack.enter_context(copy.open("rb")), source.name, form)
+    if kind == "xlsx":
+        if write(pieces, _LARGEST_WORKBOOK) < 1:
+            raise BadFile(f"{source.name} has over 256 MiB. Save its sheet as CSV.")
+        return Workbook(copy, source.name, form, columns, at_most)
+    try:
+        text, encoding = unpacking.as_utf8(pieces, form.encoding)
+        share = write(text, at_most)
+    except UnicodeError:
+        raise unpacking.not_text(source.name, form) from None
+    file: DataFile = (
+        JsonFile(copy, source.name, form, share)
+        if kind == "jsonl"
+        else CsvFile(copy, source.name, form, columns, share)
+    )
+    if form.encoding != Format().encoding and encoding[:5] != form.encoding[:5]:
+        file.notes.append(
+            f"{source.name} is marked as {encoding.upper()}, so it is not read as {form.encoding}."
+        )
+    return file

@@ -1,36 +1,171 @@
-"""Reads a Parquet file."""
+"""Reads a Parquet file, in batches of bounded size however well its cells compress."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import BinaryIO
+from functools import cached_property, partial
+from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
+from rowwise.models.spelling import stored_text
+from rowwise_tasks.data import cells
 from rowwise_tasks.data.data_file import DataFile, Raw
 from rowwise_tasks.data.sources import BadFile
 from rowwise_tasks.spec.data import Format
 
-_CELLS_AT_ONCE = 1 << 20
+_BYTES_AT_ONCE = 8 << 20
+_ROWS_AT_ONCE = 1 << 16
+_COLUMNS_AT_ONCE = 8
+"""In a sample. A column that is being read holds a page and a dictionary, of about 1 MiB each."""
+_LARGE_CHUNK = 16 << 20
+_LARGE_CELL = 16 << 10
+_UNUSUAL_COMPRESSION = 1000
 
 
 class ParquetFile(DataFile):
-    def __init__(self, file: BinaryIO, name: str, form: Format) -> None:
+    def __init__(self, file: BinaryIO, name: str, form: Format, at_most: int | None = None) -> None:
+        """With `at_most`, only the first rows are read, of about that many bytes in memory."""
+        self._at_most = at_most
         with _reading(name):
             # Buffered, as a row group may be larger than memory.
-            self._file = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            super().__init__(name, form, self._file.schema_arrow.names)
-        self.note_unused("delimiter", "columns", "skip_rows", "decimal", "encoding")
+            self._open = partial(
+                pyarrow.parquet.ParquetFile, file, buffer_size=1 << 20, pre_buffer=False
+            )
+            self._file = self._open()
+            self._metadata, self._schema = self._file.metadata, self._file.schema_arrow
+            super().__init__(name, form, self._schema.names)
+        self.note_unused("delimiter", "quotes", "sheet", "columns", "skip_rows", "encoding")
+        for position, column in enumerate(self.names):
+            if re.fullmatch(r"__index_level_\d+__", column):
+                self.unusable[position] = "it is the index of a pandas DataFrame"
 
-    def raw(self, positions: Sequence[int]) -> Iterator[Raw]:
-        names, done, total = [self.names[i] for i in positions], 0, self._file.metadata.num_rows
-        size = max(1024, min(1 << 16, _CELLS_AT_ONCE // len(names)))
+    def is_too_large_to_sample(self, position: int) -> bool:
+        """A page is unpacked whole, and holds a thousand cells or more, however large they are."""
+        for group in map(self._metadata.row_group, range(self._metadata.num_row_groups)):
+            for chunk in map(group.column, self._leaves.get(position, ())):
+                size = chunk.total_uncompressed_size + 8 * (chunk.num_values - group.num_rows)
+                most = min(
+                    _LARGE_CELL * group.num_rows, _UNUSUAL_COMPRESSION * chunk.total_compressed_size
+                )
+                if size > max(_LARGE_CHUNK, most):
+                    return True
+        return False
+
+    def _raw(self, positions: Sequence[int]) -> Iterator[Raw]:
+        done, total = 0, self._metadata.num_rows
+        fractions = {x for x in positions if _is_fractional(self._schema[x].type)}
         with _reading(self.name):
-            for batch in self._file.iter_batches(size, columns=names, use_threads=False):
-                first, done = done, done + batch.num_rows
-                columns = {index: batch[self.names[index]] for index in positions}
-                yield Raw(columns, batch.num_rows, partial(_place, first), done / total)
+            read = (
+                self._start(positions, self._at_most) if self._at_most else self._batches(positions)
+            )
+            for arrays in read:
+                first, done = done, done + len(arrays[0])
+                self.is_cut = bool(self._at_most) and done < total
+                columns = {
+                    x: self._as_text(x, array) for x, array in zip(positions, arrays, strict=True)
+                }
+                yield Raw(columns, done - first, partial(_place, first), done / total, fractions)
+
+    def _start(self, positions: Sequence[int], at_most: int) -> Iterator[list[pa.Array]]:
+        """The first rows as one batch. They are read a few columns at a time."""
+        rows, found = min(self._metadata.num_rows, at_most // (8 * len(positions) + 32) + 1), []
+        for first in range(0, len(positions) if rows else 0, _COLUMNS_AT_ONCE):
+            some, pieces, count, size = positions[first : first + _COLUMNS_AT_ONCE], [], 0, 0
+            for arrays in self._batches(some, rows):
+                pieces.append(arrays)
+                count, size = count + len(arrays[0]), size + sum(x.nbytes for x in arrays)
+                if count >= rows or size > at_most * len(some) / len(positions):
+                    break
+            rows = min(rows, count)
+            found += [pa.concat_arrays(column) for column in zip(*pieces, strict=True)]
+        if found:
+            yield [array[:rows] for array in found]
+
+    def _batches(
+        self, positions: Sequence[int], most_rows: int = _ROWS_AT_ONCE
+    ) -> Iterator[list[pa.Array]]:
+        leaves = [leaf for position in positions for leaf in self._leaves[position]]
+        reader, size = self._file.reader, 1
+        for group in range(self._metadata.num_row_groups):
+            fitting = min(
+                most_rows, _ROWS_AT_ONCE, _BYTES_AT_ONCE // self._row_bytes(group, leaves) + 1
+            )
+            for batch in reader.iter_batches(
+                min(size, fitting), [group], leaves, use_threads=False
+            ):
+                yield [_decoded(column) for column in batch.columns]
+                # Some encodings shrink repeats in ways that no metadata shows, so start small.
+                size = min(8 * len(batch), _BYTES_AT_ONCE * len(batch) // max(1, batch.nbytes) + 1)
+                reader.set_batch_size(min(size, fitting))
+            size = max(size, fitting // 8)
+
+    def _row_bytes(self, group: int, leaves: list[int]) -> int:
+        """The most that a row is likely to take. Any row may use a dictionary's longest text."""
+        about = self._metadata.row_group(group)
+        chunks, rows = {leaf: about.column(leaf) for leaf in leaves}, max(1, about.num_rows)
+        size = sum(x.total_uncompressed_size + 8 * x.num_values for x in chunks.values())
+        for leaf, chunk in chunks.items():
+            if chunk.has_dictionary_page and chunk.physical_type.endswith("BYTE_ARRAY"):
+                size += self._longest(group, leaf) * chunk.num_values
+        return size // rows + 1
+
+    def _longest(self, group: int, leaf: int) -> int:
+        if length := self._metadata.schema.column(leaf).length:
+            return length
+        for batch in self._coded.iter_batches(1, [group], [leaf], use_threads=False):
+            values = batch[0]
+            while pa.types.is_nested(values.type):
+                values = values.field(0) if pa.types.is_struct(values.type) else values.values
+            if pa.types.is_dictionary(values.type):
+                return pc.max(pc.binary_length(values.dictionary)).as_py() or 0
+            break
+        return 0
+
+    @cached_property
+    def _coded(self) -> Any:
+        """A reader that leaves text in its dictionaries."""
+        paths = [column.path for column in self._metadata.schema]
+        return self._open(metadata=self._metadata, read_dictionary=paths).reader
+
+    @cached_property
+    def _leaves(self) -> dict[int, range]:
+        """By position, the indices of the columns that Parquet stores a column in."""
+        found, first = {}, 0
+        for position, field in enumerate(self._schema):
+            found[position] = range(first, first := first + _count_leaves(field.type))
+        return found
+
+    def _as_text(self, position: int, column: pa.Array) -> pa.Array:
+        """UUIDs as they are usually written, and other bytes as their text or in hexadecimal."""
+        if not isinstance(column.type, pa.UuidType):
+            if isinstance(column.type, pa.BaseExtensionType):
+                return column.storage
+            if "binary" not in str(column.type) or pa.types.is_nested(column.type):
+                return column
+            try:
+                return column.cast(pa.string())
+            except pa.ArrowInvalid:
+                self.unusable[position] = "it holds bytes that are no text"
+        texts = [x if x is None else stored_text(x) for x in column.to_pylist()]
+        return pa.array(texts, pa.string())
+
+
+def _decoded(column: pa.Array) -> pa.Array:
+    """A pandas category comes with its whole dictionary, and its size would not show."""
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def _count_leaves(kind: Any) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_count_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
+def _is_fractional(kind: Any) -> bool:
+    kind = kind.value_type if isinstance(kind, cells.LISTS) else kind
+    return pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def _place(rows_before: int, index: int) -> str:

@@ -11,10 +11,12 @@ from urllib.parse import unquote
 
 import fsspec
 
+from rowwise_tasks.data import folders
 from rowwise_tasks.errors import NotFound, Refusal, Unreachable
 from rowwise_tasks.spec.size import MAX_ENTRIES
 
 _LOCAL = "file://"
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 
 
 class Roots:
@@ -23,7 +25,8 @@ class Roots:
     def __init__(self, roots: Sequence[str]) -> None:
         spelt = [root.removeprefix(_LOCAL) for root in roots]
         self._urls = [root.rstrip("/") + "/" for root in spelt if "://" in root]
-        self._folders = [Path(os.path.realpath(root)) for root in spelt if "://" not in root]
+        self._given = [Path(root) for root in spelt if "://" not in root]
+        self._folders = [Path(os.path.realpath(root)) for root in self._given]
 
     def __bool__(self) -> bool:
         return bool(self._urls or self._folders)
@@ -31,39 +34,60 @@ class Roots:
     def place(self, source: str) -> str:
         """Of one file. A relative path is looked for under each folder in turn."""
         cause = ""
-        for place in map(self._confined, self._candidates(source)):
+        for place in filter(None, map(self._confined, self._candidates(source))):
             try:
-                if _is_file(place):
+                if _kind(place) == "file":
                     return place
-                if "://" not in place and Path(place).is_dir():
-                    cause = ". For a folder's files, add a glob such as /*.parquet"
             except FileNotFoundError as error:  # Over HTTP, that is any failure.
                 cause = f" ({error.__cause__})" if error.__cause__ else ""
         raise Unreachable(f"There is no file {source!r} under ROWWISE_DATA_ROOTS{cause}.")
 
     def expand(self, source: str) -> list[str]:
-        """A glob's files, in the order of their names. Any other source stands for itself."""
-        if not has_magic(source):
-            return [source]
-        with suppress(Unreachable):
+        """The files of a glob or a folder, sorted by name. A file stands for itself."""
+        try:
             self.place(source)
             return [source]
-        for pattern in self._candidates(source):
+        except Unreachable as error:
+            absent = error
+        for candidate in self._candidates(source):
+            is_folder = self._is_folder(candidate)
+            if is_folder:
+                folders.require_plain(
+                    source, self._is_folder(f"{candidate.rstrip('/')}/_delta_log")
+                )
+            elif not has_magic(source):
+                continue
             files: dict[str, str] = {}  # By place, as links can give one file several names.
-            for match in self._matches(pattern):
+            for match in self._matches(f"{candidate.rstrip('/')}/**" if is_folder else candidate):
                 place = self._confined(match, is_match=True)
-                if _is_file(place) and (place not in files or match == place):
+                if place and _kind(place) == "file" and (place not in files or match == place):
                     files[place] = match
                 if len(files) > MAX_ENTRIES:
-                    raise Refusal(f"It matches more than {MAX_ENTRIES:,} files. Join some.")
+                    raise Refusal(f"It has more than {MAX_ENTRIES:,} files. Join some.")
             if files:
                 return sorted(files.values())
-        raise Unreachable(f"No file under ROWWISE_DATA_ROOTS matches {source!r}.")
+            if is_folder:
+                raise Unreachable(f"The folder {source!r} has no data files.")
+        if has_magic(source):
+            raise Unreachable(f"No file under ROWWISE_DATA_ROOTS matches {source!r}.")
+        raise absent
+
+    def covers(self, source: str) -> bool:
+        """Whether a root of this machine could hold the source. An empty folder is not mounted."""
+        source = source.removeprefix(_LOCAL)
+        if "://" in source:
+            return source.startswith(tuple(self._urls))
+        mounted = [x for x in (*self._given, *self._folders) if x.is_dir() and any(x.iterdir())]
+        return any(map(Path(source).is_relative_to, mounted) if source[0] == "/" else mounted)
+
+    def _is_folder(self, candidate: str) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(place := self._confined(candidate)) and _kind(place or "") == "directory"
+        return False
 
     def _matches(self, pattern: str) -> list[str]:
         if "://" in pattern:
-            system, path = open_system(pattern)
-            return [system.unstrip_protocol(match) for match in system.glob(path)]
+            return _matching_urls(pattern)
         # A part at a time, so that no folder outside is ever listed.
         root, *parts = Path(pattern).parts
         found = [Path(root)]
@@ -71,14 +95,12 @@ class Roots:
             if not has_magic(part) or all((each / part).exists() for each in found):
                 found = [each / part for each in found]
                 continue
-            folders = [each for each in found if each.is_dir()]
-            for folder in folders:
-                self._confined(str(folder), is_match=True)
+            listed = [x for x in found if x.is_dir() and self._confined(str(x), is_match=True)]
             found = [
                 match
-                for folder in folders
+                for folder in listed
                 for match in sorted(folder.glob(part))
-                if part.startswith(".") or not _is_hidden(match.relative_to(folder))
+                if not folders.is_passed_over(match.relative_to(folder).parts, part)
             ]
         return [str(each) for each in found if os.path.lexists(each)]
 
@@ -91,25 +113,36 @@ class Roots:
             return [source]
         return [str(folder / source) for folder in self._folders]
 
-    def _confined(self, candidate: str, is_match: bool = False) -> str:
+    def _confined(self, candidate: str, is_match: bool = False) -> str | None:
+        """The place, or None if a local path leads nowhere. It refuses one outside the roots."""
         if "://" not in candidate:
-            real = Path(os.path.realpath(candidate))
+            try:
+                real, exists = Path(os.path.realpath(candidate, strict=True)), True
+            except OSError:
+                # This guess only picks the message. It stops at a loop, and leaves later links in.
+                real, exists = Path(os.path.realpath(candidate)), False
             if any(map(real.is_relative_to, self._folders)):
-                return str(real)
-        elif candidate.startswith(tuple(self._urls)) and not _leads_elsewhere(candidate):
+                return str(real) if exists else None
+        elif f"{candidate}/".startswith(tuple(self._urls)) and not _leads_elsewhere(candidate):
             return candidate
         raise _outside(candidate if is_match else "It")
 
 
-def _is_file(place: str) -> bool:
-    if "://" in place:
-        system, path = open_system(place)
-        return system.info(path)["type"] == "file"
-    return Path(place).is_file()  # Reading a pipe would never end.
+def _kind(place: str) -> str:
+    """`file`, `directory` or `other`, such as a pipe, which would be read for ever."""
+    system, path = open_system(place)
+    return system.info(path)["type"]
 
 
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
+def _matching_urls(pattern: str) -> list[str]:
+    """Each begins as the pattern does. fsspec's own names may lack its scheme and its host."""
+    system, path = open_system(pattern)
+    parts = pattern.split("/")
+    fixed = len(list(takewhile(lambda part: not has_magic(part), parts)))
+    start, rest = "/".join(parts[:fixed]), "/".join(parts[fixed:])
+    stem = path.removesuffix(rest)
+    found = (match.removeprefix(stem) for match in system.glob(path) if match.startswith(stem))
+    return [f"{start}/{x}" for x in found if not folders.is_passed_over(x.split("/"), rest)]
 
 
 def open_system(place: str) -> tuple[Any, str]:
@@ -117,9 +150,18 @@ def open_system(place: str) -> tuple[Any, str]:
     if "://" not in place:
         return fsspec.filesystem("file"), place
     # A redirect could lead anywhere, and a cached listing would miss today's files.
-    is_http = place.startswith(("http://", "https://"))
-    options = {"allow_redirects": False} if is_http else {}
-    return fsspec.url_to_fs(place, use_listings_cache=False, **options)
+    options = {"allow_redirects": False} if is_http(place) else {}
+    try:
+        return fsspec.url_to_fs(place, use_listings_cache=False, **options)
+    except ImportError:
+        if extra := _EXTRAS.get(scheme := place.partition("://")[0]):
+            detail = f"{scheme}:// needs an extra. In a clone, run: pip install '.[{extra}]'"
+            raise Unreachable(detail) from None
+        raise
+
+
+def is_http(place: str) -> bool:
+    return place.startswith(("http://", "https://"))
 
 
 def _leads_elsewhere(url: str) -> bool:

@@ -8,15 +8,16 @@ import pyarrow.compute as pc
 
 from rowwise_tasks.data.columns import Columns, flat_ids
 from rowwise_tasks.data.csv_file import BLOCK_BYTES
-from rowwise_tasks.data.opening import Opened, opened
+from rowwise_tasks.data.data_file import DataFile
+from rowwise_tasks.data.notations import FileEvidence
+from rowwise_tasks.data.opening import opened
 from rowwise_tasks.data.sources import BadFile, Source
 from rowwise_tasks.spec.data import Format
 
 HEAD_BYTES = 12 * BLOCK_BYTES
 HEADER_BYTES = 3 * BLOCK_BYTES
-# A head may end inside a row, so reading stops well before.
-_SHARE_OF_A_CUT_HEAD = 0.3
 _ROWS_SHOWN = 10
+_LONGEST_SHOWN = 1000
 
 
 class Sample(NamedTuple):
@@ -25,37 +26,52 @@ class Sample(NamedTuple):
     """Up to two of them, which is enough to tell that a binary label has both classes."""
     rows: int
     file_rows: int
-    """An estimate, unless the sample is the whole file."""
+    """An estimate, which is above `rows` unless the sample is the whole file."""
 
 
-def first_rows(source: Source) -> tuple[list[str], list[list[str]]]:
+class Preview(NamedTuple):
+    columns: list[str]
+    rows: list[list[str]]
+    warnings: list[str]
+
+
+def preview(source: Source) -> Preview:
     """A file's columns and first rows for a person to see, as far as it reads with no format."""
-    names: list[str] = []
+    found = Preview([], [], [])
     try:
-        with opened(source, Format(), (), at_most=HEADER_BYTES) as (file, _):
-            names = file.names
-            return names, file.first_rows(_ROWS_SHOWN)
-    except BadFile:
-        return names, []
+        with opened(source, Format(), (), at_most=HEADER_BYTES) as file:
+            found = Preview(file.names, [], file.notes)
+            rows = file.first_rows(_ROWS_SHOWN)
+            found.rows.extend([cell[:_LONGEST_SHOWN] for cell in row] for row in rows)
+    except BadFile as error:
+        found.warnings.append(str(error))
+    return found
 
 
-def read(head: Opened, columns: Columns) -> Sample:
+def read(head: DataFile, columns: Columns, evidence: FileEvidence, room: int) -> Sample:
+    """Read the start of a file, until its rows take `room` bytes."""
     if not columns.names:
         return Sample({}, set(), 0, 0)
-    batches, size, share = [], 0, 1.0
-    for raw, typed in head.file.read(columns):
-        batches.append(typed)
-        size += typed.nbytes
-        is_enough = (
-            raw.share_read >= _SHARE_OF_A_CUT_HEAD if head.share < 1 else size > 8 * HEAD_BYTES
-        )
-        if is_enough:
-            share = raw.share_read * head.share
+    ids: dict[str, list[pa.Array]] = {name: [] for name in columns.ids}
+    labels: set[float] = set()
+    rows, share, is_whole = 0, 1.0, False
+    for raw, typed in head.read(columns, evidence):
+        for index, pieces in enumerate(ids.values()):
+            pieces.append(flat_ids(typed[f"id_{index}"]))
+        if columns.label and len(labels) < 2:
+            weighed = typed.filter(pc.greater(typed["weight"], 0)) if columns.weight else typed
+            labels.update(weighed["label"].unique()[:2].to_pylist())
+        rows, share, room = rows + raw.rows, raw.share_read, room - typed.nbytes
+        if room < 0 and share < 1:
             break
-    table = pa.Table.from_batches(batches, columns.schema)
-    ids = {name: flat_ids(table[f"id_{index}"]) for index, name in enumerate(columns.ids)}
-    labels = set(table["label"].unique()[:2].to_pylist()) if columns.label else set()
-    return Sample(ids, labels, len(table), round(len(table) / share))
+    else:
+        is_whole = not head.is_cut
+    chunked = {name: pa.chunked_array(pieces, pa.string()) for name, pieces in ids.items()}
+    return Sample(chunked, labels, rows, rows if is_whole else estimate_rows(rows, share))
+
+
+def estimate_rows(rows_read: int, share_read: float) -> int:
+    return max(rows_read + 1, round(rows_read / share_read))
 
 
 def estimate_ids(ids: pa.ChunkedArray, share_seen: float, min_count: int) -> int:

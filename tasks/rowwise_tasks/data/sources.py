@@ -2,15 +2,18 @@
 
 import hashlib
 import io
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryFile
 from typing import BinaryIO
 
 from sqlalchemy.exc import SQLAlchemyError
 
 from rowwise_tasks.config import Config
-from rowwise_tasks.data.roots import Roots, open_system
+from rowwise_tasks.data.roots import Roots, is_http, open_system
 from rowwise_tasks.errors import NotFound, Refusal, Unreachable
 from rowwise_tasks.spec.data import is_dataset_id
 from rowwise_tasks.store import datasets
@@ -18,6 +21,7 @@ from rowwise_tasks.store.blobs import BlobReader
 from rowwise_tasks.store.database import Database, full_disk
 from rowwise_tasks.store.schema import Dataset
 
+_REMOTE_BLOCK_BYTES = 8 << 20
 _UPLOAD_IT = "Upload the file to /v1/datasets, and give the id from the answer."
 
 
@@ -42,7 +46,7 @@ class Upload:
     def size(self) -> int:
         return self.dataset.size_bytes
 
-    def open(self) -> BinaryIO:
+    def open(self, seeks: bool = False) -> BinaryIO:
         return io.BufferedReader(BlobReader(self.database, self.dataset.blob_id))
 
     def sha256(self, on_progress: Callable[[float], object]) -> str:
@@ -60,9 +64,23 @@ class File:
         with reading(self.name):
             return system.size(path) or 0
 
-    def open(self) -> BinaryIO:
+    def open(self, seeks: bool = False) -> BinaryIO:
+        """Without `seeks`, it may only be read from start to end."""
         system, path = open_system(self.place)
-        return system.open(path)
+        if not is_http(self.place):
+            return system.open(path, block_size=_REMOTE_BLOCK_BYTES)
+        stream = partial(system.open, path, block_size=0)
+        if not seeks:
+            return stream()
+        with stream(headers={"Range": "bytes=0-0"}) as first:
+            if len(first.read(2) + first.read(2)) == 1 and self.size:
+                return system.open(path)
+        # The server takes no ranges, so it takes a whole copy.
+        with stream() as remote, ExitStack() as stack:
+            shutil.copyfileobj(remote, copy := stack.enter_context(TemporaryFile()))
+            copy.seek(0)
+            stack.pop_all()
+            return copy
 
     def sha256(self, on_progress: Callable[[float], object]) -> str:
         digest, size = hashlib.sha256(), max(1, self.size)
@@ -98,11 +116,17 @@ class Sources:
             return File(source, self._roots.place(source))
 
     def expand(self, source: str) -> list[str]:
-        """The files of a glob. Any other source stands for itself."""
+        """The files of a glob or a folder. Any other source stands for itself."""
         if is_dataset_id(source) or not self._roots:
             return [source]
         with reading(source):
             return self._roots.expand(source)
+
+    def is_covered(self, source: str) -> bool:
+        """Whether this machine has a place for the source, whether or not the file is there."""
+        with suppress(OSError):
+            return is_dataset_id(source) or self._roots.covers(source)
+        return False
 
 
 def read(name: str, file: BinaryIO, advice: str = "") -> bytes:

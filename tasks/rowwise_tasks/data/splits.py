@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,19 +11,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from rowwise.models.notation import Notation
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.columns import Columns
-from rowwise_tasks.data.data_file import DataFile
+from rowwise_tasks.data.data_file import MOST_NOTES, DataFile, EmptyFile
 from rowwise_tasks.data.holding_out import hold_out
+from rowwise_tasks.data.notations import FileEvidence, Notations
 from rowwise_tasks.data.opening import opened
-from rowwise_tasks.data.parsed import Parsed, writing
+from rowwise_tasks.data.parsed import Parsed, Writer, writing
 from rowwise_tasks.data.progress import Progress, unwatched
 from rowwise_tasks.data.sources import BadFile, Sources
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.spec.data import SPLITS, Split, is_dataset_id
+from rowwise_tasks.spec.data import SPLITS, Format, Split, is_dataset_id
 from rowwise_tasks.spec.job import JobSpec
 
-_CLASSES = "classes.json"
+_FOUND = "found.json"
 _COPYING = 0.15
 """About the share of a file's time that goes by before its first row is parsed."""
 
@@ -35,6 +38,10 @@ class Splits(NamedTuple):
     classes: list[str]
     """The text labels of the training files."""
     dataset_ids: list[str]
+    notations: dict[str, Notation]
+    """How the training files write their columns."""
+    notes: list[str]
+    """What the readers passed over or guessed."""
 
 
 def hashes(
@@ -69,50 +76,67 @@ def load(
     data, columns = spec.data, Columns.of(spec)
     wanted: tuple[Split, ...] = SPLITS if trained_classes is None else ("test",)
 
+    notations, notes = Notations(data.notations), list[str]()
+
+    def copy(
+        name: str, form: Format, split: Split, needed: Columns, writer: Writer, scratch: Path
+    ) -> None:
+        source = sources.get(name)
+        stage = partial(_part, progress, f"reading {source.name}")
+        copied = partial(stage, 0, _COPYING)
+        with opened(source, form, needed.names, scratch=scratch, on_progress=copied) as file:
+            if name in files and source.sha256(partial(stage, _COPYING, _COPYING)) != files[name]:
+                raise BadFile(f"{name} changed while it was read. Submit the job again.")
+            evidence = notations.of_file((name, form.model_dump_json()))
+            for batch, share in _batches(file, needed, evidence, may_lack_weights=split != "train"):
+                writer.write(batch)
+                stage(_COPYING, 1, share)
+            notes.extend(file.notes)
+
     def parse(split: Split, target: Path) -> None:
         needed = columns if split == "train" else replace(columns, time=None)
+        inputs = data.inputs(split).values() if split in wanted else ()
         with writing(target, needed.schema) as writer:
-            for name, form in data.inputs(split).values() if split in wanted else ():
-                source = sources.get(name)
-                stage = partial(_part, progress, f"reading {source.name}")
-                copied = partial(stage, 0, _COPYING)
-                with opened(
-                    source, form, needed.names, scratch=target.parent, on_progress=copied
-                ) as (file, _):
-                    checked = partial(stage, _COPYING, _COPYING)
-                    if name in files and source.sha256(checked) != files[name]:
-                        raise BadFile(f"{name} changed while it was read. Submit the job again.")
-                    for batch, share in _batches(file, needed, may_lack_weights=split != "train"):
-                        writer.write(batch)
-                        stage(_COPYING, 1, share)
+            for name, form in inputs:
+                with suppress(EmptyFile) if len(inputs) > 1 else nullcontext():
+                    copy(name, form, split, needed, writer, target.parent)
+        if notations.settle():
+            parse(split, target)
 
     def fill(folder: Path) -> None:
         holds_out, classes = data.holds_out and "train" in wanted, columns.classes
         parse("train", folder / ("all" if holds_out else "train"))
+        learnt = notations.learnt()
         if classes:
             classes.close_on(classes.seen if trained_classes is None else trained_classes)
-        (folder / _CLASSES).write_text(json.dumps(sorted(classes.seen) if classes else []))
         if holds_out:
             hold_out(spec, Parsed(folder / "all"), folder, progress)
             (folder / "all").unlink()
         else:
             parse("validation", folder / "validation")
         parse("test", folder / "test")
+        said = list(dict.fromkeys([*notations.notes.values(), *notes]))[:MOST_NOTES]
+        (folder / _FOUND).write_text(
+            json.dumps([sorted(classes.seen) if classes else [], learnt, said])
+        )
 
     seed = spec.training.seed if data.validation_fraction and not data.time_column else None
     key = [data.model_dump(exclude={"transforms"}), repr(columns), seed, files, trained_classes]
     dataset_ids = list(filter(is_dataset_id, data.sources(*wanted)))
     folder = cache.folder(key, dataset_ids, fill, progress)
     train, validation, test = (Parsed(folder / split) for split in SPLITS)
-    classes = json.loads((folder / _CLASSES).read_text())
-    return Splits(folder.name, train, validation, test, classes, dataset_ids)
+    classes, learnt, said = json.loads((folder / _FOUND).read_text())
+    kept = {column: Notation(*fields) for column, fields in learnt.items()}
+    return Splits(folder.name, train, validation, test, classes, dataset_ids, kept, said)
 
 
 def _batches(
-    file: DataFile, columns: Columns, may_lack_weights: bool
+    file: DataFile, columns: Columns, evidence: FileEvidence, may_lack_weights: bool
 ) -> Iterator[tuple[pa.RecordBatch, float]]:
     is_unweighted = may_lack_weights and columns.lacks_weights(file.positions)
-    for raw, typed in file.read(replace(columns, weight=None) if is_unweighted else columns):
+    for raw, typed in file.read(
+        replace(columns, weight=None) if is_unweighted else columns, evidence
+    ):
         if is_unweighted:
             typed = typed.append_column("weight", pa.array(np.ones(raw.rows)))
         yield typed, raw.share_read

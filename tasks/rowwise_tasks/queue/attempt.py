@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from rowwise_tasks import backends
 from rowwise_tasks.config import Backend, usable_cores
 from rowwise_tasks.processes import SHORTAGE, Pulse
+from rowwise_tasks.queue.declining import declines
 from rowwise_tasks.queue.output import Output
 from rowwise_tasks.queue.presence import Presence
 from rowwise_tasks.queue.standby import Standby
@@ -38,6 +39,8 @@ def run_job(
 ) -> None:
     """`leaving` is set when the worker shuts down."""
     database = service.database
+    if declines(service, job_id, presence.id):
+        return  # Its message is sent again after a lease period.
     with database.write() as session:
         lease = jobs.claim(session, job_id, service.config.lease_seconds, usable_cores())
         if lease is None:

@@ -29,6 +29,7 @@ class Broker:
     def __init__(self, config: Config) -> None:
         self._again_after = config.lease_seconds
         self.is_sql = config.broker.startswith(("sqla+", "sqlalchemy+"))
+        self.is_amqp = config.broker.startswith(("amqp", "pyamqp"))
         self._wanted, self._sending = threading.Event(), threading.Lock()
         is_redis = config.broker.startswith("redis")
         self.celery = Celery("rowwise", broker=config.broker, set_as_current=False)

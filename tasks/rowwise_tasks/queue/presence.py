@@ -13,8 +13,9 @@ from sqlalchemy import select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
+from rowwise_tasks.cgroups import usable_memory
 from rowwise_tasks.config import Backend, Config
-from rowwise_tasks.hardware import Device, host_memory
+from rowwise_tasks.hardware import Device
 from rowwise_tasks.service import Service
 from rowwise_tasks.store import workers
 from rowwise_tasks.store.clock import read_clock
@@ -36,7 +37,7 @@ class Presence:
     ) -> None:
         self._devices, self._runtime = list(devices), runtime
         self.job_id: str | None = None
-        self._id, self._service, self._accelerator = new_id("worker"), service, accelerator
+        self.id, self._service, self._accelerator = new_id("worker"), service, accelerator
         self._progress: tuple[Job, float] | None = None
 
     @contextmanager
@@ -59,19 +60,19 @@ class Presence:
             done.set()
             thread.join()
             with suppress(DBAPIError), self._service.database.write() as session:
-                workers.leave(session, self._id)
+                workers.leave(session, self.id)
 
     def beat(self) -> None:
         with self._service.database.write() as session:
             job, now = self._running_job(session), read_clock(session)
             worker = Worker(
-                id=self._id,
+                id=self.id,
                 host=socket.gethostname(),
                 pid=os.getpid(),
                 accelerator=self._accelerator,
                 runtime=self._runtime,
                 devices=self._devices,
-                memory_bytes=host_memory(),
+                memory_bytes=usable_memory(),
                 job_id=job.id if job else None,
                 steps_per_second=self._rate(job),
                 last_heartbeat_at=now,

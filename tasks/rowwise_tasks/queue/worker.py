@@ -10,6 +10,7 @@ import sys
 import threading
 import warnings
 from contextlib import closing
+from typing import Any
 
 from celery import signals
 from celery.exceptions import SecurityWarning
@@ -51,9 +52,32 @@ def work(service: Service, hardware: Hardware, log_level: str, since: str = "") 
         without_mingle=True,
         without_heartbeat=True,
     )
+    if service.broker.is_amqp:
+        _hold_no_second_message(worker.consumer, queue_of(hardware.accelerator))
     with recovery.in_background(service), presence.in_background(), closing(standby):
         standby.ready()
         worker.start()
+    if not leaving.is_set():  # Celery returns as if all were well, and a supervisor would agree.
+        raise Refusal("The worker stopped on an error of its broker, which its log names.")
+
+
+def _hold_no_second_message(consumer: Any, queue: str) -> None:
+    """Stop consuming while a job runs.
+
+    RabbitMQ sends the next message as soon as one is acknowledged, and closes the channel if that
+    then waits for longer than its `consumer_timeout`. It would also wait while others are free.
+    """
+
+    def pause(**_: Any) -> None:  # In the consumer's thread, before the message is acknowledged.
+        consumer.cancel_task_queue(queue)
+
+    def resume(**_: Any) -> None:
+        # A reconnection may drop the call, and would then consume what is selected.
+        consumer.app.amqp.queues.select_add(consumer.app.amqp.queues[queue])
+        consumer.call_soon(consumer.add_task_queue, queue)
+
+    signals.task_received.connect(pause, weak=False)
+    signals.task_postrun.connect(resume, weak=False)
 
 
 def devices_of(config: Config, hardware: Hardware) -> tuple[Backend, list[Device]]:

@@ -18,7 +18,10 @@ DEFAULT_BUCKETS = 32
 
 Text = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
 Location = Annotated[Text, Field(min_length=1)]
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["day_first", "month_first", "year_first"]
 _ONE, _ENTRY, _LIST = BRANCHES
+_NOT_FOR_FILES = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")
 
 
 def is_dataset_id(source: str) -> bool:
@@ -30,7 +33,9 @@ def _text_encoding(name: str) -> str:
         "".encode(name)
     except LookupError:
         raise ValueError("Name an encoding such as 'utf-8', 'utf-16' or 'cp1252'") from None
-    return codecs.lookup(name).name
+    if (known := codecs.lookup(name).name) in _NOT_FOR_FILES:
+        raise ValueError("That is no encoding of files. Name one such as 'utf-8' or 'cp1252'")
+    return known
 
 
 def _delimiter(text: str) -> str:
@@ -43,26 +48,41 @@ def _delimiter(text: str) -> str:
 
 
 class Format(Section):
-    type: Literal["csv", "parquet", "jsonl"] | None = None
-    """By default by the file's name, and else `csv`, which is any delimited text."""
+    type: Literal["csv", "parquet", "jsonl", "xlsx"] | None = None
+    """By default by the file's name, and else `csv`, which is any delimited text. `jsonl` reads a
+    JSON array too, and `xlsx` any workbook."""
     compression: Literal["none", "gzip", "bz2", "xz", "zip", "zstd"] | None = None
     """By default by the file's name. A `zip` holds one file."""
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     """By default the usual one that fits. With several characters, quotes have no meaning."""
+    quotes: bool | None = None
+    """`false` reads `"` as any other character. `true` allows a quoted cell whose lines look like
+    rows, which is otherwise taken for a stray quote."""
+    sheet: Name | None = None
+    """The sheet of a workbook. By default the largest visible one."""
     columns: list[Name] | None = None
     """The names, for a file with no header."""
     skip_rows: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     """Lines to pass over at the top."""
-    decimal: Literal[".", ","] = "."
-    """The decimal mark."""
+    decimal: Literal["auto", ".", ","] = "auto"
+    """The decimal mark. With `auto`, each column's values settle it."""
+    date_order: DateOrder | None = None
+    """How to read `03/04/2024` or `03/04/24`. By default the column's values settle it."""
     encoding: Annotated[Name, AfterValidator(_text_encoding)] = "utf-8"
-    """Such as `cp1252` or `utf-16`."""
+    """Such as `cp1252`. A byte-order mark at the start of the file comes before this."""
     missing: list[Text] | None = None
     """Texts that stand for a blank in any column, such as `?` or `-999`."""
 
     def under(self, other: "Format") -> "Format":
         """With the fields that `other` sets, null included."""
         return self.model_copy(update=other.model_dump(exclude_unset=True))
+
+
+class NotationSpec(Section):
+    decimal: DecimalMark | None = None
+    """The column's decimal mark."""
+    date_order: DateOrder | None = None
+    """The order of its day, month and year."""
 
 
 class Entry(Section):
@@ -150,6 +170,9 @@ class Data(Section):
     """By numeric column, or `*` for the rest."""
     format: Format = Format()
     """How the files are read."""
+    notations: dict[Name, NotationSpec] | None = None
+    """By column, how to read values that a file leaves open to two readings. A warm start and an
+    evaluation get those of their model."""
 
     def entries(self, split: Split) -> dict[Path, str | Entry]:
         """As they were given, by their place in the spec."""

@@ -32,6 +32,16 @@ def with_defaults(spec: JobSpec) -> JobSpec:
     return spec.model_copy(update=changes)
 
 
+def with_notations(document: dict[str, Any], notations: dict[str, Any]) -> dict[str, Any]:
+    """A spec that is not parsed yet, with a model's `data.notations` under any of its own."""
+    data = document.get("data")
+    if not notations or not isinstance(data, dict):
+        return document
+    given = data.get("notations") or {}
+    merged = notations | given if isinstance(given, dict) else given
+    return document | {"data": data | {"notations": merged}}
+
+
 def suitable_accumulator(batch_size: int, examples: float = 10) -> float:
     """As if each row had seen so many examples, so that a rare id's first few do not throw it.
 

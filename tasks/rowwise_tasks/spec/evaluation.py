@@ -5,15 +5,21 @@ from typing import Any
 from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.spec import parsing
+from rowwise_tasks.spec.defaults import with_notations
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.spec.survey import expanded, survey_of_test
 
 
 def validate_evaluation(
-    sources: Sources, stored: dict[str, Any], request: dict[str, Any], classes: list[str]
+    sources: Sources,
+    stored: dict[str, Any],
+    request: dict[str, Any],
+    classes: list[str],
+    notations: dict[str, Any],
 ) -> tuple[JobSpec, list[str]]:
     """The spec and its warnings. Faults point into the request."""
-    document = stored | {"data": stored["data"] | {"test": request["data"]}}
+    data = stored["data"] | {"test": request["data"]}
+    document = with_notations(stored | {"data": data}, notations)
     document["accelerator"] = request.get("accelerator") or stored["accelerator"]
     spec, faults = parsing.parse(document)
     if faults or (faults := (survey := survey_of_test(sources, spec, classes)).faults):

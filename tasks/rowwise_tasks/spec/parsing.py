@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rowwise.settings.checks import suggest
-from rowwise_tasks.errors import Fault, Invalid
+from rowwise_tasks.errors import MOST_FAULTS, Fault, Invalid
 from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.fields import BRANCHES, Path
 from rowwise_tasks.spec.job import JobSpec
@@ -36,8 +36,10 @@ def parse(document: Any) -> tuple[JobSpec, list[Fault]]:
         try:
             return JobSpec.model_validate(document), faults
         except ValidationError as error:
-            found = [(_path_of(details), details) for details in error.errors()]
+            found = [(_path_of(x), x) for x in error.errors(include_url=False)[: MOST_FAULTS + 1]]
         faults += unexplained([Fault(path, describe(details)) for path, details in found], faults)
+        if len(faults) > MOST_FAULTS:
+            raise Invalid(faults)
         before = copy.deepcopy(document)
         for path, details in reversed(found):
             _mend(document, path, details)

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from rowwise_tasks.data import labels, sample
 from rowwise_tasks.data.columns import Columns
+from rowwise_tasks.data.data_file import MOST_NOTES, EmptyFile
+from rowwise_tasks.data.notations import Notations, Undecided
 from rowwise_tasks.data.opening import opened
 from rowwise_tasks.data.sources import Source, Sources
 from rowwise_tasks.errors import Fault, Refusal
@@ -17,6 +19,8 @@ from rowwise_tasks.spec.job import JobSpec
 
 _SAMPLED_FILES = 8
 """Of each split. Of the others, only the header is read."""
+_SAMPLED_BYTES = 32 << 20
+"""Of a split's rows in memory."""
 
 
 @dataclass
@@ -59,6 +63,7 @@ def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Su
             result.warnings.append(Fault(("data", "negative_label"), detail))
     surveyor.visit("validation")
     surveyor.visit("test")
+    result.warnings += _idle_settings(spec)
 
     ids: dict[str, list[pa.Array]] = {}
     for column, name in spec.embedding.table_of.items():
@@ -84,50 +89,120 @@ class _Surveyor:
     def __init__(self, sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> None:
         self.result, self.columns = Survey(), Columns.of(spec)
         self._sources, self._spec, self._at_fault = sources, spec, at_fault
+        self._notations, self._has_seen_all = Notations(spec.data.notations), True
         if ("data", "positive_label") in at_fault:
             self.columns = replace(self.columns, label=None)
 
     def visit(self, split: Split) -> tuple[list[sample.Sample], float]:
         """The samples, and about which share of the split's rows they have."""
+        if any(known[:2] == ("data", "format") for known in self._at_fault):
+            self._files(split)
+            return [], 0
         samples: list[sample.Sample] = []
         sampled_bytes = other_bytes = 0
-        for path, (given, form) in self._spec.data.inputs(split).items():
-            if any(known[: len(path)] == path for known in self._at_fault):
-                continue
+        faults, notes = len(self.result.faults), list[Fault]()
+        files = self._files(split)
+        room = _SAMPLED_BYTES // max(1, min(len(files), _SAMPLED_FILES))
+        failed: set[Path] = set()
+        for path, source, form in files:
             try:
-                for source in map(self._sources.get, self._sources.expand(given)):
-                    if any(known[:2] == ("data", "format") for known in self._at_fault):
-                        continue
-                    if found := self._read(path, source, form, len(samples) < _SAMPLED_FILES):
-                        samples.append(found)
-                        sampled_bytes += source.size
-                    else:
-                        other_bytes += source.size
+                if path in failed:
+                    continue
+                if found := self._read(
+                    path, source, form, room * (len(samples) < _SAMPLED_FILES), notes
+                ):
+                    samples.append(found)
+                    sampled_bytes += source.size
+                else:
+                    other_bytes += source.size
             except Refusal as error:
-                self.result.faults.append(Fault(path, str(error)))
+                if isinstance(error, EmptyFile) and len(files) > 1:
+                    notes.append(Fault(path, f"{source.name} has no rows, and is passed over."))
+                else:
+                    self.result.faults.append(Fault(path, str(error)))
+                    failed.add(path)
         share = sum(s.rows for s in samples) / max(1, sum(s.file_rows for s in samples))
-        return samples, share * (sampled_bytes / max(1, sampled_bytes + other_bytes))
+        share *= sampled_bytes / max(1, sampled_bytes + other_bytes)
+        is_sound = len(self.result.faults) == faults
+        if (
+            files
+            and is_sound
+            and not other_bytes
+            and not any(s.rows or not self.columns.names for s in samples)
+        ):
+            self.result.faults.append(Fault(("data", split), "Its files have no rows."))
+        elif files:
+            notes += self._conclude(split, samples, is_sound and share == 1)
+        self.result.warnings += notes[:MOST_NOTES]
+        return samples, share
+
+    def _files(self, split: Split) -> list[tuple[Path, Source, Format]]:
+        files = []
+        for path, (given, form) in self._spec.data.inputs(split).items():
+            if not any(known[: len(path)] == path for known in self._at_fault):
+                try:
+                    files += [
+                        (path, self._sources.get(x), form) for x in self._sources.expand(given)
+                    ]
+                except Refusal as error:
+                    self.result.faults.append(Fault(path, str(error)))
+        return files
 
     def _read(
-        self, path: Path, source: Source, form: Format, is_sampled: bool
+        self, path: Path, source: Source, form: Format, room: int, notes: list[Fault]
     ) -> sample.Sample | None:
+        """With no `room` for its rows, only the file's header is read."""
         uses, is_training = column_uses(self._spec), path[1] == "train"
         if not is_training:
             uses.pop(("data", "time_column"), None)
-        size = sample.HEAD_BYTES if is_sampled else sample.HEADER_BYTES
+        size = sample.HEAD_BYTES if room else sample.HEADER_BYTES
         with opened(source, form, set(uses.values()), at_most=size) as head:
-            notes = list(head.file.notes)
-            if not is_training and self.columns.lacks_weights(head.file.positions):
+            if not is_training and self.columns.lacks_weights(head.positions):
                 column = uses.pop(("data", "weight_column"))
-                notes.append(f"{source.name} has no {column!r}, so each of its rows weighs 1.")
-            self.result.warnings += [Fault(path, note) for note in notes]
-            lacking = {use: why for use, name in uses.items() if (why := head.file.fault(name))}
+                head.notes.append(f"{source.name} has no {column!r}, so each of its rows weighs 1.")
+            lacking = {use: why for use, name in uses.items() if (why := head.fault(name))}
             self.result.faults += [Fault(use, why) for use, why in lacking.items()]
             present = {name for use, name in uses.items() if use not in lacking}
-            columns = self.columns.among(present)
+            columns, found = self.columns.among(present), None
             if not is_training:
                 columns = replace(columns, time=None)
-            return sample.read(head, columns) if is_sampled else None
+            if room and not any(head.is_too_large_to_sample(head.positions(x)[0]) for x in present):
+                found = sample.read(head, columns, self._notations.of_file(object()), room)
+            notes += [Fault(path, note) for note in head.notes]
+            return found
+
+    def _conclude(self, split: Split, samples: list[sample.Sample], is_whole: bool) -> list[Fault]:
+        """Check what only a whole split shows. Returns the warnings."""
+        self._has_seen_all &= is_whole
+        known = set(self._notations.notes)
+        try:
+            self._notations.settle(self._has_seen_all)
+        except Undecided as error:
+            self.result.faults.append(Fault(("data", split), str(error)))
+            self._has_seen_all = False
+        values = set().union(*(each.label_values for each in samples))
+        if split != "train" and is_whole and self.columns.binary and len(values) == 1:
+            detail = (
+                f"{self.columns.label!r} is {'positive' if values.pop() else 'negative'} in all "
+                f"{sum(each.rows for each in samples):,} {split} rows, and a binary task needs "
+                "one of each class. Add rows of the other class."
+            )
+            self.result.faults.append(Fault(("data", split), detail))
+        notes = self._notations.notes.items()
+        return [Fault(("data", split), note) for key, note in notes if key not in known]
+
+
+def _idle_settings(spec: JobSpec) -> Iterator[Fault]:
+    data = spec.data
+    if not data.time_column and any(x.format.date_order for x in data.inputs("train").values()):
+        detail = "It has no effect, as only data.time_column is read as dates."
+        yield Fault(("data", "format", "date_order"), detail)
+    # A warm start has its parent's, whichever of them it still needs.
+    for column in () if spec.warm_start else data.notations or ():
+        if column not in Columns.of(spec).names:
+            yield Fault(
+                ("data", "notations", column), "It has no effect, as no such column is read."
+            )
 
 
 def _doomed(

@@ -11,7 +11,7 @@ from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.spec import fit, parsing
 from rowwise_tasks.spec.data import SPLITS
-from rowwise_tasks.spec.defaults import with_defaults
+from rowwise_tasks.spec.defaults import with_defaults, with_notations
 from rowwise_tasks.spec.fields import Path
 from rowwise_tasks.spec.job import Embedding, JobSpec
 from rowwise_tasks.spec.validation import Plan, validate
@@ -22,10 +22,15 @@ _SPLITTING = ("validation_fraction", "leave_last_out", "time_column")
 
 
 def validate_warm_start(
-    sources: Sources, stored: dict[str, Any], given: dict[str, Any], saved: Manifest, limit: int
+    sources: Sources,
+    stored: dict[str, Any],
+    given: dict[str, Any],
+    saved: Manifest,
+    notations: dict[str, Any],
+    limit: int,
 ) -> Plan:
-    """`stored` is the parent's spec."""
-    document = inherited(stored, given)
+    """`stored` is the parent's spec, and `notations` are those that its model learnt."""
+    document = with_notations(inherited(stored, given), notations)
     parsed, unreadable = parsing.parse(document)
     parent, spec = JobSpec.model_validate(stored), with_defaults(parsed)
     fixed = [

@@ -166,9 +166,17 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
     url = url.set(drivername="postgresql") if url.drivername == "postgres" else url
     url = url.set(query=_POSTGRESQL_TIMEOUTS | dict(url.query))
     try:
-        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+        engine = sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
     except (ImportError, sa.exc.NoSuchModuleError):
         raise Refusal(
             f"ROWWISE_DATABASE_URL names a driver that is not installed, {url.drivername}. Begin "
             "it with postgresql://."
         ) from None
+    if engine.driver == "psycopg":
+        from rowwise_tasks.store.postgresql import WatchedConnection  # SQLite needs no driver.
+
+        @sa.event.listens_for(engine, "do_connect")
+        def connect(_: Any, __: Any, arguments: Any, options: Any) -> WatchedConnection:
+            return WatchedConnection.connect(*arguments, **options)
+
+    return engine

@@ -68,6 +68,13 @@ def note(session: Session, job: Job, kind: str, message: str, step: int | None =
     )
 
 
+def warn(session: Session, job: Job, warnings: Sequence[str]) -> None:
+    """Note those that validation did not give already."""
+    for warning in warnings:
+        if not any(given.endswith(warning) for given in job.warnings):
+            note(session, job, "warning", warning)
+
+
 def claim(session: Session, job_id: str, seconds: float, threads: int) -> Lease | None:
     """Take a queued job. Of any number of workers that try, one gets the lease."""
     job = _locked(session, Job.id == job_id, Job.status == "queued")
@@ -119,6 +126,12 @@ def retry(session: Session, job: Job, cause: str, limit: int) -> None:
         fail(session, job, so_far + cause)
     else:
         release(session, job, cause)
+
+
+def hold_back(session: Session, job: Job) -> None:
+    """Have a queued job's message sent only after a lease period, as if one had been lost."""
+    if job.status == "queued":
+        job.announced_at = read_clock(session)
 
 
 def cancel(session: Session, job_id: str) -> Job:

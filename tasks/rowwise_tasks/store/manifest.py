@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from rowwise_tasks.errors import Conflict
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 StepKind = Literal["xla", "kernels", "mlp"]
 

@@ -1,18 +1,21 @@
 """Puts a spec together, with a comment on each choice."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from rowwise_tasks.data.data_file import warning_on_ids
 from rowwise_tasks.data.sample import estimate_ids
 from rowwise_tasks.data.sources import Source
 from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.spec.data import Format
 from rowwise_tasks.spec.defaults import suitable_accumulator
 from rowwise_tasks.spec.fields import Name, Path, Section
-from rowwise_tasks.suggestion.profiles import Profile, Sample, sample_of
+from rowwise_tasks.suggestion.profiles import Profile
+from rowwise_tasks.suggestion.sampling import Sample, sample_of
 from rowwise_tasks.suggestion.target import target_of
 from rowwise_tasks.suggestion.uses import Use, use_of
 
@@ -35,6 +38,8 @@ class Suggestion(NamedTuple):
     comments: dict[Path, str]
     left_out: dict[str, str]
     """Why, by column."""
+    warnings: list[str]
+    """What reading the file passed over or guessed."""
 
 
 class _Recipe(NamedTuple):
@@ -49,10 +54,17 @@ class _Recipe(NamedTuple):
     min_count: int = 1
 
 
-def suggest(source: Source, location: str, goal: Goal) -> Suggestion:
-    """`location` is what the spec calls the source."""
+def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> Suggestion:
+    """A spec for a file, or for the files of a folder.
+
+    Args:
+        name: Of the file or folder.
+        location: What the spec calls it.
+    """
     _check(goal)
-    sample = sample_of(source, goal.format, [*filter(None, (goal.label, goal.user, goal.item))])
+    title = PurePath(name).name.partition(".")[0][:200] or "job"
+    named = [*filter(None, (goal.label, goal.user, goal.item))]
+    sample = sample_of(sources, goal.format, named, goal.label)
     columns = {profile.name: profile for profile in sample.profiles}
     data: dict[str, Any] = {"train": location}
     about = "" if sample.rows == sample.file_rows else "About "
@@ -87,7 +99,7 @@ def suggest(source: Source, location: str, goal: Goal) -> Suggestion:
     for name, count in ids.items():
         comments["embedding", "tables", name] = f"{about}{count:,} ids."
     spec = {
-        "name": PurePath(source.name).name.partition(".")[0][:200] or "job",
+        "name": title,
         "data": data,
         "embedding": _embedding(ids, uses, recipe, goal),
         "model": recipe.model,
@@ -96,7 +108,23 @@ def suggest(source: Source, location: str, goal: Goal) -> Suggestion:
     comments["optimizer", "tables"] = "It changes only the rows that a batch looks up."
     comments["training",] = "The checkpoint with the best validation score is the model."
     left_out = {name: use.reason for name, use in uses.items() if use.kind == "none"}
-    return Suggestion(spec, comments, sample.unreadable | left_out)
+    unusable: dict[str, str] = {}
+    for _, column, reason, examples in sample.unusable:
+        if column or examples:  # A delimiter at the end of each line makes a column of nothing.
+            is_further = not column and column in unusable
+            unusable[column] = f"{unusable[column]}; {reason}" if is_further else reason
+    warnings = [*sample.notes, *_doubts(sample, uses, goal.label, sources[0].name)]
+    return Suggestion(spec, comments, unusable | left_out, warnings)
+
+
+def _doubts(sample: Sample, uses: dict[str, Use], label: str | None, file: str) -> Iterator[str]:
+    """What a job on this spec would warn of in its columns."""
+    for column in sample.profiles:
+        is_number = column.name == label or uses[column.name].kind == "number"
+        if is_number and column.name in sample.doubts:
+            yield sample.doubts[column.name]
+        if not is_number and (warning := warning_on_ids(file, column.name, column.texts)):
+            yield warning
 
 
 def _check(goal: Goal) -> None:

@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from rowwise.models.numbers import Array
 from rowwise_tasks.data import cells, labels
+from rowwise_tasks.data.sources import BadFile
 from rowwise_tasks.errors import Fault, Invalid
 from rowwise_tasks.suggestion.profiles import Profile
+from rowwise_tasks.suggestion.uses import seems_numeric
 
 _AFFIRMING = {"yes", "y", "t", "true", "1", "positive", "click", "clicked", "ja", "oui", "si", "sí"}
 _DENYING = re.compile(r"(no|not|non|none|n|f|false|negative|nein)([\W_]|$)", re.IGNORECASE)
@@ -24,20 +26,8 @@ class Target(NamedTuple):
 
 
 def target_of(label: Profile, positive: list[str] | None, is_whole_file: bool) -> Target:
-    if (amount := label.formatted_amount) and positive is None and label.distinct > 2:
-        raise _refusal(
-            f"{label.name!r} has {amount!r:.40}. Save it with no units or thousands marks."
-        )
-    if label.has_decimal_commas and positive is None:
-        detail = (
-            f"{label.name!r} has commas. If they are decimal marks, set this to ','. If they mark "
-            "thousands, save the file without them."
-        )
-        raise Invalid([Fault(("format", "decimal"), detail)])
-    if label.stray_text is not None and positive is None and label.distinct > 2:
-        raise _refusal(
-            f"{label.name!r} has {label.stray_text!r:.40} among its numbers. Mend such cells."
-        )
+    if positive is None and label.distinct > 2 and seems_numeric(label):
+        raise BadFile(label.why_no_numbers)
     texts = cells.plain(label.texts)
     counted = {x["values"]: x["counts"] for x in pc.value_counts(texts).to_pylist()}
     if blanks := len(texts) - len(label.filled):
@@ -60,7 +50,7 @@ def target_of(label: Profile, positive: list[str] | None, is_whole_file: bool) -
             f"{label.name!r} has the values {labels.listed(counted)}. A label is a number or one "
             "of two classes, so name those that are positive in positive_label."
         )
-    chosen = labels.spellings(positive) or {_likelier_positive(counted, label.numbers is not None)}
+    chosen = labels.spellings(positive) or {_likelier_positive(counted, texts, label.numbers)}
     if is_whole_file and (absent := chosen - counted.keys()):
         detail = f"No row has {labels.listed(absent)}. The labels are {labels.listed(counted)}."
         raise Invalid([Fault(("positive_label",), detail)])
@@ -73,10 +63,10 @@ def target_of(label: Profile, positive: list[str] | None, is_whole_file: bool) -
     )
 
 
-def _likelier_positive(counted: dict[str, int], is_numeric: bool) -> str:
+def _likelier_positive(counted: dict[str, int], texts: pa.Array, numbers: Array | None) -> str:
     """The higher of two numbers. Of two words, one that affirms, or does not deny, or is rarer."""
-    if is_numeric:
-        return max(counted, key=lambda text: float(text.replace(",", ".")))
+    if numbers is not None:
+        return texts[numbers.argmax()].as_py()
     return min(
         counted,
         key=lambda text: (

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rowwise.models.numbers import Array
+from rowwise_tasks.data.times import is_date
 from rowwise_tasks.suggestion.gains import gains_of
-from rowwise_tasks.suggestion.profiles import Profile
+from rowwise_tasks.suggestion.profiles import Profile, evenly
 
 _ID_WORDS = {
     *("id", "ids", "uid", "key", "code", "sku", "zip", "zipcode", "postcode", "user", "item"),
@@ -19,9 +20,8 @@ _AMOUNT_WORDS = {
     *("gain", "loss", "balance", "revenue", "distance"),
 }
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "day", "at"}
-_YEAR_FIRST = "^[0-9]{4}[-/][0-9]{2}[-/]"
-_DATE = _YEAR_FIRST + r"|^([0-9]{1,2}[-/. ]\w{1,9}[-/. ][0-9]{2,4}\b|\pL+ [0-9]+, [0-9]{4})"
-_SEPARATORS = ("|", ";", ",")
+_FORMATTED = "[^-+0-9.,eE]"
+_SEPARATORS = "|;,"
 _FEW_VALUES = 12
 _NEARLY_ALL = 0.98
 _NOTABLE_GAIN = 0.004
@@ -46,25 +46,15 @@ def use_of(column: Profile, label: Array | None) -> Use:
             if has_fractions
             else Use("ids", separator="|")
         )
-    if (amount := column.formatted_amount) and not _names_a_thing(column.name):
-        return Use(
-            "none",
-            f"it seems to hold numbers, but has {amount!r:.40}; save it with no units or "
-            "thousands marks",
-        )
-    if column.has_decimal_commas:
-        return Use(
-            "none",
-            "it has commas; set the format's decimal if they are decimal marks, or save it "
-            "without them if they mark thousands",
-        )
-    if (stray := column.stray_text) is not None and not _names_a_thing(column.name):
-        return Use(
-            "none",
-            f"it seems to hold numbers, but has {stray!r:.40}; mend that, or list it as missing",
+    if _is_list_of_numbers(column):
+        return Use("ids", separator=",")
+    if seems_numeric(column) and not _names_a_thing(column.name):
+        return _as_bag(column, ";|") or Use(
+            "none", f"it seems to hold numbers, but: {column.why_no_numbers.rstrip('.')}"
         )
     if column.numbers is not None and not column.is_whole and not _is_time(column, words):
-        return Use("number")
+        is_code = _names_a_thing(column.name) and column.share_like(_FORMATTED) > 0
+        return Use("id" if is_code else "number")
     if (
         filled > _FEW_VALUES
         and column.distinct >= _NEARLY_ALL * filled
@@ -73,12 +63,30 @@ def use_of(column: Profile, label: Array | None) -> Use:
         exactly = "" if column.distinct == filled else "nearly "
         return _as_bag(column) or Use("none", f"it is {exactly}unique to each row")
     if _is_time(column, words):
-        is_readable = column.numbers is not None or column.share_like(_YEAR_FIRST) > _NEARLY_ALL
-        advice = "can split the rows by it" if is_readable else "needs it written as 2024-12-31"
-        return Use("none", f"it is a time; data.time_column {advice}")
+        return Use("none", "it is a time; data.time_column can split the rows by it")
     if column.numbers is None:
         return _as_bag(column) or Use("id")
     return Use("id" if _is_id(column, words, label) else "number")
+
+
+def seems_numeric(column: Profile) -> bool:
+    """Whether a column that cannot be read as numbers was meant as numbers all the same."""
+    if not column.why_no_numbers:
+        return False
+    share, distinct = column.strays
+    if share < 0.05:
+        return True
+    # Many blanks under a mark that we do not know. Codes with a word among them stay ids.
+    is_amount = _words(column.name) & _AMOUNT_WORDS or column.share_like("[0-9][.,][0-9]") > 0.1
+    return distinct <= 3 and column.distinct > _FEW_VALUES + distinct and bool(is_amount)
+
+
+def _is_list_of_numbers(column: Profile) -> bool:
+    """As `103,101,104` is, where the same few ids come again and none begins with a zero."""
+    if column.numbers is None and not column.why_no_numbers:
+        return False
+    is_listed = column.share_like(",.*,") > 0.02 and not column.share_like("[^0-9, ]|,0[0-9]")
+    return is_listed and _as_bag(column, ",") is not None
 
 
 def _words(name: str) -> set[str]:
@@ -96,7 +104,7 @@ def _is_amount(column: Profile, words: set[str], label: Array | None) -> bool:
     """For unique numbers. A row's own number tells the label too, if the file is sorted by that."""
     if column.numbers is None or _names_a_thing(column.name) or _is_time(column, words):
         return False
-    if words & _AMOUNT_WORDS:
+    if words & _AMOUNT_WORDS or column.share_like(r"[\p{Sc}%,]"):
         return True
     is_serial = np.ptp(column.present) < 1.5 * len(column.present) or np.all(
         np.diff(column.present) > 0
@@ -112,7 +120,7 @@ def _is_time(column: Profile, words: set[str]) -> bool:
     if column.distinct <= _FEW_VALUES:
         return False
     if column.numbers is None:
-        return column.share_like(_DATE) > _NEARLY_ALL
+        return np.mean(list(map(is_date, evenly(column.filled, 200)))).item() > _NEARLY_ALL
     # Seconds since 1970, digits as in 20241231, or a spreadsheet's days since 1900.
     low, high = column.present.min(), column.present.max()
     if 1e11 < low < high < 4e12 and np.all(column.present % 1000 == 0):
@@ -120,9 +128,9 @@ def _is_time(column: Profile, words: set[str]) -> bool:
     return bool(words & _TIME_WORDS) and (low > 1e7 or 30_000 < low < high < 60_000)
 
 
-def _as_bag(column: Profile) -> Use | None:
+def _as_bag(column: Profile, separators: str = _SEPARATORS) -> Use | None:
     """A separator is one if splitting there leaves far fewer distinct values."""
-    for separator in _SEPARATORS:
+    for separator in separators:
         is_common = column.share_like(re.escape(separator)) > 0.2
         if is_common and column.pieces(separator) < 0.7 * column.distinct:
             return Use("ids", separator=separator)
@@ -137,6 +145,8 @@ def _is_id(column: Profile, words: set[str], label: Array | None) -> bool:
         return True
     if words & _AMOUNT_WORDS or _names_a_thing(column.name):
         return not words & _AMOUNT_WORDS
+    if column.share_like(r"[\p{Sc}%,]"):
+        return False
     _, counts = np.unique(column.present, return_counts=True)
     if label is None or len(counts) <= _FEW_VALUES:
         return False

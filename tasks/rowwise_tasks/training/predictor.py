@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 from rowwise.models.encoded_rows import EncodedRows
@@ -19,6 +21,7 @@ from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.manifest import Manifest
 
 _WARM_MODELS = 4
+_CHARACTERS_AT_ONCE = 4 << 20
 # For one request, as all others wait for it.
 _MOST_PRODUCTS = 1_000_000_000
 _MOST_PAIRS = 10_000_000
@@ -74,11 +77,32 @@ def answer(models: WarmModels, request: dict[str, Any]) -> dict[str, Any]:
         return {"unreadable": str(error)}
 
 
-def _predict(model: TrainedModel, rows: list[Row]) -> dict[str, Any]:
-    encoded = EncodedRows(*model.encoder.encode(rows))
-    counts = model.encoder.unknown_ids(encoded.ids).items()
-    unknown = {column: count for column, (count, _) in counts if count}
-    return {"predictions": model.predictions(model.scores(encoded)), "unknown_ids": unknown}
+def _predict(model: TrainedModel, rows: list[str]) -> dict[str, Any]:
+    predictions: list[float] = []
+    unknown = Counter[str]()
+    for some in _parsed_in_parts(rows):
+        try:
+            encoded = EncodedRows(*model.encoder.encode(some))
+        except BadRows as error:
+            done = len(predictions)
+            raise BadRows([x._replace(row=done + x.row) for x in error.faults]) from None
+        unknown.update(
+            {c: count for c, (count, _) in model.encoder.unknown_ids(encoded.ids).items()}
+        )
+        predictions += model.predictions(model.scores(encoded))
+    return {"predictions": predictions, "unknown_ids": +unknown}
+
+
+def _parsed_in_parts(rows: list[str]) -> Iterator[list[Row]]:
+    first, size = 0, 0
+    for index, row in enumerate(rows, 1):
+        if (size := size + len(row)) > _CHARACTERS_AT_ONCE or index == len(rows):
+            yield _parsed(rows[first:index])
+            first, size = index, 0
+
+
+def _parsed(texts: list[str]) -> list[Any]:
+    return json.loads(f"[{','.join(texts)}]")
 
 
 def _recommend(
@@ -90,7 +114,7 @@ def _recommend(
     exclude_seen: bool,
     candidates: list[Any] | None,
 ) -> dict[str, Any]:
-    rows = request["rows"]
+    rows = _parsed(request["rows"])
     recommender = model.recommender(column := column_for(model.encoder, rows, column))
     queries, needs_items = recommender.encode(rows), recommender.lacks_items and candidates is None
     if needs_items or (exclude_seen and recommender.lacks_histories):
@@ -102,7 +126,7 @@ def _recommend(
             )
             raise BadOption((option,), f"{refusal} Or {mend}.") from None
         recommender = model.recommender(column)
-    chosen = recommender.candidates(candidates)
+    chosen = recommender.candidates(candidates and _parsed(candidates))
     count = max(1, len((chosen or recommender.ranker).rows))
     pairs = _MOST_PRODUCTS if recommender.ranker.is_dot_product else _MOST_PAIRS
     most = max(1, min(pairs // count, _MOST_LISTED // min(k, count)))
@@ -110,7 +134,7 @@ def _recommend(
         detail = f"With this k and {count:,} candidates, send at most {most:,} rows at a time."
         raise BadOption(("rows",), detail)
     return {
-        "recommendations": recommender.lists(rows, queries, k, exclude_seen, chosen),
+        "recommendations": json.dumps(recommender.lists(rows, queries, k, exclude_seen, chosen)),
         "column": column,
         "user_column": recommender.roles.user,
         "unknown_ids": recommender.unknown_ids(queries),

@@ -47,12 +47,11 @@ def _score(journal: Journal, spec: JobSpec, saved: Manifest, where: site.Site) -
     known = model.architecture, model.encoder, model.catalog
     test = HeldOut(rows.test, examples.test, *known, where.devices)
     figures, baseline = test.figures(score, model.weights.__getitem__), test.baseline()
-    warnings = [*encoding.unknown_id_warnings(examples), *test.warnings("test")]
+    warnings = [*rows.notes, *encoding.unknown_id_warnings(examples), *test.warnings("test")]
     shapes = model.architecture.shapes()
     with journal.held() as (session, job):
         job.tables = {"shapes": shapes, "unknown_ids": {"test": examples.test.unknown_ids}}
         job.runtime, job.device = runtime.name, where.description
         job.test_metrics, job.test_baseline_metrics = figures, baseline
-        for warning in warnings:
-            jobs.note(session, job, "warning", warning)
+        jobs.warn(session, job, warnings)
         jobs.succeed(session, job, f"Scored {len(rows.test):,} rows.")

@@ -20,6 +20,7 @@ from rowwise_tasks.config import Config
 from rowwise_tasks.data import encoding, learning, splits
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.cataloguing import Inheritance, catalog_of
+from rowwise_tasks.data.notations import as_known
 from rowwise_tasks.data.order import RowOrder
 from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.data.sources import Sources
@@ -59,6 +60,8 @@ class Start:
     checkpoint: Manifest | None
     files: dict[str, str]
     made_with: dict[str, str]
+    notes: list[str]
+    """What reading the files passed over or guessed."""
 
     @property
     def total_steps(self) -> int:
@@ -184,6 +187,7 @@ class _Starter:
             saved,
             self._files,
             made_with,
+            self._rows.notes,
         )
 
 
@@ -202,6 +206,7 @@ def _announce(journal: Journal, start: Start, total_steps: int) -> None:
     known = start.encoder.vocabularies
     sizes = ", ".join(f"{name} {len(ids):,}" for name, ids in known.items())
     warnings = [
+        *start.notes,
         *encoding.unknown_id_warnings(start.examples),
         *encoding.spelling_warnings(start.encoder),
         *start.validation.warnings("validation"),
@@ -215,7 +220,8 @@ def _announce(journal: Journal, start: Start, total_steps: int) -> None:
         job.total_iterations, job.preparation = start.total_steps, None
         unknown = {split: rows.unknown_ids for split, rows in start.examples._asdict().items()}
         shapes = trained.architecture_of(start.spec, start.encoder).shapes()
-        job.tables = {"shapes": shapes, "unknown_ids": unknown}
+        notations = as_known(start.encoder.notations)
+        job.tables = {"shapes": shapes, "unknown_ids": unknown, "notations": notations}
         job.baseline_metrics, job.test_baseline_metrics = baselines
         job.runtime, job.device = runtime.name, start.made_with["devices"]
         found = (
@@ -223,8 +229,7 @@ def _announce(journal: Journal, start: Start, total_steps: int) -> None:
             f"Runtime: {backends.NAMES[runtime.name]}. Devices: {job.device}."
         )
         jobs.note(session, job, "prepared", found)
-        for warning in warnings:
-            jobs.note(session, job, "warning", warning)
+        jobs.warn(session, job, warnings)
         if checkpoint:
             jobs.note(session, job, "resumed", f"Going on from step {start.state.iterations}.")
         if checkpoint and (changes := _changes(checkpoint, start)):

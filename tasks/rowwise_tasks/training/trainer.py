@@ -66,6 +66,7 @@ def attempt(
         with journal.held() as (session, job):
             if isinstance(refusal, Unreachable):
                 jobs.retry(session, job, str(refusal), config.retry_limit)
+                jobs.hold_back(session, job)  # An outage would outlast retries that come at once.
             else:
                 jobs.fail(session, job, str(refusal))
 

@@ -1,13 +1,12 @@
 import gzip
 
-import pyarrow as pa
 import pytest
 
 from rowwise_tasks.data.columns import Columns
-from rowwise_tasks.data.csv_file import CsvFile
 from rowwise_tasks.data.opening import opened
 from rowwise_tasks.data.sources import BadFile, File
 from rowwise_tasks.spec.data import Format
+from tests.tasks.data.reading import read_file
 
 CLEAN = "user,age,rating,note\n007,1.5,4,a\n7,,3.5,b\n7e091613,NA,2,c\nNA,inf,1,d\nZoë,-2,0,e\n"
 EXPECTED = {
@@ -22,11 +21,8 @@ HEADER, BODY = CLEAN.split("\n", 1)
 @pytest.fixture
 def read(tmp_path):
     def run(content, binary=False, **form):
-        path = tmp_path / "file"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
         columns = Columns(("user",), ("age",), "rating", binary)
-        file = CsvFile(path, "my.csv", Format(**form), columns.names)
-        return pa.Table.from_batches(file.batches(columns), columns.schema).to_pydict()
+        return read_file(tmp_path / "my.csv", content, columns, **form).rows
 
     return run
 
@@ -47,6 +43,16 @@ SAVED = {
     "capitals": (f"{HEADER.upper()}\n{BODY}", {}),
     "line in a cell": (CLEAN.replace(",a\n", ',"a\nb"\n').replace(",e\n", ',"e\nf"\n'), {}),
     "decimal commas": (SEMICOLONS.replace(".", ","), {"decimal": ","}),
+    "decimal commas, unannounced": (SEMICOLONS.replace(".", ","), {}),
+    "marked utf-16": (CLEAN.encode("utf-16"), {}),
+    "marked big-endian utf-16": (("\ufeff" + CLEAN).encode("utf-16-be"), {}),
+    "a mark before the setting": (CLEAN.encode("utf-8-sig"), {"encoding": "cp1252"}),
+    "utf-32": (CLEAN.encode("utf-32"), {"encoding": "utf-32"}),
+    "header again": (CLEAN.replace("b\n", f'b\n\ufeff"User",age, rating,note\n{HEADER}\n'), {}),
+    "a title with the label's name": ("rating,user,age\n" + CLEAN, {}),
+    "quotes as text": (CLEAN.replace(",a\n", ',"a\n').replace(",d", ',d"'), {"quotes": False}),
+    "rows in a cell": (CLEAN.replace(",a\n", ',"a\n1,2,3,b"\n'), {"quotes": True}),
+    "prose in a cell": (CLEAN.replace(",a\n", ',"So\ngood, very, very, good"\n'), {}),
     "utf-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
 }
@@ -61,11 +67,20 @@ def test_a_file_reads_the_same_however_it_was_saved(read, way):
 REFUSED = {
     "line 4, column 'age': 'old' is not a number": CLEAN.replace("3,NA", "3,old"),
     "line 6, column 'rating': .*not a blank": f'{HEADER}\n\n1,1,1,"a\nb"\n,,,\n2,2,,c\n',
-    "line 2, column 'age'.*set data.format.decimal to ','": SEMICOLONS.replace(".", ","),
+    "line 3, column 'rating': '3,5' has a decimal comma, but '4.5' has a decimal point": (
+        SEMICOLONS.replace("3.5", "3,5").replace(";4;", ";4.5;")
+    ),
+    "line 2: a stray quote .* 4 lines": CLEAN.replace(",a\n", ',"a\n').replace(",d", ',d"'),
+    "line 3: a quote there runs on to line 5": CLEAN.replace("\n7,", '\n"7,').replace(",d", ',d"'),
+    "line 3: the row is too long": CLEAN.replace(",b", "," + "b" * 2_400_000),
+    "line 41: the row is too long": CLEAN + "1,2,3,x\n" * 34 + "1,2,3," + "b" * 2_400_000,
+    "line 2: its first row looks like a total": f"{HEADER}\nSum,,10.5,\n{BODY}",
+    "line 7, column 'rating'.*That row looks like a total": CLEAN + "Total,2,,\n",
+    "has 20,001 columns": "user,age,rating" + ",x" * 19_998,
     "line 3: it has 5 cells, and the header has 4": CLEAN.replace("3.5", "3,5"),
     "line 3: a quote opens": CLEAN.replace(",b", ',"b'),
     "line 6, column 'user'.*data.format.encoding": CLEAN.encode("cp1252"),
-    "set data.format.encoding, for example to 'utf-16'": CLEAN.encode("utf-16"),
+    "set data.format.encoding, for example to .*'utf-16-le'": CLEAN.encode("utf-16-le"),
     "set data.format.compression": gzip.compress(CLEAN.encode(), mtime=0),
     "2 columns named 'user'": CLEAN.replace("note", "user"),
     "no column 'age', and no column 'rating', and no column 'user'.*add a header line": BODY,
@@ -81,9 +96,17 @@ def test_a_faulty_file_is_refused_with_the_cause(read, message):
         read(REFUSED[message])
 
 
-def test_a_point_is_not_guessed_at_where_the_decimal_mark_is_a_comma(read):
-    with pytest.raises(BadFile, match=r"'1.234' is not a number"):
-        read("user;age;rating\n1;1.234;1\n", decimal=",")
+def test_a_cell_may_not_contradict_the_decimal_mark_that_is_set(read):
+    assert read("user;age;rating\n1;1.234;1\n", decimal=",")["numeric_0"] == [1234]
+    for cell, mark in (("1.23", ","), ("1,23", ".")):
+        with pytest.raises(BadFile, match=f"line 2.*'{cell}' has a .* data.format.decimal is"):
+            read(f"user;age;rating\n1;{cell};1\n", decimal=mark)
+
+
+def test_a_subtotal_that_does_not_add_up_is_named_and_read(tmp_path):
+    content = CLEAN.replace("b\n", "b\nSubtotal,,7.5,\n")
+    found = read_file(tmp_path / "a.csv", content, Columns(("user",), (), "rating", False))
+    assert len(found.rows["label"]) == 6 and "line 4: it begins with 'Subtotal'" in found.notes[0]
 
 
 def test_a_bad_cell_far_into_a_file_has_its_line(read):
@@ -101,7 +124,7 @@ def test_binary_labels_are_numbers_or_truths(read):
 
 def test_a_reader_that_is_left_part_way_may_outlast_its_copy(tmp_path):
     (path := tmp_path / "my.csv").write_text(CLEAN)
-    with opened(File(path.name, str(path)), Format(), ["user"]) as (file, _):
+    with opened(File(path.name, str(path)), Format(), ["user"]) as file:
         rows = file.raw([0])
         assert next(rows).rows == 5
     rows.close()

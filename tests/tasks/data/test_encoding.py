@@ -69,7 +69,11 @@ def test_one_class_or_an_empty_split_is_refused(api, prepare):
     one_class = files(api, "a,b,1,1\nb,c,1,1\n", "a,a,1,0\n"), {"data": {"task": "binary"}}
     with pytest.raises(Refusal, match="'rating' is 1 in all 2 training rows"):
         prepare(*one_class)
-    assert list(api.faults("/v1/jobs", api.spec(*one_class))) == ["/data/label"]
+    assert list(api.faults("/v1/jobs", api.spec(*one_class))) == ["/data/label", "/data/validation"]
+    one_held_out = files(api, "a,b,1,1\nb,c,1,0\n", "a,a,1,0\n"), {"data": {"task": "binary"}}
+    assert "negative in all 1 validation rows" in str(
+        api.faults("/v1/jobs", api.spec(*one_held_out))
+    )
     empty = {"data": {"validation_fraction": 1e-6}}
     with pytest.raises(Refusal, match="None of the 1000 rows is left for validation"):
         prepare(empty)

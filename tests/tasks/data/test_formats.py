@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import zipfile
 
@@ -12,11 +13,12 @@ import pyarrow as pa
 import pytest
 
 from rowwise.models.frames import listed
-from tests.logs import as_csv, as_json_lines, as_parquet, as_text, log_rows, log_spec
+from tests.logs import as_csv, as_json_lines, as_parquet, as_text, as_workbook, log_rows, log_spec
 
 ROWS = log_rows()
 CSV, NAMES = as_csv(ROWS), list(ROWS[0])
 BODY = CSV.split(b"\n", 1)[1]
+CELLS = [[as_text(x) if isinstance(x, list) else x for x in row.values()] for row in ROWS]
 
 
 def zipped(**members):
@@ -43,6 +45,14 @@ FILES = {
     "a.csv.xz": (lzma.compress(CSV), {}),
     "a.csv.zst": (pa.compress(CSV, "zstd", asbytes=True), {}),
     "a.zip": (zipped(**{"a.csv": CSV, "__MACOSX/._a.csv": b"x"}), {}),
+    "export.zip": (zipped(**{"out/a.parquet": as_parquet(ROWS)}), {}),
+    "array.json": (json.dumps(ROWS, indent=2).encode("utf-16"), {}),
+    "cases.jsonl": (
+        as_json_lines([ROWS[0], *({k.upper(): x[k] for k in x} for x in ROWS[1:])]),
+        {},
+    ),
+    "joined.csv": (as_csv(ROWS[:100]) + as_csv(ROWS[100:]), {}),
+    "a.xlsx": (as_workbook(Notes=[["Made today"]], Log=[["My log"], [], NAMES, *CELLS]), {}),
     "part-0": (gzip.compress(as_parquet(ROWS)), {"type": "parquet", "compression": "gzip"}),
     "colons.dat": (BODY.replace(b",", b"::"), {"columns": NAMES}),
     "bom.dat": (b"\xef\xbb\xbf" + BODY.replace(b",", b"::"), {"columns": NAMES, "delimiter": "::"}),
@@ -97,12 +107,17 @@ REFUSED = {
     "a.jsonl, line 5, column 'price': 'low' is not": as_json_lines(with_cell(price="low")),
     "a.jsonl, line 5, column 'user': It holds several": as_json_lines(with_cell(user=[1, 2])),
     "a.jsonl, line 601: it is not JSON": as_json_lines(ROWS) + b'{"user": 1',
-    "a.json, line 1: it holds no object": b"[{}]",
+    "a.json, line 1: it holds no object": b"[1]",
+    "a.json, line 2: it is not JSON (Expecting ',' or ']')": b'[{"user": 1}\n',
+    "a.jsonl, line 2, is not utf-8 text": b'{"user": 1}\n{"user": "Z\xfcrich"}',
+    "a.jsonl, line 1: it is too large": b'{"user": [' + b"[]," * 600_000 + b"1]}",
+    "a.jsonl, line 5, column 'user': It has half": as_json_lines(with_cell(user="\ud800")),
+    "a.xlsx cannot be read as a workbook": CSV,
     "a.csv, line 6, column 'tags': It has 1 ids, and 'strengths' has 2": as_csv(
         with_cell(tags=["a"], strengths=[1, 2])
     ),
     "a.csv, line 6, column 'weight': A sample weight": as_csv(with_cell(weight=-1)),
-    "a.csv, line 6, column 'day': '1/2/24' is no time": as_csv(with_cell(day="1/2/24")),
+    "a.csv, line 6, column 'day': '2/30/24' is no time": as_csv(with_cell(day="2/30/24")),
     "a.csv, line 6, column 'action': The label is blank": as_csv(with_cell(action=None)),
     "a.csv, line 6, column 'action': 'Click.' is nearly": as_csv(with_cell(action="Click.")),
     "a.csv, line 6, column 'day': Some times are numbers": as_csv(with_cell(day=1704067200000)),

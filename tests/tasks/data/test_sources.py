@@ -1,15 +1,32 @@
 """Files under the data roots, and all that lies outside them."""
 
+import io
 import itertools
 import os
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
+import fsspec
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from rowwise_tasks.config import Config
+from rowwise_tasks.data.roots import Roots
+from rowwise_tasks.errors import Refusal
+from rowwise_tasks.queue.declining import declines
+from rowwise_tasks.queue.presence import Presence
+from rowwise_tasks.store import jobs
 from tests.ratings import ratings_csv
+from tests.servers import s3_server
 
 
 @pytest.fixture
@@ -63,7 +80,7 @@ def test_nothing_outside_the_roots_is_read_or_named(api, root, source):
     assert "outside ROWWISE_DATA_ROOTS" in fault and "private" not in fault
 
 
-@pytest.mark.parametrize("source", ["pipe", "days", "absent.csv", "absent*", "x" * 300])
+@pytest.mark.parametrize("source", ["pipe", "absent.csv", "absent*", "x" * 300])
 def test_what_is_no_file_is_a_fault(api, root, source):
     assert source in api.faults("/v1/jobs", api.spec(reading(source)))["/data/train"]
 
@@ -130,3 +147,145 @@ def test_a_link_made_after_submitting_is_not_followed(api, root, train):
 def test_roots_are_listed_in_any_usual_way(monkeypatch, text):
     monkeypatch.setenv("ROWWISE_DATA_ROOTS", text)
     assert Config.load().data_roots == ("/a", "/b", "s3://c/d")
+
+
+NAMES = ["a", "b", "c", "in", "f.csv", "..", "."]
+PATHS = st.lists(st.sampled_from(NAMES), min_size=1, max_size=4).map("/".join)
+TARGETS = PATHS | st.sampled_from(["{}/out", "{}/out/f.csv", "{}/root", "{}/root/in"])
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(
+    st.dictionaries(st.sampled_from(["a", "b", "c", "in/a", "in/b", "../out/a"]), TARGETS),
+    st.lists(st.lists(st.sampled_from([*NAMES, "*", "**"]), min_size=1, max_size=4), max_size=30),
+)
+@example({"a": "a", "b": "{}/out/f.csv"}, [["a", "..", "b"]])
+@example({"a": "a", "b": "{}/out", "c": "a/../b"}, [["c", "f.csv"], ["c"], ["a", "..", "b", "*"]])
+def test_no_folder_of_links_leads_a_source_outside(links, sources):
+    with TemporaryDirectory() as top:
+        for folder, content in (("root", "in"), ("root/in", "in"), ("out", "out"), (".", "out")):
+            Path(top, folder).mkdir(exist_ok=True)
+            Path(top, folder, "f.csv").write_text(content)
+        for name, target in links.items():
+            Path(top, "root", name).symlink_to(target.format(top))
+        roots = Roots([f"{top}/root"])
+        for source in map("/".join, sources):
+            try:
+                places = list(map(roots.place, roots.expand(source)))
+            except Refusal:
+                path = Path(top, "root", source)
+                assert not (path.is_file() and path.read_text() == "in"), source
+            else:
+                assert {Path(place).read_text() for place in places} == {"in"}, source
+
+
+def test_a_folder_of_parts_is_one_set_with_its_partitions_as_columns(api, root, encode):
+    frame = pd.read_csv(io.BytesIO(ratings_csv()))
+    frame["day"] = [[3, 4, None][index % 3] for index in range(len(frame))]
+    pa.parquet.write_to_dataset(pa.table(frame.astype({"day": "Int64"})), root / "out", ["day"])
+    for name in ("_SUCCESS", "._SUCCESS.crc", "day=3/.part.crc", "_temporary/0/part.parquet"):
+        (root / "out" / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / "out" / name).write_bytes(b"junk")
+    (root / "out/day=4/empty.csv").write_text(",".join(frame.columns[:-1]))
+    for source in ("out", f"{root}/out/", "out/**"):
+        answer = api.validate(
+            reading(source), {"embedding": {"columns": ["day"], "embedding_dim": 4}}
+        )
+        assert "empty.csv has no rows, and is passed over" in answer["warnings"][0]
+        encoder, train, validation, _ = encode(answer["spec"])
+        assert len(train) + len(validation) == len(frame)
+        assert [encoder.known_in("day")[x] for x in (0, 1)] == [b"3", b"4"]
+        assert len(encoder.known_in("day")) == 2
+    (root / "out/_delta_log").mkdir()
+    assert "Delta table" in api.faults("/v1/jobs", api.spec(reading("out")))["/data/train"]
+
+
+@pytest.mark.parametrize("takes_ranges", [False, True])
+def test_a_server_with_or_without_ranges_serves_large_files_of_any_type(
+    api, service, root, encode, takes_ranges
+):
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if not (takes_ranges and (asked := self.headers["Range"])):
+                return super().do_GET()
+            first, last = map(int, asked.removeprefix("bytes=").split("-"))
+            content = Path(self.translate_path(self.path)).read_bytes()[first : last + 1]
+            self.send_response(206)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            return self.wfile.write(content)
+
+    frame = pd.read_csv(io.BytesIO(ratings_csv()))
+    frame["noise"] = [os.urandom(7_000_000 // len(frame)).hex() for _ in range(len(frame))]
+    names = "big.csv", "big.parquet", "big.csv.zip"
+    frame.to_csv(root / names[0])
+    frame.to_parquet(root / names[1])
+    frame.to_csv(root / names[2], compression={"method": "zip", "compression": 0})
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=root)) as server:
+        server.handle_error = lambda *_: None  # A sample hangs up early.
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        allow(service, url := f"http://127.0.0.1:{server.server_port}")
+        for name in names:
+            _, train, validation, _ = encode(api.validate(reading(f"{url}/{name}"))["spec"])
+            assert len(train) + len(validation) == len(frame)
+        (root / ".big.csv").write_text("junk")
+        assert api.validate(reading(f"{url}/*g.csv"))["spec"]["data"]["train"] == [f"{url}/big.csv"]
+        server.shutdown()
+
+
+def test_a_job_trains_on_a_bucket_by_either_scheme(api, service, train, monkeypatch):
+    with s3_server(monkeypatch) as bucket:
+        for key in ("logs/day=1/a.csv", "logs/day=2/a.csv"):
+            bucket.pipe(f"data/{key}", ratings_csv())
+        for key in ("logs/_SUCCESS", "logs/day=1/.a.csv", "private/a.csv"):
+            bucket.pipe(f"data/{key}", b"junk")
+        bucket.pipe(
+            "data/logs/a.pq", pd.read_csv(io.BytesIO(ratings_csv()), dtype=str).to_parquet()
+        )
+        for scheme in ("s3", "s3a"):
+            allow(service, root := f"{scheme}://data/logs")
+            days = [f"{root}/day={day}/a.csv" for day in (1, 2)]
+            assert api.validate(reading(f"{root}/*/*.csv"))["spec"]["data"]["train"] == days
+            assert api.validate(reading(root))["spec"]["data"]["train"] == [f"{root}/a.pq", *days]
+            faults = api.faults("/v1/jobs", api.spec(reading(f"{scheme}://data/*/a.csv")))
+            assert "outside" in faults["/data/train"]
+        job = train(api.submit(reading([f"{root}/a.pq", f"{root}/day=1"])))
+    uploads = reading([api.upload(ratings_csv()) for _ in "12"])
+    assert api.outcome(job) == api.outcome(train(api.submit(uploads)))
+
+
+def test_a_url_glob_keeps_a_host_that_its_file_system_drops():
+    class Hosted(MemoryFileSystem):
+        protocol, store = "hosted", {}
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(urlsplit(path).path)
+
+    fsspec.register_implementation("hosted", Hosted, clobber=True)
+    Hosted().pipe("/logs/a.csv", b"a")
+    root = "hosted://name:8020/logs"
+    assert Roots([root]).expand(f"{root}/*.csv") == [f"{root}/a.csv"]
+
+
+def test_a_worker_without_a_root_leaves_the_job_to_others(api, service, root, tmp_path):
+    job = api.submit(reading(f"{root}/a.csv"))
+    (empty := tmp_path / "not mounted").mkdir()
+    assert not declines(service, job["id"], "worker_1")
+    for roots in ([], [tmp_path / "root-2"], [empty]):
+        allow(service, *roots)
+        assert declines(service, job["id"], "worker_1")
+    (warning,) = (x["message"] for x in api.list(job, "events") if x["kind"] == "warning")
+    assert "has no data root for" in warning and api.get(job)["attempt"] == 0
+
+
+def test_a_file_that_no_live_worker_finds_is_tried_after_pauses(api, service, root, train):
+    job, peers = api.submit(reading("a.csv")), [Presence(service, "cpu") for _ in "12"]
+    (root / "a.csv").unlink()
+    for peer in peers:
+        peer.beat()
+    assert [declines(service, job["id"], peer.id) for peer in peers] == [True, False]
+    assert train(job)["status"] == "queued"
+    with service.database.write() as session:
+        assert not jobs.take_unannounced(session, again_after=60, limit=16)
+        assert jobs.take_unannounced(session, again_after=-1, limit=16)

@@ -19,7 +19,7 @@ export function Uploader({ onDone }) {
     <${Field}
       label="Upload a file"
       type="file"
-      hint="CSV, Parquet or JSON Lines, compressed or not."
+      hint="CSV, Parquet, JSON or xlsx, compressed or not."
       onChange=${send}
     />
     ${isBusy && html`<progress aria-label="Upload" value=${share} />`}

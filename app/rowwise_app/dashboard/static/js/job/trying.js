@@ -59,7 +59,8 @@ export function Trying({ job }) {
   const { all, ids } = columnsOf(job.spec);
   const [[typed, setTyped], [example, setExample]] = [useState(new Map()), useState(new Map())];
   const [chosen, setColumn] = useState(job.spec.data.item);
-  const tables = useAnswer(path`v1/jobs/${job.id}/layout`, 100 * SLOW).data?.tables ?? [];
+  const layout = useAnswer(path`v1/jobs/${job.id}/layout`, 100 * SLOW).data;
+  const tables = layout?.tables ?? [];
   const rowsOf = (id) => tables.find((table) => table.columns.includes(id))?.rows ?? 0;
   const column = chosen ?? ids.toSorted((one, other) => rowsOf(other) - rowsOf(one))[0];
   const [answer, setAnswer] = useState(null);
@@ -68,8 +69,11 @@ export function Trying({ job }) {
     exampleOf(job.spec).then(setExample, () => {});
   }, [job.id]);
   const textOf = (name) => typed.get(name) ?? example.get(name) ?? "";
+  // A model from an earlier release did not keep its decimal mark.
   const hasCommas = (name) =>
-    job.spec.data.format.decimal === "," && job.spec.data.numeric.includes(name);
+    job.spec.data.format.decimal === "," &&
+    job.spec.data.numeric.includes(name) &&
+    !layout?.notations[name];
   const cellOf = (name) => (hasCommas(name) ? textOf(name).replace(",", ".") : textOf(name));
   const ask = (action, options) =>
     run(async () => {

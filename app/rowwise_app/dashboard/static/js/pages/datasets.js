@@ -1,6 +1,6 @@
 import { call, path, withQuery } from "../api.js";
 import { bytes, time } from "../format.js";
-import { Ask, Card, Loaded, Pager, Table, Title } from "../parts.js";
+import { Ask, Card, Loaded, Pager, Table, Title, Warnings } from "../parts.js";
 import { SLOW, useAnswer } from "../polling.js";
 import { go, link } from "../routing.js";
 import { Uploader } from "../uploader.js";
@@ -39,6 +39,7 @@ export function DatasetPage({ id }) {
     html`<p class="faint">
         <code>${id}</code> · ${bytes(dataset.size_bytes)} · ${time(dataset.created_at)}
       </p>
+      <${Warnings} texts=${dataset.warnings} />
       <${Card} title="First rows">
         <${Table}
           label="First rows"

@@ -1,6 +1,6 @@
 import { call, path } from "../api.js";
 import { bytes, time } from "../format.js";
-import { Card, Field, Form, JobLink, Loaded, Problem, Title } from "../parts.js";
+import { Card, Field, Form, JobLink, Loaded, Problem, Title, Warnings } from "../parts.js";
 import { SLOW, useAction, useAnswer } from "../polling.js";
 import { adjust } from "../routing.js";
 import { Draft } from "../spec/draft.js";
@@ -76,12 +76,13 @@ function FromFile({ dataset }) {
         <${FormatForm} onChange=${reread} isOpen=${Boolean(columns.error)} />
       </div>
     <//>
-    ${columns.data && html`<${Goal} names=${columns.data.columns.map((x) => x.name)} given=${given} setGiven=${setGiven} onSubmit=${suggest} ...${action} />`}
+    ${columns.data && html`<${Goal} names=${columns.data.columns.filter((x) => !x.unusable).map((x) => x.name)} given=${given} setGiven=${setGiven} onSubmit=${suggest} ...${action} />`}
     ${
       suggestion &&
       html`<section>
         <h2>3. The spec</h2>
         <p class="faint">It should train well as it stands. Change whatever you know better.</p>
+        <${Warnings} texts=${suggestion.warnings.filter((x) => !columns.data?.warnings.includes(x))} />
         ${Object.entries(suggestion.left_out).map(([name, why]) => html`<p>Left out <code>${name}</code>: ${why}.</p>`)}
         <${Draft} first=${suggestion.spec} comments=${suggestion.comments} />
       </section>`

@@ -1,0 +1,77 @@
+"""Takes the rows and candidates out of a request's body, one at a time.
+
+Parsed, they could take forty times their size. So the API checks each, and keeps only its text for
+the predictor.
+"""
+
+import io
+import json
+from collections.abc import Iterator
+
+from rowwise_app.api.nesting import MAX_NESTING, require_shallow, too_deep
+from rowwise_tasks.data.json_text import BadJson, JsonText
+from rowwise_tasks.errors import MOST_FAULTS, Fault, Invalid
+
+MAX_ROWS = 100_000
+MAX_CANDIDATES = 1_000_000
+_LIMITS = {"rows": MAX_ROWS, "candidates": MAX_CANDIDATES}
+_MOST_OTHER_CHARACTERS = 1 << 18
+_DECODER = json.JSONDecoder()
+
+
+def split(body: io.BytesIO) -> tuple[bytes, dict[str, list[str]]]:
+    """The body with those lists empty, and by each one's key the JSON texts of its members."""
+    body.seek(0)
+    encoding = json.detect_encoding(body.read(4))
+    body.seek(0)
+    text = JsonText(io.TextIOWrapper(body, encoding, "surrogatepass"), _DECODER)
+    lists: dict[str, list[str]] = {}
+    try:
+        if not text.peek():
+            return b"", lists
+        rest = "{" + ",".join(_members(text, lists)) + "}" if text.take("{") else text.value()[1]
+        if text.peek():
+            raise BadJson("is not JSON (Extra data)")
+    except (BadJson, UnicodeError) as error:
+        what = error if isinstance(error, BadJson) else "is not JSON, as it is not UTF-8"
+        raise Invalid([Fault((), f"The body {what}, on line {text.line}.")]) from None
+    except RecursionError:
+        raise too_deep() from None
+    return rest.encode(errors="surrogatepass"), lists
+
+
+def _members(text: JsonText, lists: dict[str, list[str]]) -> Iterator[str]:
+    room = _MOST_OTHER_CHARACTERS
+    for _ in text.members("}"):
+        key, spelt = text.value()
+        if not isinstance(key, str) or not text.take(":"):
+            raise BadJson("is not JSON (Expecting a name and ':')")
+        if key in _LIMITS and text.take("["):
+            lists[key], member = _list(text, key), f"{spelt}:[]"
+        else:
+            lists.pop(key, None)
+            member = f"{spelt}:{text.value()[1]}"
+        if (room := room - len(member)) < 0:
+            detail = "Only `rows` and `candidates` may be long, and each must be a list."
+            raise Invalid([Fault((str(key)[:100],), detail)])
+        yield member
+
+
+def _list(text: JsonText, key: str) -> list[str]:
+    found: list[str] = []
+    faults = []
+    for index, _ in enumerate(text.members("]")):
+        if index == _LIMITS[key]:
+            raise Invalid([Fault((key,), f"List should have at most {_LIMITS[key]} items.")])
+        value, spelt = text.value()
+        if len(spelt) > MAX_NESTING and spelt.count("[") + spelt.count("{") > MAX_NESTING - 2:
+            require_shallow(value, depth=2)
+        if key == "rows" and not isinstance(value, dict):
+            faults.append(Fault((key, index), "Input should be a valid dictionary."))
+            if len(faults) > MOST_FAULTS:
+                break
+        found.append(spelt)
+        del value  # Or two large ones would be held at once.
+    if faults:
+        raise Invalid(faults)
+    return found

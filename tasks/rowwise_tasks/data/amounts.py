@@ -1,0 +1,82 @@
+"""Reads a column's cells as numbers."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowwise.models.notation import TWO_READINGS, amount_of, is_symbol
+from rowwise.models.numbers import MISSING, missing_numbers
+from rowwise_tasks.data import cells, locales
+from rowwise_tasks.data.notations import Evidence, Readings
+
+_MISSING = pa.array(MISSING)
+
+
+def numbers(given: pa.Array, evidence: Evidence, missing: Sequence[str] = ()) -> pa.Array:
+    """Null where a value is missing, NaN or infinite."""
+    if cells.is_number(given.type):
+        values = given.cast(pa.float64(), safe=False)
+    else:
+        texts = cells.text(given, missing)
+        if (values := _plain(texts, evidence)) is None:
+            values = evidence.read(texts, partial(_readings, evidence))
+    is_known = pc.is_finite(values)
+    if marks := missing_numbers(missing):
+        is_known = pc.and_not(is_known, pc.is_in(values, pa.array(marks)))
+    return pc.if_else(is_known, values, None)
+
+
+def is_amount(text: str) -> bool:
+    """Whether this text could be read as a number, or as a missing one."""
+    return (amount := amount_of(text)) is not None and _is_unit(amount.unit)
+
+
+def _plain(texts: pa.Array, evidence: Evidence) -> pa.Array | None:
+    """The values, if all have at most a decimal mark. Arrow parses those many times faster."""
+    if evidence.unit == "%":
+        return None
+    lower = pc.utf8_lower(texts)
+    spelt = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
+    for mark in evidence.choices:
+        pointed = spelt
+        if mark == ",":  # A point must not pass for the decimal mark.
+            pointed = pc.replace_substring(pc.replace_substring(spelt, ".", "!"), ",", ".")
+        try:
+            values = pointed.cast(pa.float64())
+        except pa.ArrowInvalid:
+            continue
+        if evidence.choices == ["."] or not len(
+            marked := texts.filter(pc.match_substring(texts, mark))
+        ):
+            return values
+        # One cell is enough: the first that has only this reading, or else any.
+        telling = pc.index(pc.match_substring_regex(marked, TWO_READINGS), False).as_py()
+        text = marked[max(0, telling)].as_py()
+        readings = amount.values if (amount := amount_of(text)) else {mark: 0.0}
+        evidence.see(text, readings, partial(cells.index_of, texts, text))
+        evidence.is_plain &= mark == "."
+        return values if evidence.choose() == mark else None
+    return None
+
+
+def _is_unit(unit: str) -> bool:
+    return unit in ("", "%") or is_symbol(unit) or unit in locales.currencies()
+
+
+def _readings(evidence: Evidence, text: str) -> Readings:
+    amount = amount_of(text)
+    if amount is None or not _is_unit(amount.unit):
+        raise ValueError(
+            f"{text!r} is not a number. Correct the cell or, if it stands for a blank, list it in "
+            "data.format.missing."
+        )
+    evidence.unit = evidence.unit or amount.unit
+    if amount.unit and amount.unit != evidence.unit:
+        raise ValueError(f"{text!r} is not in {evidence.unit}, as other cells are. Use one unit.")
+    if evidence.unit == "%" and not amount.unit and min(map(abs, amount.values.values())) > 1:
+        raise ValueError(f"{text!r} has no % sign, and other cells have. Write them one way.")
+    evidence.has_thousands_points |= "." in text and evidence.choices == [","]
+    evidence.is_plain &= not (amount.unit or "," in text or "." not in amount.values)
+    return amount.values

@@ -1,0 +1,32 @@
+"""The names of currencies and months, from the Unicode locale data that Babel ships."""
+
+from functools import cache
+
+from babel import Locale
+from babel.numbers import get_territory_currencies, list_currencies
+
+_LOCALES = (
+    *("en_US", "de_DE", "fr_FR", "es_ES", "it_IT", "pt_BR", "nl_NL"),
+    *("sv_SE", "da_DK", "pl_PL", "cs_CZ", "hu_HU", "tr_TR"),
+)
+
+
+@cache
+def currencies() -> set[str]:
+    """The ISO codes, and local names such as `kr` and `zł`."""
+    found = set(list_currencies())
+    for locale in map(Locale.parse, _LOCALES):
+        codes = get_territory_currencies(locale.territory or "")
+        found.update(locale.currency_symbols.get(code, code) for code in codes)
+    return found
+
+
+@cache
+def months() -> dict[str, int]:
+    """Each month's number by its names and their short forms, in lower case with no period."""
+    found = {"sept": 9}
+    for locale in map(Locale.parse, _LOCALES):
+        for width in ("wide", "abbreviated"):
+            for number, name in locale.months["format"][width].items():
+                found.setdefault(name.lower().rstrip("."), number)
+    return found

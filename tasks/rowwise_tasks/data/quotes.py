@@ -1,0 +1,49 @@
+"""Finds rows that a stray quote has swallowed.
+
+A quote opens a cell that runs to the next quote. If that is in the same column of a later line,
+the result is valid CSV, with all the rows between the two inside one cell.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowwise_tasks.data import cells
+from rowwise_tasks.data.amounts import is_amount
+from rowwise_tasks.data.header import is_numeric
+
+
+def swallowing_rows(batch: pa.RecordBatch, delimiter: str) -> Iterator[tuple[int, int]]:
+    """Each row with a cell whose lines are themselves rows, and the number of those lines."""
+    for position, column in enumerate(batch.columns):
+        if not (cells.holds(column, b"\n") or cells.holds(column, b"\r")):
+            continue
+        has_a_row = pc.greater_equal(pc.count_substring(column, delimiter), batch.num_columns - 1)
+        for index in pc.indices_nonzero(has_a_row).to_pylist():
+            if len(column[index].as_py().splitlines()) > 1:
+                row = [each[index].as_py() for each in batch.columns]
+                if count := _rows_within(row, position, delimiter.encode()):
+                    yield index, count
+
+
+def _rows_within(row: Sequence[bytes], position: int, delimiter: bytes) -> int:
+    """How many rows there would be if the cell's quotes were plain text. 0 if they do not fit."""
+    lines = [line.split(delimiter) for line in row[position].splitlines() if line.strip()]
+    if len(lines) < 2 or len(row) < 2:
+        return 0
+    lines[0], lines[-1] = [*row[:position], *lines[0]], [*lines[-1], *row[position + 1 :]]
+    if 2 * sum(len(line) == len(row) for line in lines) <= len(lines):
+        return 0
+    # Prose can have the right number of commas by chance, but hardly numbers in the right places.
+    numeric = [i for i, cell in enumerate(row) if is_numeric(cell.decode(errors="replace"))]
+    whole = [line for line in lines if len(line) == len(row)]
+    found = [_may_be_numeric(line[i].decode(errors="replace")) for line in whole for i in numeric]
+    if numeric:
+        return len(lines) * (sum(found) > 0.6 * len(found))
+    is_padded = [any(cell.startswith(b" ") for cell in line) for line in whole]
+    return len(lines) * (len(whole) == len(lines) and not any(is_padded))
+
+
+def _may_be_numeric(cell: str) -> bool:
+    return is_numeric(cell) or is_amount(cell)  # That takes blanks too.

@@ -1,0 +1,93 @@
+"""Finds a spreadsheet's total rows, which would swamp the real rows if they were trained on."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowwise_tasks.data.sources import BadFile
+
+_WORDS = (
+    r"^\s*(?i:((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt\w*|totale|totaal|somme|average|"
+    r"mean|合计|总计|合計|итого)(\s*:|\s+(general|général|result|for .*))?)\s*$|^\s*\S.* Total\s*$"
+)
+_FEWEST_ADDENDS = 4
+
+
+class _Edge(NamedTuple):
+    place: Callable[[], str]
+    cells: list[str]
+
+    @property
+    def is_labelled(self) -> bool:
+        return any(re.search(_WORDS, cell[:100]) for cell in self.cells)
+
+
+class _Sum(NamedTuple):
+    first: float | None
+    last: float | None
+    total: float
+    addends: int
+    """How many values are not 0."""
+
+
+class Totals:
+    """A first or last row whose numbers add up is refused. One that only looks so gets a note."""
+
+    def __init__(self, name: str, note: Callable[[str, str], None]) -> None:
+        self._name, self._note = name, note
+        self._edges: list[_Edge] = []
+        self._sums: dict[str, _Sum] = {}
+        self._places: set[str] = set()
+
+    def see(self, rows: pa.RecordBatch, place: Callable[[int], str]) -> None:
+        """Look at the next rows, whose cells are bytes."""
+
+        def edge(index: int) -> _Edge:
+            cells = [column[index].as_py().decode(errors="replace").strip() for column in rows]
+            return _Edge(partial(place, index), cells)
+
+        if not len(rows):
+            return
+        self._edges = [self._edges[0] if self._edges else edge(0), edge(len(rows) - 1)]
+        labels = pc.match_substring_regex(rows[0].view(pa.string()), _WORDS)
+        for row in map(edge, pc.indices_nonzero(labels)[:2].to_pylist()):
+            if len(self._places) < 2 and {"", "All", "-"}.intersection(row.cells):
+                self._places.add(where := row.place())
+                self._note(
+                    "total",
+                    f"{self._name}, {where}: it begins with {row.cells[0]!r}, so it may be a "
+                    "total. It is read as any other row. If it is one, remove all such rows.",
+                )
+
+    def advice_on(self, place: str) -> str:
+        """For a bad cell at this place."""
+        is_total = any(edge.is_labelled and edge.place() == place for edge in self._edges)
+        return " That row looks like a total." * (is_total or place in self._places)
+
+    def add(self, columns: Mapping[str, pa.Array]) -> None:
+        """Count the next rows' numbers."""
+        for name, values in columns.items():
+            if len(values):
+                before = self._sums.get(name, _Sum(values[0].as_py(), None, 0.0, 0))
+                total = before.total + (pc.sum(values).as_py() or 0)
+                addends = before.addends + pc.not_equal(values, 0).true_count
+                self._sums[name] = _Sum(before.first, values[-1].as_py(), total, addends)
+
+    def check(self, label: str | None, id_positions: Sequence[int]) -> None:
+        """Call once all rows were seen and counted."""
+        for edge, which in zip(self._edges, ("first", "last"), strict=False):
+            lacks_an_id = any(edge.cells[x : x + 1] == [""] for x in id_positions)
+            for name, found in self._sums.items():
+                value = getattr(found, which)
+                adds_up = value and math.isclose(2 * value, found.total, rel_tol=1e-4)
+                is_suspect = edge.is_labelled or (lacks_an_id and name == label)
+                if adds_up and is_suspect and found.addends >= _FEWEST_ADDENDS:
+                    raise BadFile(
+                        f"{self._name}, {edge.place()}: its {which} row looks like a total, as "
+                        f"its {name!r} is the sum of all the others. Remove that row."
+                    )

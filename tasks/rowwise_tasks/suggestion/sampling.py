@@ -1,0 +1,237 @@
+"""Profiles each column of a file, or of a folder's files, reading the first rows as a job would."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowwise.models.numbers import Array
+from rowwise_tasks.data import cells
+from rowwise_tasks.data.amounts import is_amount, numbers
+from rowwise_tasks.data.data_file import MOST_NOTES, DataFile, EmptyFile, FileRows, Raw
+from rowwise_tasks.data.notations import Notations, Undecided
+from rowwise_tasks.data.opening import opened
+from rowwise_tasks.data.sample import estimate_rows
+from rowwise_tasks.data.sources import BadFile, Source
+from rowwise_tasks.spec.data import Format
+from rowwise_tasks.suggestion.profiles import LIST_JOINT, Profile, evenly
+
+_BYTES = 24 << 20
+_BYTES_KEPT = 32 << 20
+"""How much of the files is read, and how much memory their cells may take."""
+_BYTES_A_ROW = 48
+"""Beside its cells, for counting the distinct values of one column."""
+_MOST_FILES = 8
+_NO_IDS_OR_NUMBERS = "its cells are no ids or numbers"
+
+
+class Unusable(NamedTuple):
+    """A column that cannot be suggested."""
+
+    position: int
+    name: str
+    reason: str
+    examples: list[str]
+
+
+class Sample(NamedTuple):
+    profiles: list[Profile]
+    rows: int
+    file_rows: int
+    """An estimate, unless it equals `rows`."""
+    unusable: list[Unusable]
+    notes: list[str]
+    """What the reader passed over."""
+    doubts: dict[str, str]
+    """By column, how its numbers were read where they have two readings."""
+
+
+class _Head(NamedTuple):
+    """The first rows of one file, with each usable column as text."""
+
+    rows: FileRows
+    lists: set[int]
+    unusable: dict[int, Unusable]
+
+    def texts(self, name: str) -> pa.Array | None:
+        found = self.rows.file.positions(name)
+        return self.rows.raw.columns.get(found[0]) if len(found) == 1 else None
+
+
+def sample_of(
+    sources: Sequence[Source], form: Format, named: Sequence[str] = (), label: str | None = None
+) -> Sample:
+    """The `named` columns must be there, and help to find the header."""
+    count, notations = min(len(sources), _MOST_FILES), Notations()
+    chosen = [sources[x] for x in np.linspace(0, len(sources) - 1, count, dtype=int)]
+    with ExitStack() as stack:
+        heads = []
+        for source in chosen:
+            with suppress(EmptyFile) if count > 1 else nullcontext():
+                file = stack.enter_context(opened(source, form, named, at_most=_BYTES // count))
+                heads.append(_head(file, named, _BYTES_KEPT // count, notations))
+        if not heads:
+            raise BadFile(f"{sources[0].name} has no rows, nor have the files beside it.")
+        file = heads[0].rows.file
+        spelt = {file.positions(name)[0]: name for name in named}
+        names = [spelt.get(index, name.strip()) for index, name in enumerate(file.names)]
+        unusable = dict(heads[0].unusable)
+        for index, name in enumerate(names):
+            if index not in unusable and any(head.texts(name) is None for head in heads):
+                unusable[index] = Unusable(index, name, "some of the files lack it", [])
+        usable = [name for index, name in enumerate(names) if index not in unusable]
+        found, faults = _numbers(heads, usable, notations)
+        _check_totals(heads, found, label)
+    profiles = [
+        Profile(
+            name,
+            _joined([head.texts(name) for head in heads]),
+            found.get(name),
+            file.positions(name)[0] in heads[0].lists,
+            faults.get(name, ""),
+        )
+        for name in usable
+    ]
+    rows = sum(head.rows.raw.rows for head in heads)
+    total = sum(
+        x.rows if x.share_read == 1 else estimate_rows(x.rows, x.share_read)
+        for x in (head.rows.raw for head in heads)
+    )
+    if count < len(sources):
+        total = estimate_rows(total, sum(x.size for x in chosen) / sum(x.size for x in sources))
+    notes = [note for head in heads for note in head.rows.file.notes][:MOST_NOTES]
+    doubts = {column: note for (column, _), note in notations.notes.items()}
+    return Sample(profiles, rows, total, sorted(unusable.values()), notes, doubts)
+
+
+def _head(file: DataFile, named: Sequence[str], room: int, notations: Notations) -> _Head:
+    if faults := list(filter(None, map(file.fault, named))):
+        raise BadFile(" ".join(faults))
+    needed, reasons = {file.positions(name)[0] for name in named}, {}
+    positions = [x for x in range(len(file.names)) if not file.is_too_large_to_sample(x)]
+    if lacking := needed.difference(positions):
+        raise BadFile(
+            f"{file.name}: the cells of {file.names[lacking.pop()]!r} are too large to sample."
+        )
+    pieces: dict[int, list[pa.Array]] = {x: [] for x in positions}
+    lists, fractions, places, rows, share = set(), set[int](), [], 0, 1.0
+    for raw in file.raw(positions):
+        for index in list(pieces):
+            try:
+                if isinstance((column := raw.columns[index]).type, cells.LISTS):
+                    lists.add(index)
+                    column = pc.binary_join(column.cast(pa.list_(pa.string())), LIST_JOINT)
+                pieces[index].append(texts := cells.text(column, file.missing))
+                room -= texts.nbytes + 4 * raw.rows  # And some for its numbers.
+            except (cells.BadCell, pa.ArrowException) as error:
+                if isinstance(error, cells.BadCell) and (
+                    index in needed or "encoding" in str(error)
+                ):
+                    raise file.bad_cell(
+                        raw.place(error.index), file.names[index], str(error)
+                    ) from None
+                if index in needed:
+                    raise BadFile(
+                        f"{file.name}, {file.names[index]!r}: {_NO_IDS_OR_NUMBERS}."
+                    ) from None
+                reasons[index] = _NO_IDS_OR_NUMBERS
+                del pieces[index]
+        places.append((rows, raw.place))
+        fractions.update(raw.fractions)
+        rows, share = rows + raw.rows, raw.share_read
+        if (room := room - _BYTES_A_ROW * raw.rows) < 0 and share < 1:
+            break
+    else:
+        share = share if file.is_cut else 1
+    if not rows:
+        raise EmptyFile(f"{file.name} has no rows.")
+
+    def place(index: int) -> str:
+        before, within = next(x for x in reversed(places) if x[0] <= index)
+        return within(index - before)
+
+    columns, unusable = {x: _joined(pieces.pop(x)) for x in list(pieces)}, {}
+    for index, name in enumerate(file.names):
+        if index not in needed and (reason := reasons.get(index) or _why_unusable(file, index)):
+            examples = columns.pop(index, pa.array([], pa.string()))[:1000].unique()[:5].to_pylist()
+            unusable[index] = Unusable(index, name.strip(), reason, list(filter(None, examples)))
+    raw = Raw(columns, rows, place, share, fractions)
+    return _Head(FileRows(file, raw, notations.of_file(id(file))), lists, unusable)
+
+
+def _why_unusable(file: DataFile, position: int) -> str | None:
+    name = file.names[position].strip()
+    if not name:
+        return f"column {position + 1} has no name"
+    if file.fault(name):
+        return (
+            f"columns {' and '.join(str(x + 1) for x in file.positions(name)[:10])} have that name"
+        )
+    if name == "Unnamed: 0":
+        return "it is the index of a pandas DataFrame"
+    if file.is_too_large_to_sample(position):
+        return "its cells are too large"
+    return file.unusable.get(position)
+
+
+def _numbers(
+    heads: list[_Head], names: list[str], notations: Notations
+) -> tuple[dict[str, Array], dict[str, str]]:
+    """The columns that are numbers, and why those that have some numbers are not."""
+    found, faults = {}, {}
+
+    def read(name: str) -> None:
+        def of(rows: FileRows, texts: pa.Array) -> pa.Array:
+            return numbers(texts, rows.evidence(name), rows.file.missing)
+
+        pieces = [head.rows.convert(name, partial(of, head.rows)) for head in heads]
+        found[name] = _joined(pieces).to_numpy(zero_copy_only=False)
+
+    def give_up(name: str, error: BadFile) -> None:
+        faults[name] = str(error)
+        found.pop(name, None)
+        for head in heads:
+            head.rows.seen.pop((name, "decimal"), None)
+
+    for name in names:
+        try:
+            if any(_has_numbers(head, name) for head in heads):
+                read(name)
+        except BadFile as error:
+            give_up(name, error)
+    while True:
+        try:
+            notations.settle()
+            break
+        except Undecided as error:
+            give_up(error.column, error)
+    for name in list(found):
+        if any(head.rows.seen[name, "decimal"].doubt for head in heads):
+            read(name)
+    return found, faults
+
+
+def _has_numbers(head: _Head, name: str) -> bool:
+    """Truth values alone are better taken as ids."""
+    texts = head.texts(name)
+    assert texts is not None
+    with_digits = texts.filter(pc.match_substring_regex(texts, r"\pN"))
+    is_list = head.rows.file.positions(name)[0] in head.lists
+    return not is_list and any(map(is_amount, evenly(with_digits, 50)))
+
+
+def _check_totals(heads: list[_Head], found: dict[str, Array], label: str | None) -> None:
+    end = 0
+    for file, raw, _ in (head.rows for head in heads):
+        first, end = end, end + raw.rows
+        if file.totals and raw.share_read == 1:
+            file.totals.add({x: pa.array(found[x][first:end], from_pandas=True) for x in found})
+            file.totals.check(label, list(raw.columns))
+
+
+def _joined(pieces: list[pa.Array]) -> pa.Array:
+    return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
