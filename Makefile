@@ -1,4 +1,7 @@
-PYTHON ?= python3
+# The first Python that every pinned package has wheels for: h5py and cityhash have none for 3.14.
+SUITS := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
+PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11, \
+	$(shell $(name) -c '$(SUITS)' 2>/dev/null && echo $(name))) python3)
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
@@ -47,8 +50,9 @@ bench: $(VENV)/.bench $(VENV)/jax/.installed $(VENV)/fbgemm/.installed
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # For another run: make chaos CHAOS="--seed 7 --stack sqlite"
-chaos: $(VENV)/.dev
+chaos: $(VENV)/.dev $(VENV)/service-jax/.installed
 	$(BIN)/python -m tests.acceptance.chaos $(CHAOS)
+	$(VENV)/service-jax/bin/python -m tests.acceptance.chaos $(CHAOS)
 
 install: $(VENV)/.service
 
@@ -58,8 +62,8 @@ constraints:
 		| sed 's/+.*//' | sort --ignore-case --unique > constraints.txt
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
-		"Rowwise needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	@$(PYTHON) -c '$(SUITS)' || { \
+		echo "This needs Python 3.11, 3.12 or 3.13. Install one, or name it: make PYTHON=..."; false; }
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.service: pyproject.toml constraints.txt | $(BIN)/pip

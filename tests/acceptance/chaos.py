@@ -15,11 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
 from rowwise_tasks.queue.broker import RUN_JOB, queue_of
-from rowwise_tasks.store.schema import Blob, Job, Worker
+from rowwise_tasks.store.schema import Blob, Job, Sweep, Worker
 from tests.acceptance.cluster import STACKS, cluster_on
 from tests.api import ENDED, until
 from tests.storage import orphan_blobs
@@ -29,12 +29,15 @@ VARIANTS = (
     {"training": {"seed": 1}},
     {"model": {"type": "mlp"}, "optimizer": {"dense": {"type": "adam", "learning_rate": 0.003}}},
 )
+KINDS = ("job", "sweep", "deep job", "warm start")
+_SPACE = {"/optimizer/tables/learning_rate": {"low": 0.01, "high": 0.5, "log": True}}
 # Most kills wait until their victim trains. The others may find it starting or ending.
 _SHARE_AT_ANY_MOMENT = 0.3
 
 
 class Chaos:
-    def __init__(self, cluster, seed, epochs, jobs_in_flight):
+    def __init__(self, cluster, seed, epochs, jobs_in_flight, kinds):
+        self.kinds, self.parent, self.most_retries = kinds, None, 0
         self.cluster, self.api, self.rng = cluster, cluster.api, random.Random(seed)
         self.training = {"epochs": epochs, "checkpoint_every_steps": 113, "eval_every_steps": 600}
         self.jobs_in_flight, self.jobs, self.done = jobs_in_flight, [], Counter()
@@ -42,18 +45,26 @@ class Chaos:
         self.others = [self.preempt_worker, self.repeat_messages, self.flush_broker]
 
     def run(self, kills):
-        unbroken = [self._submit(index) for index in range(len(VARIANTS))]
-        expected = [self._result(self.api.wait(job)) for job in unbroken]
+        expected = {}
+        for kind in self.kinds:
+            unbroken = self._finished(self._submit(kind))
+            self.parent = self.parent or unbroken[0]
+            expected[kind] = list(map(self._result, unbroken))
+        before = len(self._stored())
         while sum(self.done[kill.__name__] for kill in self.kills) < kills:
             faults = self.kills + self.others
             for fault in self.rng.sample(faults, len(faults)):
                 self._top_up()
                 fault()
                 self.done[fault.__name__] += 1
-        return self._report(expected, accepted=len(unbroken) + len(self.jobs))
+        return self._report(expected, before)
 
     def kill_trainer(self):
-        until(lambda: self.cluster.trainer_of(self._victim())).kill()
+        def is_killed():
+            trainer = self.cluster.trainer_of(self._victim())
+            return trainer and self._may_kill() and (trainer.kill() or True)
+
+        until(is_killed)
 
     def kill_in_checkpoint(self):
         """The trainer is held still while we look, so this never misses."""
@@ -64,7 +75,7 @@ class Chaos:
                 if trainer := self.cluster.trainer_of(worker):
                     trainer.suspend()
                     try:
-                        if self._has_half_a_checkpoint(job_id):
+                        if self._has_half_a_checkpoint(job_id) and self._may_kill():
                             trainer.kill()
                             return True
                     finally:
@@ -75,7 +86,9 @@ class Chaos:
         until(is_killed, 600)
 
     def kill_worker(self):
-        (worker := self._victim()).kill()
+        worker = self._victim()
+        until(self._may_kill)
+        worker.kill()
         self.cluster.replace(worker)
 
     def kill_api(self):
@@ -90,7 +103,7 @@ class Chaos:
         self.cluster.replace(worker)
 
     def repeat_messages(self):
-        for job in self.jobs[-5:]:
+        for job in self._stored()[:5]:
             self.cluster.service.broker.celery.send_task(
                 RUN_JOB, [job["id"]], queue=queue_of("cpu")
             )
@@ -99,14 +112,45 @@ class Chaos:
         with self.cluster.service.broker.celery.connection_for_write() as connection:
             connection.default_channel.queue_purge(queue_of("cpu"))
 
-    def _submit(self, index):
-        return self.api.submit({"training": self.training}, VARIANTS[index % len(VARIANTS)])
+    def _submit(self, kind):
+        """A job or a sweep."""
+        training = {"training": self.training}
+        if kind == "sweep":
+            shorter = {"training": {"epochs": self.training["epochs"] // 2}}
+            sweep = {"spec": self.api.spec(training, shorter), "space": _SPACE, "trials": 2}
+            return self.api.call("POST", "/v1/sweeps", 202, json=sweep | {"prune": False})
+        if kind == "warm start":
+            data = {"train": self.api.spec()["data"]["train"]}
+            return self.api.post(
+                {"warm_start": {"job": self.parent["id"]}, "data": data} | training
+            )
+        return self.api.submit(training, VARIANTS[kind == "deep job"])
 
     def _top_up(self):
         with self.cluster.service.database.read() as session:
-            going = session.scalars(select(Job.id).where(Job.status.not_in(ENDED))).all()
-        for _ in range(self.jobs_in_flight - len(going)):
-            self.jobs.append(self._submit(len(self.jobs)))
+            going = select(Job.id).where(Job.status.not_in(ENDED), Job.sweep_id.is_(None))
+            sweeps = select(Sweep.id).where(Sweep.status == "running")
+            count = len([*session.scalars(going), *session.scalars(sweeps)])
+        for _ in range(self.jobs_in_flight - count):
+            kind = self.kinds[len(self.jobs) % len(self.kinds)]
+            self.jobs.append((kind, self._submit(kind)))
+
+    def _may_kill(self):
+        """A job on its last retry would rightly fail, so kills wait for its next checkpoint."""
+        with self.cluster.service.database.read() as session:
+            most = session.scalar(select(func.max(Job.retries)).where(Job.status == "running")) or 0
+        self.most_retries = max(self.most_retries, most)
+        return most < self.cluster.service.config.retry_limit
+
+    def _finished(self, work):
+        """The jobs of a job or a sweep, once it has ended."""
+        if "trials" not in work:
+            return [self.api.wait(work)]
+        sweep = self.api.client.wait_for_sweep(work["id"], timeout=600, show=False)
+        return [self.api.get({"id": trial["job_id"]}) for trial in sweep["trials"]]
+
+    def _stored(self):
+        return self.api.call("GET", "/v1/jobs", 200, params={"limit": 10_000})["items"]
 
     def _victim(self):
         if self.rng.random() < _SHARE_AT_ANY_MOMENT:
@@ -148,35 +192,42 @@ class Chaos:
         attempts = [event["attempt"] for event in events]
         return attempts != sorted(attempts) or sum(event["kind"] in ENDED for event in events) > 1
 
-    def _report(self, expected, accepted):
+    def _report(self, expected, before):
         wrong = Counter(dict.fromkeys(("lost", "run twice", "differing digests"), 0))
-        for index, job in enumerate(self.jobs):
-            with suppress(AssertionError):
-                self.api.wait(job)
-            if self.api.get(job)["status"] != "succeeded":
+        counts, attempts = Counter(), Counter()
+        for kind, work in self.jobs:
+            ended = []
+            with suppress(AssertionError, TimeoutError):
+                ended = self._finished(work)
+            if [job["status"] for job in ended] != ["succeeded"] * len(expected[kind]):
                 wrong["lost"] += 1
             else:
-                wrong["differing digests"] += self._result(job) != expected[index % len(expected)]
-            wrong["run twice"] += self._has_run_twice(job)
-        stored = self.api.call("GET", "/v1/jobs", 200, params={"limit": 10_000})["items"]
-        wrong["run twice"] += len(stored) - accepted
+                wrong["differing digests"] += list(map(self._result, ended)) != expected[kind]
+            wrong["run twice"] += sum(map(self._has_run_twice, ended))
+            counts[kind] += len(expected[kind])
+            attempts[kind] += sum(job["attempt"] for job in ended)
+        wrong["run twice"] += max(0, len(self._stored()) - before - counts.total())
         with suppress(AssertionError):  # The last job's worker is still tidying up.
             until(lambda: not orphan_blobs(self.cluster.service), 10)
         wrong["orphan blobs"] = len(orphan_blobs(self.cluster.service))
-        attempts = sum(self.api.get(job)["attempt"] for job in self.jobs)
-        return {"faults": self.done, "jobs": len(self.jobs), "attempts": attempts, "wrong": wrong}
+        return {
+            "runtime": self.parent["runtime"],
+            "faults": self.done,
+            "jobs": counts,
+            "attempts": attempts,
+            "most retries in a row": self.most_retries,
+            "wrong": wrong,
+        }
 
 
-def run(stack, folder, seed, kills, epochs=600, jobs_in_flight=WORKERS + 1):
-    # Random kills can hit one job many times in a row, and it must not count as one that crashes.
-    settings = {"lease_seconds": 4, "retry_limit": 10 * kills}
-    with cluster_on(stack, folder, WORKERS, **settings) as cluster:
-        return Chaos(cluster, seed, epochs, jobs_in_flight).run(kills)
+def run(stack, folder, seed, kills, epochs=400, jobs_in_flight=WORKERS + 1, kinds=KINDS):
+    with cluster_on(stack, folder, WORKERS, lease_seconds=4) as cluster:
+        return Chaos(cluster, seed, epochs, jobs_in_flight, kinds).run(kills)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="make chaos", description=__doc__)
-    parser.add_argument("--kills", type=int, default=52, help="on each stack")
+    parser.add_argument("--kills", type=int, default=76, help="on each stack")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--stack", choices=STACKS, help="by default both")
     options, is_wrong = parser.parse_args(), False

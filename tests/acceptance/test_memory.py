@@ -91,14 +91,6 @@ def growth(process, act):
 
     (process / "clear_refs").write_text("5")  # The peak starts again from here.
     before, answer = kilobytes("VmRSS:"), act()
-    print(
-        "GROWTH",
-        (kilobytes("VmHWM:") - before) // 1000,
-        before // 1000,
-        answer.status_code,
-        answer.elapsed.total_seconds(),
-        answer.text[:150],
-    )
     return 1024 * (kilobytes("VmHWM:") - before), answer
 
 
@@ -133,11 +125,11 @@ BODIES = {
     ),
     "a long option": ("recommend", lambda: '{"k":[' + "{}," * 8_000_000 + "1]}", "too large"),
     "candidates": ("recommend", lambda: '{"candidates":[' + "[]," * 2_000_000 + "1]}", "at most"),
-    "fields": ("evaluate", lambda: json.dumps(dict.fromkeys(range(149_000), 1)), "over 100 faults"),
-    "values": ("evaluate", lambda: '{"data":[' + "{}," * 1_300_000 + "1]}", "150,000 values"),
+    "fields": ("evaluate", lambda: json.dumps(dict.fromkeys(range(99_000), 1)), "over 100 faults"),
+    "values": ("evaluate", lambda: '{"data":[' + "{}," * 1_300_000 + "1]}", "100,000 values"),
     "sources": (
         "evaluate",
-        lambda: json.dumps({"data": [dict.fromkeys("abcdefghijklmnopqrstuvwxyz", 1)] * 5000}),
+        lambda: json.dumps({"data": [dict.fromkeys("abcdefghijklmnopqr", 1)] * 5000}),
         "over 100 faults",
     ),
 }

@@ -64,7 +64,12 @@ def test_init_finds_each_columns_use_in_any_format(rowwise, tmp_path):
     frame.to_csv("excel.csv", index=False, sep=";", decimal=",", encoding="utf-8-sig")
     frame.to_parquet("typed.parquet")
     specs = []
-    for name, *flags in (("plain.csv",), ("excel.csv", "--decimal", ","), ("typed.parquet",)):
+    for name, *flags in (
+        ("plain.csv",),
+        ("excel.csv",),
+        ("excel.csv", "--decimal", ","),
+        ("typed.parquet",),
+    ):
         printed = rowwise("init", name, "--label", "bought", *flags)
         (tmp_path / "spec.yaml").write_text(printed.out)
         specs.append(spec := spec_file.read(tmp_path / "spec.yaml"))
@@ -74,12 +79,12 @@ def test_init_finds_each_columns_use_in_any_format(rowwise, tmp_path):
             assert text in printed.out and text in printed.err
         del spec["name"], spec["data"]["train"]
         spec["data"].pop("format", None)
-    assert specs[0] == specs[1] == specs[2]
+    assert specs[0] == specs[1] == specs[2] == specs[3]
     assert (spec["data"]["numeric"], spec["data"]["positive_label"]) == (["c2", "spent"], ["yes"])
     assert list(spec["embedding"]["features"]) == ["c1", "zone", "tags"]
     assert spec["embedding"]["features"]["tags"]["separator"] == "|"
-    assert "'spent': it has commas" in rowwise("init", "excel.csv", "--label", "bought").err
-    assert "--decimal" in rowwise("init", "excel.csv", "--label", "spent", status=2).err
+    said = rowwise("init", "excel.csv", "--label", "spent", "--decimal", ".", status=2).err
+    assert "line 2, column 'spent'" in said and "--decimal is '.'" in said
 
 
 def test_init_names_what_keeps_a_column_from_being_numbers(rowwise):
@@ -90,9 +95,11 @@ def test_init_names_what_keeps_a_column_from_being_numbers(rowwise):
         frame["day"].dt.strftime("%d.%m.%Y"),
     )
     frame.to_csv("a.csv", index=False)
-    said = rowwise("init", "a.csv", "--label", "bought").err
-    assert "'#DIV/0!'" in said and "but has '$" in said and "'day': it is a time" in said
-    assert "'#DIV/0!' among" in rowwise("init", "a.csv", "--label", "spent", status=2).err
+    printed = rowwise("init", "a.csv", "--label", "bought")
+    fault = "line 7, column 'spent': '#DIV/0!' is not a number"
+    assert fault in printed.err and "'day': it is a time" in printed.err
+    assert "numeric: [c2, cost]" in printed.out
+    assert fault in rowwise("init", "a.csv", "--label", "spent", status=2).err
 
 
 def test_init_tells_thousands_marks_from_decimal_ones_and_from_lists(rowwise):
@@ -103,11 +110,12 @@ def test_init_tells_thousands_marks_from_decimal_ones_and_from_lists(rowwise):
     frame["aisles"] = [f"{100 + n % 9},{100 + n % 7},{100 + n % 5}" for n in range(len(frame))]
     frame["day"] = frame["day"].dt.strftime("%m/%d/%Y")
     frame.to_csv("a.csv", index=False)
-    said = rowwise("init", "a.csv", "--label", "bought").err
-    assert "'aisles'" not in said and "needs it written as 2024-12-31" in said
-    for column in ("price", "units"):
-        assert re.search(f"'{column}': .*thousands", said)
-        assert "thousands" in rowwise("init", "a.csv", "--label", column, status=2).err
+    printed = rowwise("init", "a.csv", "--label", "bought", "--json")
+    spec = json.loads(printed.out)
+    assert spec["data"]["numeric"] == ["c2", "spent", "price", "units"]
+    assert spec["embedding"]["features"]["aisles"]["separator"] == ","
+    assert "'aisles'" not in printed.err and "'day': it is a time" in printed.err
+    assert re.search("Warning: .*'units': .* could be .* --decimal", printed.err)
 
 
 def test_a_file_marked_as_utf8_is_not_read_in_the_training_files_encoding_silently(
@@ -119,10 +127,36 @@ def test_a_file_marked_as_utf8_is_not_read_in_the_training_files_encoding_silent
     rowwise("init", "old.csv", "--encoding", "cp1252", "--label", "stars", "-o", "spec.yaml")
     job = rowwise("train", "spec.yaml", "--detach", "--set", "training.epochs=1").out.strip()
     train({"id": job})
-    assert "Set --encoding to 'utf-8'" in rowwise("predict", job, "new.csv").err
-    assert "Warning" not in rowwise("predict", job, "new.csv", "--encoding", "utf-8").err
+    marked, told = (rowwise("predict", job, "new.csv", *x) for x in ((), ("--encoding", "utf-8")))
+    assert "marked as UTF-8, so it is not read as cp1252" in marked.err
+    assert "Warning" not in told.err and marked.out == told.out
     evaluation = api.client.evaluate(job, api.client.upload("new.csv")["id"])
     assert "marked as UTF-8" in str(evaluation["warnings"])
+
+
+def test_a_folder_of_parts_serves_every_command(rowwise, api, train, tmp_path):
+    frame = orders().drop(columns="day")
+    frame.to_parquet("out", partition_cols=["zone"], index=False)
+    (tmp_path / "out/_SUCCESS").touch()
+    rowwise("init", "out", "--label", "bought", "-o", "spec.yaml")
+    assert "zone" in spec_file.read(tmp_path / "spec.yaml")["embedding"]["features"]
+    job = rowwise("train", "spec.yaml", "--detach", "--set", "training.epochs=1").out.strip()
+    assert train({"id": job})["status"] == "succeeded"
+    scored = json.loads(rowwise("predict", job, "out", "--json").out)
+    by_row = {int(x["row"]): x["prediction"] for x in scored}
+    expected = api.client.predict(job, frame)["predictions"]
+    assert [by_row[row] for row in frame["row"]] == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_file_is_scored_in_the_models_notation(rowwise, train, tmp_path):
+    rows = (f"u{n % 3};{n}.{n:03},5;{n % 5}" for n in range(1, 60))
+    (tmp_path / "a.csv").write_text("\n".join(["user;price;y", *rows]))
+    rowwise("init", "a.csv", "--label", "y", "-o", "spec.yaml")
+    train({"id": (job := rowwise("train", "spec.yaml", "--detach").out.strip())})
+    (tmp_path / "new.csv").write_text("user;price\nu1;41.479\nu1;41479\n")
+    printed = rowwise("predict", job, "new.csv", "--json")
+    assert len({x["prediction"] for x in json.loads(printed.out)}) == 1
+    assert "Warning" not in printed.err
 
 
 def test_init_keeps_a_unique_amount_and_says_which_label_is_positive(rowwise):

@@ -17,7 +17,7 @@ from rowwise_tasks.data.json_text import count_items
 from rowwise_tasks.errors import Fault, Invalid
 
 MAX_JSON_BYTES = 4 << 20
-MAX_JSON_ITEMS = 150_000
+MAX_JSON_ITEMS = 100_000
 """Each may become a fault, which takes about a kilobyte until the list of them is cut."""
 MAX_PREDICTION_BYTES = 256 << 20
 

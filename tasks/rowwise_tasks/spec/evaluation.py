@@ -21,7 +21,10 @@ def validate_evaluation(
     data = stored["data"] | {"test": request["data"]}
     document = with_notations(stored | {"data": data}, notations)
     document["accelerator"] = request.get("accelerator") or stored["accelerator"]
-    spec, faults = parsing.parse(document)
+    try:
+        spec, faults = parsing.parse(document)
+    except Invalid as error:
+        raise Invalid(list(map(_in_request, error.faults))) from None
     if faults or (faults := (survey := survey_of_test(sources, spec, classes)).faults):
         raise Invalid(list(dict.fromkeys(map(_in_request, faults))))
     return expanded(sources, spec, ["test"]), [str(_in_request(x)) for x in survey.warnings]
