@@ -84,7 +84,7 @@ def test_init_finds_each_columns_use_in_any_format(rowwise, tmp_path):
     assert list(spec["embedding"]["features"]) == ["c1", "zone", "tags"]
     assert spec["embedding"]["features"]["tags"]["separator"] == "|"
     said = rowwise("init", "excel.csv", "--label", "spent", "--decimal", ".", status=2).err
-    assert "line 2, column 'spent'" in said and "--decimal is '.'" in said
+    assert "line 3, column 'spent'" in said and "--decimal is '.'" in said
 
 
 def test_init_names_what_keeps_a_column_from_being_numbers(rowwise):
@@ -96,7 +96,7 @@ def test_init_names_what_keeps_a_column_from_being_numbers(rowwise):
     )
     frame.to_csv("a.csv", index=False)
     printed = rowwise("init", "a.csv", "--label", "bought")
-    fault = "line 7, column 'spent': '#DIV/0!' is not a number"
+    fault = "line 8, column 'spent': '#DIV/0!' is not a number"
     assert fault in printed.err and "'day': it is a time" in printed.err
     assert "numeric: [c2, cost]" in printed.out
     assert fault in rowwise("init", "a.csv", "--label", "spent", status=2).err

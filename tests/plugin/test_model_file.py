@@ -21,7 +21,7 @@ def test_a_stored_model_predicts_as_its_service_did(path):
     for row, listed in zip(served["rows"], served.get("recommendations", ()), strict=False):
         assert [x["id"] for x in model.recommend([row], 3)[0]] == [x["id"] for x in listed]
     assert model.predict([]) == []
-    with pytest.raises(ValueError, match="Row 0, 'price': Add this column"):
+    with pytest.raises(ValueError, match=f"Row 0, {min(model.encoder.numeric)!r}: Add this column"):
         model.predict([{}])
 
 

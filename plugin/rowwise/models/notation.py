@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rowwise.models.numbers import MISSING, missing_numbers
@@ -19,6 +20,7 @@ _LONGEST = 400
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 _TYPESET = str.maketrans("−–\u00a0\u202f\u2009’，．％－（）", "--   ',.%-()")
 _PARTS = re.compile(r"(\D*?)([.,]?\d(?:[\d.,' ]*\d)?[.,]?(?:[eE][-+]?\d+)?)(\D*)")
+_NO_CENTS = re.compile(r"(?<=\d[.,])--?(?!\d)")  # As in 12,- €.
 _SIGNS = {("", ""): "", ("+", ""): "", ("-", ""): "-", ("", "-"): "-", ("(", ")"): "-"}
 _NO_SIGNS = str.maketrans("", "", "+-() ")
 _IN_THREES = r"(?!0)\d{1,3}([%s' ])\d{3}(?:\1\d{3})*"
@@ -56,7 +58,7 @@ def amount_of(text: str) -> Amount | None:
         return Amount(dict.fromkeys(DECIMAL_MARKS, math.nan))
     if len(text) > _LONGEST:
         return None
-    if not (parts := _PARTS.fullmatch(text)):
+    if not (parts := _PARTS.fullmatch(_NO_CENTS.sub("00", text))):
         is_zero = text.count("-") == 1 and is_symbol(unit := text.strip("- "))  # Accounting's "$ -"
         return Amount(dict.fromkeys(DECIMAL_MARKS, 0.0), unit) if is_zero else None
     before, number, after = parts.groups()
@@ -66,6 +68,8 @@ def amount_of(text: str) -> Amount | None:
         return None
     digits, _, exponent = number.lower().partition("e")
     unit = "".join(units)
+    if unit.isalpha() and unit.isupper() and digits.isdigit() and " " not in before + after:
+        return None  # AMD1600 and PEN-006 are codes, and no sums of money.
     power = int(exponent or 0) - 2 * (unit == "%")
     values = {
         mark: float(f"{sign}{digits.translate(_AS_PLAIN[mark])}e{power}")
@@ -73,6 +77,11 @@ def amount_of(text: str) -> Amount | None:
         if pattern.fullmatch(digits)
     }
     return Amount(values, unit) if values else None
+
+
+def lacks_percent_sign(amount: Amount) -> bool:
+    """Among percentages, 0.5 may be a share, but 50 is hardly meant as 5000%."""
+    return not amount.unit and min(map(abs, amount.values.values())) > 1
 
 
 def is_symbol(unit: str) -> bool:
@@ -99,11 +108,14 @@ def number_of(value: Any, markers: Collection[str] = (), notation: Notation | No
 
 
 def _written(text: str, notation: Notation) -> float:
+    amount = amount_of(text) if notation.unit == "%" else None
+    if amount and lacks_percent_sign(amount):
+        raise ValueError(
+            f"{text!r} has no % sign, and the training rows had. Add it, or send a number."
+        )
     if not (notation.has_thousands_points and re.match(TWO_READINGS, text.strip())):
-        try:
+        with suppress(ValueError):
             return float(text)
-        except ValueError:
-            pass
     amount = amount_of(text)
     if amount and amount.unit and notation.unit and amount.unit != notation.unit:
         raise ValueError(f"{text!r} is not in {notation.unit}, as the training rows were.")

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -14,6 +15,8 @@ WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0$"
 TRUTHS = ("true", "false")
 IDLE_TIME = r"( 00:00:00)?(\.0+)?$"
 """The end of a timestamp that says nothing, and that pandas leaves out of a CSV file."""
+_MOMENT = re.compile(r"([0-9-]{10} [0-9:]{8})(?:\.([0-9]+))?([-+][0-9:]{5})?")
+_MOST_PLACES = 18
 STORED_TYPES = (date, time, timedelta, Decimal, UUID, bytes)
 """The types of cell that Parquet has and JSON lacks."""
 
@@ -50,7 +53,21 @@ def spellings(value: Any) -> list[str]:
         return [text, f"{text}.0"]  # pandas writes 42.0 in any column that has a blank.
     if text.endswith(".0"):
         return [text, plain(text)]
+    if isinstance(value, float | Decimal) and re.fullmatch(r"-?[0-9]+\.[0-9]+", text):
+        return [text + "0" * zeros for zeros in range(_MOST_PLACES)]  # As a decimal column has it.
+    if moment := _MOMENT.fullmatch(text):
+        return [text, *_as_in_parquet(*moment.groups(""))]
     return [text] if text else []
+
+
+def _as_in_parquet(seconds: str, fraction: str, zone: str) -> Iterator[str]:
+    """A timestamp there has all the digits of its column's unit, and no colon in its zone."""
+    for digits in (3, 6, 9):
+        if len(fraction.rstrip("0")) <= digits:
+            for suffix in (
+                (zone.replace(":", ""), "Z") if zone == "+00:00" else [zone.replace(":", "")]
+            ):
+                yield f"{seconds}.{fraction.ljust(digits, '0')[:digits]}{suffix}"
 
 
 def _text(value: Any) -> str:

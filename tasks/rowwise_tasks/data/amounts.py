@@ -1,17 +1,20 @@
 """Reads a column's cells as numbers."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.notation import TWO_READINGS, amount_of, is_symbol
+from rowwise.models.notation import TWO_READINGS, amount_of, is_symbol, lacks_percent_sign
 from rowwise.models.numbers import MISSING, missing_numbers
 from rowwise_tasks.data import cells, locales
 from rowwise_tasks.data.notations import Evidence, Readings
 
 _MISSING = pa.array(MISSING)
+_WITH_A_WORD = re.compile(r"[-\d.,]+ [^\W\d]{1,4}|[^\W\d]{1,3}(\. [\d.,]+| \d+[.,][\d.,]+)")
+"""As `12 kg` or `Rs. 105`. `Zone 3` is a name."""
 
 
 def numbers(given: pa.Array, evidence: Evidence, missing: Sequence[str] = ()) -> pa.Array:
@@ -29,8 +32,10 @@ def numbers(given: pa.Array, evidence: Evidence, missing: Sequence[str] = ()) ->
 
 
 def is_amount(text: str) -> bool:
-    """Whether this text could be read as a number, or as a missing one."""
-    return (amount := amount_of(text)) is not None and _is_unit(amount.unit)
+    """Whether this text is meant as a number, or as a missing one. Its unit may be unknown."""
+    if (amount := amount_of(text)) is None:
+        return False
+    return _is_unit(amount.unit) or _WITH_A_WORD.fullmatch(text) is not None
 
 
 def _plain(texts: pa.Array, evidence: Evidence) -> pa.Array | None:
@@ -67,7 +72,11 @@ def _is_unit(unit: str) -> bool:
 
 def _readings(evidence: Evidence, text: str) -> Readings:
     amount = amount_of(text)
-    if amount is None or not _is_unit(amount.unit):
+    if amount and not _is_unit(amount.unit):
+        raise ValueError(
+            f"{text!r} is not a number, as {amount.unit!r} is no currency that is known. Remove it."
+        )
+    if amount is None:
         raise ValueError(
             f"{text!r} is not a number. Correct the cell or, if it stands for a blank, list it in "
             "data.format.missing."
@@ -75,7 +84,7 @@ def _readings(evidence: Evidence, text: str) -> Readings:
     evidence.unit = evidence.unit or amount.unit
     if amount.unit and amount.unit != evidence.unit:
         raise ValueError(f"{text!r} is not in {evidence.unit}, as other cells are. Use one unit.")
-    if evidence.unit == "%" and not amount.unit and min(map(abs, amount.values.values())) > 1:
+    if evidence.unit == "%" and lacks_percent_sign(amount):
         raise ValueError(f"{text!r} has no % sign, and other cells have. Write them one way.")
     evidence.has_thousands_points |= "." in text and evidence.choices == [","]
     evidence.is_plain &= not (amount.unit or "," in text or "." not in amount.values)

@@ -47,7 +47,7 @@ class CsvFile(DataFile):
 
         Args:
             columns: Those that are wanted, by which the header is found.
-            share: Of the source, that the copy holds. Below 1, it may end inside a row.
+            share: The share of the source that the copy holds. Below 1, it may end inside a row.
         """
         self._path, self.name, self._share, self.is_cut = path, name, share, share < 1
         with self._within_limits():
@@ -64,6 +64,11 @@ class CsvFile(DataFile):
         )
         if not is_found and any(mark in cell for cell in start for mark in "\0\ufffd"):
             raise not_text(name, form)
+        if self._first is None and header.line and header.lines_before_rows > header.line:
+            raise BadFile(
+                f"{name}, {self._line(header.line)}: a quote opens there, and takes in all the "
+                f"lines after it. {_MEND_QUOTE}"
+            )
         self.note_unused(*self.unused_settings)
         self._note_header()
 

@@ -15,7 +15,7 @@ from rowwise_tasks.spec.data import Format
 
 MAX_COLUMNS = 20_000
 MOST_NOTES = 50
-"""That are shown for a set of files, each of which may have the same."""
+"""The most warnings that are shown for a set of files, since each may have the same ones."""
 _LONGEST_QUOTE = 300
 
 
@@ -32,7 +32,7 @@ class Raw(NamedTuple):
     place: Callable[[int], str]
     """Such as 'line 7', for a row of these."""
     share_read: float
-    """Of the file, with these. It is near enough for progress and estimates."""
+    """About which share of the file has been read, these rows included."""
     fractions: Collection[int] = ()
     """The positions where the file stores fractions as numbers, though they come as text here."""
 
@@ -164,7 +164,7 @@ class DataFile:
 
     def _lacks(self, *columns: str) -> str:
         named = ", and no column ".join(map(repr, columns))
-        choices = suggest(columns[0] if len(columns) == 1 else "", self.names)
+        choices = suggest(columns[0] if len(columns) == 1 else "", [x[:200] for x in self.names])
         return f"{self.name} has no column {named}. {choices}{self.advice_on_columns}"
 
 

@@ -54,7 +54,7 @@ class Header(NamedTuple):
     def looks_like_a_row(self) -> bool:
         """Whether it has numbers where the rows have, or else repeats one of their values."""
         rows = [x.cells for x in self.below if len(x.cells) == len(self.names)]
-        rows = [cells for row in rows if (cells := [x.strip() for x in row]) != self.names]
+        rows = [cells for row in rows if {*(cells := [x.strip() for x in row])} != {*self.names}]
         if not rows or self.names == [str(index) for index in range(len(self.names))]:
             return False  # pandas numbers the columns that have no names.
         columns = [x for x in zip(self.names, zip(*rows, strict=True), strict=True) if x[0]]
@@ -158,6 +158,14 @@ def _header_by_shape(lines: list[Record]) -> int:
         best = max(worded, key=fit)
         if abs(len(lines[best].cells) - width) < 2:
             return best
+    for index in full[: len(full) // 2]:  # Notes above it may have numbers, but fill fewer cells.
+        is_fuller = all(line.filled < width for line in lines[:index])
+        if (
+            is_fuller
+            and has_no_number(index)
+            and lines[index].filled == len(lines[index].cells) == width
+        ):
+            return index
     return next((index for index in full if len(lines[index].cells) == width), 0)
 
 

@@ -56,7 +56,10 @@ class _Block(NamedTuple):
 class JsonFile(DataFile):
     """Its columns are the keys in its first megabyte. An object that lacks one has a blank."""
 
-    advice_on_columns = " Those are the keys in its first megabyte. Give each row as an object."
+    advice_on_columns = (
+        " Those are the keys in its first megabyte. If its rows lie under one of them, save that "
+        "array alone."
+    )
 
     def __init__(self, path: Path, name: str, form: Format, share: float = 1) -> None:
         """`path` is a copy in UTF-8, of this share of the source."""

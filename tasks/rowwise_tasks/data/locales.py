@@ -7,14 +7,14 @@ from babel.numbers import get_territory_currencies, list_currencies
 
 _LOCALES = (
     *("en_US", "de_DE", "fr_FR", "es_ES", "it_IT", "pt_BR", "nl_NL"),
-    *("sv_SE", "da_DK", "pl_PL", "cs_CZ", "hu_HU", "tr_TR"),
+    *("sv_SE", "da_DK", "pl_PL", "cs_CZ", "hu_HU", "tr_TR", "id_ID"),
 )
 
 
 @cache
 def currencies() -> set[str]:
     """The ISO codes, and local names such as `kr` and `zł`."""
-    found = set(list_currencies())
+    found = {*list_currencies(), "円", "元"}
     for locale in map(Locale.parse, _LOCALES):
         codes = get_territory_currencies(locale.territory or "")
         found.update(locale.currency_symbols.get(code, code) for code in codes)

@@ -237,6 +237,8 @@ def _agreed(file: FileEvidence, evidence: Evidence) -> str | None:
     """The choice of the file's settled columns, if they all made the same."""
     if not evidence.is_open:
         return None
+    if evidence.doubt and "." in evidence.doubt.text and evidence.usual == ".":
+        return None  # Where commas delimit, a quoted "3,5" is as likely to be two ids.
     shown = {x.shown for x in file.values() if x.setting == evidence.setting and x.shown}
     return shown.pop() if len(shown) == 1 else None
 

@@ -140,6 +140,10 @@ class ParquetFile(DataFile):
 
     def _as_text(self, position: int, column: pa.Array) -> pa.Array:
         """UUIDs as they are usually written, and other bytes as their text or in hexadecimal."""
+        if isinstance(column.type, cells.LISTS) and re.search("binary|uuid", str(column.type)):
+            column = column.cast(pa.list_(column.type.value_type))
+            values = self._as_text(position, column.values)
+            return pa.ListArray.from_arrays(column.offsets, values)
         if not isinstance(column.type, pa.UuidType):
             if isinstance(column.type, pa.BaseExtensionType):
                 return column.storage

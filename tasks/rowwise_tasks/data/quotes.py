@@ -4,6 +4,7 @@ A quote opens a cell that runs to the next quote. If that is in the same column 
 the result is valid CSV, with all the rows between the two inside one cell.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -21,7 +22,7 @@ def swallowing_rows(batch: pa.RecordBatch, delimiter: str) -> Iterator[tuple[int
             continue
         has_a_row = pc.greater_equal(pc.count_substring(column, delimiter), batch.num_columns - 1)
         for index in pc.indices_nonzero(has_a_row).to_pylist():
-            if len(column[index].as_py().splitlines()) > 1:
+            if re.search(rb"[\r\n]", column[index].as_py()):
                 row = [each[index].as_py() for each in batch.columns]
                 if count := _rows_within(row, position, delimiter.encode()):
                     yield index, count
@@ -29,7 +30,7 @@ def swallowing_rows(batch: pa.RecordBatch, delimiter: str) -> Iterator[tuple[int
 
 def _rows_within(row: Sequence[bytes], position: int, delimiter: bytes) -> int:
     """How many rows there would be if the cell's quotes were plain text. 0 if they do not fit."""
-    lines = [line.split(delimiter) for line in row[position].splitlines() if line.strip()]
+    lines = [line.split(delimiter) for line in re.split(rb"[\r\n]+", row[position])]
     if len(lines) < 2 or len(row) < 2:
         return 0
     lines[0], lines[-1] = [*row[:position], *lines[0]], [*lines[-1], *row[position + 1 :]]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowwise_tasks.data.columns import Columns, flat_ids
-from rowwise_tasks.data.csv_file import BLOCK_BYTES
+from rowwise_tasks.data.csv_file import BLOCK_BYTES, CsvFile
 from rowwise_tasks.data.data_file import DataFile
 from rowwise_tasks.data.notations import FileEvidence
 from rowwise_tasks.data.opening import opened
@@ -43,6 +43,8 @@ def preview(source: Source) -> Preview:
             found = Preview(file.names, [], file.notes)
             rows = file.first_rows(_ROWS_SHOWN)
             found.rows.extend([cell[:_LONGEST_SHOWN] for cell in row] for row in rows)
+            if isinstance(file, CsvFile):  # Its first rows are shown unchecked.
+                next(file.raw([0]))
     except BadFile as error:
         found.warnings.append(str(error))
     return found

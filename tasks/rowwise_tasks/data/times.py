@@ -15,24 +15,24 @@ from rowwise_tasks.data.notations import CHOICES, Evidence, Readings
 
 _ORDERS = CHOICES["date_order"]
 _LONGEST = 100
-_NUMBER = r"^-?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?$"
+_NUMBER = r"^[-+]?([0-9]+[.,]?|[.,][0-9])[0-9]*([eE][-+]?[0-9]+)?$"
 _CLOCK = re.compile(
-    r"(?:T|(?<=/\d{4}):|\b)(?<!/)(?P<hour>\d\d?)(?!\d):(?P<minute>\d\d)"
+    r"(?:T|(?<=/\d{4}):|\b)(?<!/)(?P<hour>\d\d?)(?::(?P<minute>\d\d)|(?= ?[ap]\.? ?m\b))"
     r"(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r"(?:\s*(?P<half>[ap])\.?m\b\.?)?"
+    r"(?:\s*(?P<half>[ap])\.? ?m\b\.?)?"
     r"(?:\s*(?:UTC|GMT|Z)\b)?"
     r"(?P<year> \d{4}\b)?"  # As git and `date` write it.
     r"(?:\s*(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?(?:\s*\(.*\)|\s+[a-z]{3,5}$)?)?",
     re.IGNORECASE,
 )
 _FILLERS = re.compile(
-    r"^(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?\b|(?<=\d)(st|nd|rd|th)\b"
-    r"|\b(at|of|de|utc|gmt)\b|[年月日]",
+    r"^(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?\b|(?<=\d)(st|nd|rd|th|er)\b"
+    r"|\b(at|of|de|uhr|utc|gmt)\b|[年月日]",
     re.IGNORECASE,
 )
 _NO_TIME = (
-    "{!r} is no time. Write it as a number, or as a date such as 2024-12-31, 31/12/2024 or "
-    "31 Dec 2024 23:59, with any zone as in +01:00."
+    "{!r} is not a date or time. Write it as a number, or as a date such as 2024-12-31, "
+    "31/12/2024 or 31 Dec 2024 23:59, with any zone as in +01:00."
 )
 _FIRST_OF_LAST_CENTURY = 69
 """Of years with two digits, as in POSIX."""
@@ -85,7 +85,7 @@ def _dates(texts: pa.Array, order: Evidence) -> pa.Array:
 
 def _readings(text: str) -> Readings:
     with suppress(ValueError):
-        moment = datetime.fromisoformat(text)
+        moment = datetime.fromisoformat(text.replace("/", "-", 2))
         return dict.fromkeys(_ORDERS, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
     day, seconds = text, 0.0
     with suppress(ValueError):
@@ -101,7 +101,7 @@ def _readings(text: str) -> Readings:
 
 def _seconds(clock: re.Match[str]) -> float:
     """From midnight in UTC."""
-    hour, minute = int(clock["hour"]), int(clock["minute"])
+    hour, minute = int(clock["hour"]), int(clock["minute"] or 0)
     second = float((clock["second"] or "0").replace(",", "."))
     if hour > (12 if clock["half"] else 24) or minute > 59 or second >= 61:
         raise ValueError

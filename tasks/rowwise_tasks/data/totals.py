@@ -9,13 +9,18 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowwise_tasks.data.cells import holds
 from rowwise_tasks.data.sources import BadFile
 
 _WORDS = (
-    r"^\s*(?i:((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt\w*|totale|totaal|somme|average|"
-    r"mean|合计|总计|合計|итого)(\s*:|\s+(general|général|result|for .*))?)\s*$|^\s*\S.* Total\s*$"
+    r"(?i)^\s*((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt\w*|totale|totaal|somme|average|"
+    r"mean|合计|总计|合計|итого)(\s*:|\s+(general|général|result|for .*|\(.*\)))?\s*$"
 )
-_FEWEST_ADDENDS = 4
+_ENDS_IN_TOTAL = r"\S Total\s*$"
+"""As a group's subtotal does, and so does many a product."""
+_FILLERS = {"", "All", "-"}
+_FEWEST_ADDENDS = 5
+_MOST_JUDGED = 20
 
 
 class _Edge(NamedTuple):
@@ -24,7 +29,12 @@ class _Edge(NamedTuple):
 
     @property
     def is_labelled(self) -> bool:
-        return any(re.search(_WORDS, cell[:100]) for cell in self.cells)
+        pattern = _WORDS + f"|{_ENDS_IN_TOTAL}" * self.has_a_gap
+        return any(re.search(pattern, cell[:100]) for cell in self.cells)
+
+    @property
+    def has_a_gap(self) -> bool:
+        return not _FILLERS.isdisjoint(self.cells)
 
 
 class _Sum(NamedTuple):
@@ -54,14 +64,20 @@ class Totals:
         if not len(rows):
             return
         self._edges = [self._edges[0] if self._edges else edge(0), edge(len(rows) - 1)]
-        labels = pc.match_substring_regex(rows[0].view(pa.string()), _WORDS)
-        for row in map(edge, pc.indices_nonzero(labels)[:2].to_pylist()):
-            if len(self._places) < 2 and {"", "All", "-"}.intersection(row.cells):
+        for position, column in enumerate(rows):
+            # A quick search spares most columns the pattern.
+            if self._places or (position and not any(holds(column, x) for x in (b"otal", b"OTAL"))):
+                continue
+            labels = pc.match_substring_regex(
+                column.view(pa.string()), f"{_WORDS}|{_ENDS_IN_TOTAL}"
+            )
+            found = map(edge, pc.indices_nonzero(labels)[:_MOST_JUDGED].to_pylist())
+            if row := next((row for row in found if row.has_a_gap), None):
                 self._places.add(where := row.place())
                 self._note(
                     "total",
-                    f"{self._name}, {where}: it begins with {row.cells[0]!r}, so it may be a "
-                    "total. It is read as any other row. If it is one, remove all such rows.",
+                    f"{self._name}, {where}: it has {row.cells[position]!r}, so it may be a total. "
+                    "It is read as any other row. If it is a total, remove all such rows.",
                 )
 
     def advice_on(self, place: str) -> str:

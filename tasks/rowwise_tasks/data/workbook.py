@@ -45,7 +45,7 @@ class Workbook(CsvFile):
             raise OSError(found["errno"], os.strerror(found["errno"]))
         if "error" in found:
             raise BadFile(
-                f"{name} cannot be read as a workbook: {found['error']}. If it is none, set "
+                f"{name} cannot be read as a workbook: {found['error']}. If it is not one, set "
                 "data.format.type."
             )
         if "sheets" in found:

@@ -32,6 +32,8 @@ class Profile:
     is_list: bool
     why_no_numbers: str = ""
     """What a job would say of the column as numbers, if some of its cells are numbers."""
+    first_blank: str = ""
+    """For the label, the file and line of its first blank cell."""
 
     @property
     def filled(self) -> pa.Array:

@@ -86,6 +86,7 @@ def sample_of(
         usable = [name for index, name in enumerate(names) if index not in unusable]
         found, faults = _numbers(heads, usable, notations)
         _check_totals(heads, found, label)
+        blank = _first_blank(heads, label) if label else ""
     profiles = [
         Profile(
             name,
@@ -93,6 +94,7 @@ def sample_of(
             found.get(name),
             file.positions(name)[0] in heads[0].lists,
             faults.get(name, ""),
+            blank * (name == label),
         )
         for name in usable
     ]
@@ -222,6 +224,13 @@ def _has_numbers(head: _Head, name: str) -> bool:
     with_digits = texts.filter(pc.match_substring_regex(texts, r"\pN"))
     is_list = head.rows.file.positions(name)[0] in head.lists
     return not is_list and any(map(is_amount, evenly(with_digits, 50)))
+
+
+def _first_blank(heads: list[_Head], name: str) -> str:
+    for head in heads:
+        if (index := cells.index_of(head.texts(name), "")) >= 0:
+            return f"{head.rows.file.name}, {head.rows.raw.place(index)}"
+    return ""
 
 
 def _check_totals(heads: list[_Head], found: dict[str, Array], label: str | None) -> None:

@@ -31,8 +31,10 @@ def target_of(label: Profile, positive: list[str] | None, is_whole_file: bool) -
     texts = cells.plain(label.texts)
     counted = {x["values"]: x["counts"] for x in pc.value_counts(texts).to_pylist()}
     if blanks := len(texts) - len(label.filled):
+        first = f", first in {label.first_blank}" * bool(label.first_blank)
         raise _refusal(
-            f"{label.name!r} is blank in {blanks:,} of the rows. Fill those in, or remove them."
+            f"{label.name!r} is blank in {blanks:,} of the rows{first}. "
+            "Fill those in, or remove them."
         )
     if len(counted) < 2 and is_whole_file:
         raise _refusal(

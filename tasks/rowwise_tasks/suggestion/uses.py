@@ -50,7 +50,9 @@ def use_of(column: Profile, label: Array | None) -> Use:
         return Use("ids", separator=",")
     if seems_numeric(column) and not _names_a_thing(column.name):
         return _as_bag(column, ";|") or Use(
-            "none", f"it seems to hold numbers, but: {column.why_no_numbers.rstrip('.')}"
+            "none",
+            f"it seems to hold numbers, but not all can be read. "
+            f"{column.why_no_numbers.rstrip('.')}",
         )
     if column.numbers is not None and not column.is_whole and not _is_time(column, words):
         is_code = _names_a_thing(column.name) and column.share_like(_FORMATTED) > 0
@@ -85,6 +87,8 @@ def _is_list_of_numbers(column: Profile) -> bool:
     """As `103,101,104` is, where the same few ids come again and none begins with a zero."""
     if column.numbers is None and not column.why_no_numbers:
         return False
+    if "ids" in _words(column.name) and column.share_like(","):
+        return True
     is_listed = column.share_like(",.*,") > 0.02 and not column.share_like("[^0-9, ]|,0[0-9]")
     return is_listed and _as_bag(column, ",") is not None
 

@@ -72,6 +72,8 @@ REFUSED = {
     ),
     "line 2: a stray quote .* 4 lines": CLEAN.replace(",a\n", ',"a\n').replace(",d", ',d"'),
     "line 3: a quote there runs on to line 5": CLEAN.replace("\n7,", '\n"7,').replace(",d", ',d"'),
+    "line 3: a stray quote .* 2 lines": CLEAN.replace("\n7,,3.5,b\n7e091613,", '\n",1,3.5,b\n",'),
+    "line 1: a quote opens there, and takes in all": f'"My ratings\n{CLEAN}',
     "line 3: the row is too long": CLEAN.replace(",b", "," + "b" * 2_400_000),
     "line 41: the row is too long": CLEAN + "1,2,3,x\n" * 34 + "1,2,3," + "b" * 2_400_000,
     "line 2: its first row looks like a total": f"{HEADER}\nSum,,10.5,\n{BODY}",
@@ -103,10 +105,17 @@ def test_a_cell_may_not_contradict_the_decimal_mark_that_is_set(read):
             read(f"user;age;rating\n1;{cell};1\n", decimal=mark)
 
 
+def test_a_total_is_named_in_any_column_and_a_product_of_that_name_is_not(tmp_path):
+    columns = Columns(("user",), ("age",), "rating", False)
+    found = read_file(tmp_path / "a.csv", CLEAN + ",,10.5,Total\n,,2.1,Average\n", columns)
+    assert "line 7: it has 'Total'" in found.notes[0]
+    assert not read_file(tmp_path / "a.csv", CLEAN + "x,1,10.5,Colgate Total\n", columns).notes
+
+
 def test_a_subtotal_that_does_not_add_up_is_named_and_read(tmp_path):
     content = CLEAN.replace("b\n", "b\nSubtotal,,7.5,\n")
     found = read_file(tmp_path / "a.csv", content, Columns(("user",), (), "rating", False))
-    assert len(found.rows["label"]) == 6 and "line 4: it begins with 'Subtotal'" in found.notes[0]
+    assert len(found.rows["label"]) == 6 and "line 4: it has 'Subtotal'" in found.notes[0]
 
 
 def test_a_bad_cell_far_into_a_file_has_its_line(read):

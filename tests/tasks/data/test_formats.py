@@ -117,7 +117,7 @@ REFUSED = {
         with_cell(tags=["a"], strengths=[1, 2])
     ),
     "a.csv, line 6, column 'weight': A sample weight": as_csv(with_cell(weight=-1)),
-    "a.csv, line 6, column 'day': '2/30/24' is no time": as_csv(with_cell(day="2/30/24")),
+    "a.csv, line 6, column 'day': '2/30/24' is not a date": as_csv(with_cell(day="2/30/24")),
     "a.csv, line 6, column 'action': The label is blank": as_csv(with_cell(action=None)),
     "a.csv, line 6, column 'action': 'Click.' is nearly": as_csv(with_cell(action="Click.")),
     "a.csv, line 6, column 'day': Some times are numbers": as_csv(with_cell(day=1704067200000)),

@@ -29,6 +29,7 @@ def seen(api, content, name="a.csv", **form):
         "Ratings,,\n,,\n",
         "Rows,3\nMade by,me\n",
         "sep=,\n",
+        "From,2024,\n",
         "Who,,What\n",
         "a, b, c, d, e\n",
     ],

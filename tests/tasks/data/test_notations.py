@@ -8,7 +8,7 @@ from babel.numbers import format_currency, format_decimal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rowwise.models.notation import amount_of
+from rowwise.models.notation import Notation, amount_of, number_of
 from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.data.sources import BadFile
 from tests.logs import as_json_lines
@@ -61,6 +61,7 @@ def test_amounts_read_back_from_any_usual_locale(folder, cents, locale, currency
     {
         **{"7%": 0.07, "12,5 %": 0.125, "(1,234.50)": -1234.5, "$(12)": -12, "12.5-": -12.5},
         **{"$ -": 0, "－１２.５": -12.5, "1,5E+03": 1500, "TRUE": 1, "\\N": None, "12 kr": 12},
+        **{"12,- €": 12, "CHF 12.–": 12, "-12,-": -12, "Rp 6.500,5": 6500.5, "600円": 600},
     }.items(),
 )
 def test_a_cell_has_its_value(folder, text, value):
@@ -68,7 +69,21 @@ def test_a_cell_has_its_value(folder, text, value):
 
 
 @pytest.mark.parametrize(
-    "text", ["1,23,4", "1.2.3", "12 34", "1.2k", "ca. 12", "10²", "--5", "$5€", "(5", "1,2345.6"]
+    "text",
+    [
+        "1,23,4",
+        "1.2.3",
+        "12 34",
+        "1.2k",
+        "ca. 12",
+        "10²",
+        "--5",
+        "$5€",
+        "(5",
+        "1,2345.6",
+        "AMD1600",
+        "PEN-006",
+    ],
 )
 def test_what_only_resembles_a_number_is_refused(folder, text):
     with pytest.raises(BadFile, match=r"line 3, column 'x': .* is not a number"):
@@ -101,6 +116,25 @@ def test_two_readings_are_named_with_the_setting(folder):
     assert times(folder, ["03/04/2024"], date_order="month_first") == (["2024-03-04T00:00:00"], [])
     found, (note,) = times(folder, ["21.08.24"])
     assert found == ["2024-08-21T00:00:00"] and "'year_first' for 2021-08-24" in note
+
+
+def test_an_hour_needs_no_minutes(folder):
+    assert set(times(folder, ["2024/01/05 15", "Jan 5, 2024 3 PM"])[0]) == {"2024-01-05T15:00:00"}
+
+
+def test_a_percent_model_does_not_take_a_bare_percentage_for_a_hundred_times_as_much():
+    assert [number_of(x, (), Notation(".", "%")) for x in ("20%", "0.2", 0.2)] == [0.2] * 3
+    with pytest.raises(ValueError, match="has no % sign"):
+        number_of("20", (), Notation(".", "%"))
+
+
+def test_a_quoted_pair_of_ids_does_not_make_a_fraction_a_thousand(api):
+    rows = "".join(
+        f'u{n % 4},1.{100 + n},"{n % 5},{n % 7}",{n % 9} kg,AMD{n % 3},{n % 3}\n' for n in range(40)
+    )
+    found = api.client.suggest(api.upload(f"user,x,tag_ids,load,cpu,y\n{rows}".encode()), label="y")
+    assert "It is read as 1.1." in found["warnings"][0] and "'kg'" in found["left_out"]["load"]
+    assert list(found["spec"]["embedding"]["features"]) == ["user", "tag_ids", "cpu"]
 
 
 def test_a_cell_far_down_settles_those_above(folder):
@@ -139,7 +173,12 @@ def test_dates_read_back(folder, days, pattern, locale):
         *("8/21/2024 9:05 PM", "21.08.2024, 21:05", "Aug 21st, 2024 at 9:05 p.m."),
         *("Wed, 21 Aug 2024 21:05:00 GMT", "Wed Aug 21 22:05:00 2024 +0100"),
         *("21/Aug/2024:16:05:00 -0500", "Wed Aug 21 2024 23:05:00 GMT+0200 (CEST)"),
-        *("2024年8月21日 21:05", "2024-8-21T21:05"),
+        *(
+            "2024年8月21日 21:05",
+            "2024-8-21T21:05",
+            "21. August 2024 21:05 Uhr",
+            "21/8/2024 9:05 p. m.",
+        ),
     ],
 )
 def test_a_time_is_read_in_any_usual_spelling(folder, text):
@@ -148,7 +187,7 @@ def test_a_time_is_read_in_any_usual_spelling(folder, text):
 
 @pytest.mark.parametrize("text", ["30/02/2024", "21:05", "21/08/2024 25:00", "2024-08-21 9:05 CET"])
 def test_what_is_no_certain_time_is_refused(folder, text):
-    with pytest.raises(BadFile, match=r"line 2.* is no time"):
+    with pytest.raises(BadFile, match=r"line 2.* is not a date"):
         times(folder, [text])
 
 
