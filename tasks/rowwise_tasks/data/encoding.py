@@ -24,6 +24,8 @@ from rowwise_tasks.data.splits import Splits
 from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.job import JobSpec
 
+_FEW_IDS = 10_000
+
 
 class Encoded(NamedTuple):
     train: ExampleFile
@@ -99,12 +101,24 @@ def spelling_warnings(encoder: Encoder) -> Iterator[str]:
                     f"The table {table!r} has {len(twins):,} ids twice, as {twins[0]} and "
                     f"{twins[0]}.0. If those are the same, spell them one way in all files."
                 )
-            accented = texts.filter(pc.invert(pc.string_is_ascii(texts)))
-            if (twins := len(accented) - len(pc.unique(pc.utf8_normalize(accented, "NFD")))) > 0:
-                yield (
-                    f"The table {table!r} has {twins:,} ids twice, with an accent stored once in "
-                    "its letter and once apart from it. Normalize the files to one Unicode form."
-                )
+            yield from _near_twins(table, texts)
+
+
+def _near_twins(table: str, texts: pa.Array) -> Iterator[str]:
+    """Ids that look typed in two ways. Among many generated ids, some differ only by case."""
+    if len(texts) <= _FEW_IDS:
+        bare = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(texts, "NFKD")), ".")
+    else:
+        texts = texts.filter(pc.invert(pc.string_is_ascii(texts)))
+        bare = pc.utf8_normalize(texts, "NFD")
+    firsts = pc.index_in(bare, bare).to_numpy()
+    if len(again := np.flatnonzero(firsts != np.arange(len(bare)))):
+        one, other = (texts[int(x)].as_py()[:100] for x in (firsts[again[0]], again[0]))
+        yield (
+            f"In the table {table!r}, {len(again):,} of the ids differ from another only by case, "
+            f"a last period or Unicode form, as {one!a} and {other!a} do. They count as "
+            "different ids. If they are the same, spell them one way."
+        )
 
 
 def _mean_weight(rows: Parsed) -> float | None:

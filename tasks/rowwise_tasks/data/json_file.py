@@ -11,12 +11,13 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from rowwise_tasks.data.cells import holds
 from rowwise_tasks.data.data_file import MAX_COLUMNS, DataFile, EmptyFile, Raw
 from rowwise_tasks.data.json_text import MAX_CHARACTERS, BadJson, JsonText
 from rowwise_tasks.data.sources import BadFile
@@ -40,11 +41,13 @@ class _Fraction(str):
     __slots__ = ()
 
 
-_DECODER = json.JSONDecoder(
-    parse_int=str,
-    parse_float=lambda text: _Fraction(_IDLE_ZEROS.sub("", text) if text[-1] == "0" else text),
-    parse_constant=lambda _: None,
-)
+def _number(text: str) -> str:
+    if text.endswith(".0"):  # As pandas writes most whole numbers.
+        return text[:-2]
+    return _Fraction(_IDLE_ZEROS.sub("", text) if text[-1] == "0" else text)
+
+
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=_number, parse_constant=lambda _: None)
 
 
 class _Block(NamedTuple):
@@ -94,9 +97,7 @@ class JsonFile(DataFile):
                         for x, row in zip(values, rows, strict=True)
                     ]
                 columns[position] = self._array(values, lines, position)
-                inner = chain.from_iterable(x for x in values if type(x) is list)
-                is_nested = pa.types.is_list(columns[position].type)
-                if _Fraction in map(type, chain(values, inner) if is_nested else values):
+                if _has_fractions(values, columns[position]):
                     fractions.add(position)
             yield Raw(columns, len(rows), partial(_place, lines), share, fractions)
 
@@ -160,6 +161,14 @@ def _columns_of(objects: list[dict[str, Any]]) -> list[str]:
         counts = Counter(key.strip().casefold() for key in row)
         apart.update(name for name, count in counts.items() if count > 1)
     return [x for x in keys if (name := x.strip().casefold()) in apart or first[name] == x]
+
+
+def _has_fractions(values: list[Any], array: pa.Array) -> bool:
+    if pa.types.is_list(array.type):
+        values = [x for value in values for x in (value if isinstance(value, list) else [value])]
+    elif not holds(array, b"."):
+        return False
+    return _Fraction in map(type, values)
 
 
 def _place(lines: Sequence[int], index: int) -> str:

@@ -33,12 +33,15 @@ class JsonText:
     def peek(self) -> str:
         """The next character that is no space, or nothing at the end."""
         while True:
+            if (mark := self._text[self._at : self._at + 1]) not in " \t\r\n":
+                return mark
             space = _SPACE.match(self._text, self._at)
             assert space
             self._advance(space.end())
-            if self._at < len(self._text) or not self._has_more:
-                return self._text[self._at : self._at + 1]
-            self._read_more()
+            if self._at == len(self._text):
+                if not self._has_more:
+                    return ""
+                self._read_more()
 
     def take(self, mark: str) -> bool:
         """Pass over this character, if it comes next."""

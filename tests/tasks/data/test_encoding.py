@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 from rowwise_tasks.data import encoding, sample, splits
+from rowwise_tasks.data.encoding import spelling_warnings
 from rowwise_tasks.data.order import RowOrder
 from rowwise_tasks.errors import Refusal
 from tests.logs import as_csv, as_text, log_rows, log_spec
@@ -157,3 +158,10 @@ def test_a_file_of_many_windows_is_streamed_in_the_stored_order_from_any_step(ap
         np.testing.assert_array_equal(batch.ids.ids[: batch.size], 1 + rows % 7)
         np.testing.assert_array_equal(batch.ids.ids[7001::2][: batch.size], 1 + rows % 3)
         assert abs(np.mean(rows) / count - 0.5) < 0.1  # The file is sorted by its label.
+
+
+@pytest.mark.parametrize("twin", ["zoë", "Zoë.", "Ｚoë", "Zoe\u0308"])
+def test_an_id_typed_in_two_ways_is_warned_of(api, prepare, twin):
+    encoder, *_ = prepare(files(api, f"Zoë,a,1,1\n{twin},b,1,2\nZoe,a,1,2\n", "a,a,1,0\n"))
+    (warning,) = spelling_warnings(encoder)
+    assert "1 of the ids" in warning and ascii(twin) in warning
