@@ -4,11 +4,13 @@ import json
 import subprocess
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from rowwise_tasks import backends, processes, tpu_config, trained
 from rowwise_tasks.errors import Conflict, Fault, Invalid, Unavailable
 from rowwise_tasks.service import Service
+
+_PIECE = 1 << 20
 
 
 class Predictor:
@@ -25,7 +27,7 @@ class Predictor:
         return self._use(find, {"rows": rows})
 
     def recommend(self, find: trained.Finder, rows: list[str], **options: Any) -> dict[str, Any]:
-        """Each row and candidate is a JSON text, and so are the answer's `recommendations`."""
+        """Each row and candidate is a JSON text. So are `recommendations`, given in pieces."""
         return self._use(find, {"rows": rows, "recommend": options})
 
     def load(self, find: trained.Finder) -> None:
@@ -76,7 +78,18 @@ class Predictor:
             with suppress(BrokenPipeError):
                 json.dump(request, self._process.stdin)  # In pieces, with no copy of the rows.
                 print(file=self._process.stdin, flush=True)
-                if line := self._process.stdout.readline():
-                    return json.loads(line)
+                if (answer := _read_answer(self._process.stdout)) is not None:
+                    return answer
             self.close()
             raise Unavailable("The predicting process died. The server's log may say why.")
+
+
+def _read_answer(output: IO[str]) -> dict[str, Any] | None:
+    """None if the process ended before all of it came."""
+    if not (line := output.readline()):
+        return None
+    answer = json.loads(line)
+    if size := answer.pop("characters"):
+        pieces = [output.read(min(_PIECE, size - start)) for start in range(0, size, _PIECE)]
+        return answer | {"recommendations": pieces} if sum(map(len, pieces)) == size else None
+    return answer

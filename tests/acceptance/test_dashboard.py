@@ -14,7 +14,8 @@ MARKUP = "<img src=x onerror=alert(1)>"
 
 
 def test_a_newcomer_goes_from_a_file_to_a_served_model(tmp_path):
-    (tmp_path / "ratings.csv").write_bytes(ratings_csv().replace(b"age", MARKUP.encode()))
+    rows = ratings_csv().replace(b"age", MARKUP.encode()).replace(b"liked", b"")
+    (tmp_path / "ratings.csv").write_bytes(b"My ratings\n" + rows)
     env = environment(tmp_path, api_token="sésame")
     with serving(tmp_path, env, workers=1) as (_, api), page_at(str(api.http.base_url)) as page:
         assert "default-src 'none'" in page.goto("/").headers["content-security-policy"]
@@ -27,6 +28,8 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(tmp_path):
         page.get_by_role("link", name="New job").click()
         page.get_by_label("Upload a file").set_input_files(tmp_path / "ratings.csv")
         expect(table(page, "Columns")).to_contain_text(MARKUP)
+        expect(table(page, "Columns")).to_contain_text("column 5 has no name")
+        expect(page.get_by_text("the header is on line 2")).to_be_visible()
         page.get_by_label("Column to predict").select_option("rating")
         button(page, "Suggest a spec").click()
         page.get_by_label("name", exact=True).fill(MARKUP)

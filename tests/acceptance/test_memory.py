@@ -142,3 +142,14 @@ def test_any_body_takes_memory_in_proportion_to_its_size(server, kind):
     grown, answer = growth(process, partial(api.http.post, url, content=body, headers=JSON))
     assert answer.status_code == 422 and said in answer.text
     assert len(answer.json()["errors"]) <= 100 and grown < ROOM + 4 * len(body)
+
+
+def test_a_million_recommendations_are_passed_on_as_text(server):
+    process, api, _ = server
+    rows = "".join(f"u{x % 9},{x % 1000:036},1,{x % 5}\n" for x in range(5000))
+    train = api.upload(f"user,item,age,rating\n{rows}".encode())
+    job = api.wait(api.submit({"data": {"train": train}, "training": {"epochs": 1}}))
+    body = {"rows": [{"user": "u1", "age": 1}] * 1000, "k": 1000, "exclude_seen": False}
+    url = f"/v1/jobs/{job['id']}/recommend"
+    grown, answer = growth(process, partial(api.http.post, url, json=body))
+    assert answer.content.count(b'"score"') == 1_000_000 and grown < ROOM

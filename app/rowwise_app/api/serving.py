@@ -4,6 +4,7 @@ import json
 from typing import Annotated, Any
 
 from fastapi import APIRouter, BackgroundTasks, Depends, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from rowwise_app.api import views
@@ -92,8 +93,8 @@ def _routes(prefix: str, tag: str, finder: Any, suffix: str) -> APIRouter:
         answer["max_rows"] = min(answer["max_rows"], MAX_ROWS)
         # A million entries would take twenty times the memory as objects, so they stay text.
         lists = answer.pop("recommendations")
-        content = f'{json.dumps(answer)[:-1]}, "recommendations": {lists}}}'
-        return Response(content, media_type="application/json")
+        pieces = [f'{json.dumps(answer)[:-1]}, "recommendations": ', *lists, "}"]
+        return StreamingResponse(iter(pieces), media_type="application/json")
 
     @routes.post("/evaluate", name=f"evaluate{suffix}", status_code=202)
     def evaluate(

@@ -44,7 +44,7 @@ def preview(source: Source) -> Preview:
             rows = file.first_rows(_ROWS_SHOWN)
             found.rows.extend([cell[:_LONGEST_SHOWN] for cell in row] for row in rows)
             if isinstance(file, CsvFile):  # Its first rows are shown unchecked.
-                next(file.raw([0]))
+                next(file.raw([0]), None)
     except BadFile as error:
         found.warnings.append(str(error))
     return found

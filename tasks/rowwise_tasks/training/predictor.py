@@ -1,4 +1,8 @@
-"""The process that predicts for the API: one JSON request a line in, one answer a line out."""
+"""The process that predicts for the API: one JSON request a line in, one answer a line out.
+
+An answer's recommendations follow its line, as JSON of so many `characters`, which the API passes
+on without parsing it.
+"""
 
 import json
 import os
@@ -150,7 +154,10 @@ def main() -> None:
     processes.load_runtime()
     models = WarmModels(Config.load())
     for line in sys.stdin:
-        print(json.dumps(answer(models, json.loads(line))), file=channel, flush=True)
+        found = answer(models, json.loads(line))
+        lists = found.pop("recommendations", "")
+        print(json.dumps(found | {"characters": len(lists)}), file=channel)
+        print(lists, end="", file=channel, flush=True)
 
 
 if __name__ == "__main__":

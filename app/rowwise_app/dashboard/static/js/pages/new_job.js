@@ -82,7 +82,9 @@ function FromFile({ dataset }) {
       html`<section>
         <h2>3. The spec</h2>
         <p class="faint">It should train well as it stands. Change whatever you know better.</p>
-        <${Warnings} texts=${suggestion.warnings.filter((x) => !columns.data?.warnings.includes(x))} />
+        <${Warnings}
+          texts=${suggestion.warnings.filter((x) => !columns.data?.warnings.includes(x))}
+        />
         ${Object.entries(suggestion.left_out).map(([name, why]) => html`<p>Left out <code>${name}</code>: ${why}.</p>`)}
         <${Draft} first=${suggestion.spec} comments=${suggestion.comments} />
       </section>`
