@@ -169,7 +169,7 @@ class Notations:
                 since later rows may well settle it.
         """
         for key, evidence, _ in self._all():
-            if evidence.shown:
+            if evidence.shown and not evidence.given:  # A file's own setting is for it alone.
                 self._settled.setdefault(key, evidence.shown)
         beside = {id(evidence): _agreed(file, evidence) for _, evidence, file in self._all()}
         must_read_again = False
@@ -187,9 +187,10 @@ class Notations:
         found: dict[str, dict[str, Any]] = {}
         for (column, setting), evidence, _ in self._all():
             if not evidence.is_plain or column in self._known:
-                choice = self._elsewhere((column, setting))
-                fields = found.setdefault(column, {setting: choice})
-                fields[setting], fields["unit"] = choice, fields.get("unit") or evidence.unit
+                choice = evidence.given or self._elsewhere((column, setting))
+                fields = found.setdefault(column, {})
+                choice = fields[setting] = fields.get(setting) or choice
+                fields["unit"] = fields.get("unit") or evidence.unit
                 if choice == "," and (evidence.has_thousands_points or not evidence.given):
                     fields["has_thousands_points"] = True
         return {column: Notation(**fields) for column, fields in found.items()}
@@ -237,9 +238,9 @@ def _agreed(file: FileEvidence, evidence: Evidence) -> str | None:
     """The choice of the file's settled columns, if they all made the same."""
     if not evidence.is_open:
         return None
-    if evidence.doubt and "." in evidence.doubt.text and evidence.usual == ".":
-        return None  # Where commas delimit, a quoted "3,5" is as likely to be two ids.
     shown = {x.shown for x in file.values() if x.setting == evidence.setting and x.shown}
+    if evidence.doubt and "." in evidence.doubt.text and evidence.usual == ".":
+        shown.discard(",")  # Where commas delimit, a quoted "3,5" is as likely to be two ids.
     return shown.pop() if len(shown) == 1 else None
 
 

@@ -205,6 +205,12 @@ def test_a_later_file_settles_an_earlier_one(api, encode):
     assert encoder.numeric["price"].mean == 1000
 
 
+def test_one_files_setting_does_not_decide_for_another(api, encode):
+    told = {"source": api.upload(prices("1,5")), "format": {"decimal": ","}}
+    encoder, *_ = encode(spec_on([told, api.upload(prices("1.500"))]))
+    assert encoder.numeric["price"].mean == 1.5
+
+
 def test_the_model_keeps_the_notation_for_predictions_evaluations_and_warm_starts(
     api, train, tmp_path
 ):
