@@ -14,7 +14,7 @@ from rowwise_app.api.application import create_app
 from rowwise_app.cli.commands import app
 from rowwise_app.client import Client
 from rowwise_tasks.config import Config
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.spec.job import OPTIMIZERS
 from rowwise_tasks.spec.json_schema import arguments_of, families, spec_schema
 
