@@ -44,6 +44,7 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/python -m docs.reference
+	$(BIN)/mkdocs build --strict
 
 # For some parts only: make bench BENCH="peers bags --rounds 4"
 bench: $(VENV)/.bench $(VENV)/jax/.installed $(VENV)/fbgemm/.installed

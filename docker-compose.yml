@@ -69,7 +69,7 @@ services:
     volumes: [cache:/var/lib/rowwise]
     stop_grace_period: 5m # To save its job.
     healthcheck:
-      test: [CMD, python, -m, rowwise_tasks.queue.presence]
+      test: [CMD, python, -m, rowwise_tasks.worker.heartbeat]
       interval: 30s
       start_period: 30s
 

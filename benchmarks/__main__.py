@@ -11,7 +11,7 @@ from rich.console import Console
 
 from benchmarks import chart, report
 from benchmarks.parts import run_apart
-from rowwise_tasks.config import usable_cores
+from rowwise_tasks.machine import usable_cores
 
 PARTS = {
     "peers": "steps:peers",

@@ -12,15 +12,15 @@ from benchmarks.report import Figure, Findings
 from benchmarks.workload import Workload
 from rowwise_tasks.config import Config
 from rowwise_tasks.data.progress import unwatched
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
+from rowwise_tasks.jobs.submission import submit
 from rowwise_tasks.spec.job import Training
 from rowwise_tasks.store import datasets, jobs
 from rowwise_tasks.store.deltas import VariableReader
 from rowwise_tasks.store.manifest import Manifest
-from rowwise_tasks.submission import submit
+from rowwise_tasks.training.checkpointing.saver import LARGEST_DELTA, Saver
 from rowwise_tasks.training.journal import Journal
-from rowwise_tasks.training.saver import LARGEST_DELTA, Saver
-from rowwise_tasks.training.start import started
+from rowwise_tasks.training.setup.starting import started
 
 
 class _Run:
@@ -46,7 +46,7 @@ class _Run:
         return time.perf_counter() - begun
 
     def begin(self) -> None:
-        self.start.state.optimizer_iterations = self.start.learner.variables.iterations()
+        self.start.state.optimizer_iterations = self.start.learner.variables.optimizers.iterations()
         self.saver.begin(self.start.state)
 
     def save(self) -> Manifest:

@@ -11,9 +11,10 @@ import numpy as np
 from benchmarks.race import Timing
 from benchmarks.report import Figure, Findings
 from benchmarks.workload import Workload
-from rowwise.models.encoder import Encoder
-from rowwise.models.numbering import Numbering
-from rowwise.models.numbers import Scale, Transform
+from rowwise.encoding.encoder import Encoder
+from rowwise.encoding.numbering import Numbering
+from rowwise.encoding.transforms import Transform
+from rowwise.families.tasks import Scale
 from rowwise_tasks.data import example_file
 from rowwise_tasks.data.order import RowOrder
 
@@ -35,8 +36,8 @@ def measure(rounds: int) -> Findings:
     """Reading, shuffling, stacking into a GPU's windows, and handing those to the runtime."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     # Only now, so that the runtime's threads keep to those cores.
-    from rowwise_tasks.training.runtimes.active import runtime
-    from rowwise_tasks.training.windows import Pipeline
+    from rowwise_tasks.training.runtime_api.active import runtime
+    from rowwise_tasks.training.step.windows import Pipeline
 
     workload, devices, seconds = Workload(), runtime.device("cpu"), []
     devices.accelerator = "gpu"  # For the length of its windows.
@@ -47,7 +48,7 @@ def measure(rounds: int) -> Findings:
         for _ in range(1 + rounds):
             began = time.perf_counter()
             for batch in islice(batches, _STEPS):
-                if pipeline.add((batch.numeric, batch.labels, batch.shares, batch.ids)):
+                if pipeline.add((batch.numeric, batch.labels, batch.loss_weights, batch.ids)):
                     pipeline.launch()
                     pipeline.collect()
             pipeline.collect(windows_left=0)

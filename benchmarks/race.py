@@ -73,8 +73,8 @@ Launcher = Callable[[Contender], Launch]
 def in_its_environment(contender: Contender) -> Launch:
     """On the CPU, with the cores that a job's trainer would have."""
     # Only now: a race that is launched otherwise needs none of the service's packages.
-    from rowwise_tasks.config import usable_cores
-    from rowwise_tasks.processes import MALLOC_TUNABLES
+    from rowwise_tasks.machine import usable_cores
+    from rowwise_tasks.worker.processes import MALLOC_TUNABLES
 
     is_ours = contender.environment == "tensorflow"
     python = sys.executable if is_ours else Path(sys.prefix, contender.environment, "bin/python")

@@ -13,13 +13,13 @@ import pyarrow as pa
 from benchmarks.race import Timing
 from benchmarks.report import Figure, Findings
 from examples import movielens
+from rowwise.encoding.encoder import Encoder
+from rowwise.encoding.roles import Roles
+from rowwise.families.initial_weights import InitialWeights
 from rowwise.families.registry import family_named
-from rowwise.models.catalog import Catalog, Histories
-from rowwise.models.encoder import Encoder
-from rowwise.models.initial import FirstWeights
-from rowwise.models.numbers import Scale
-from rowwise.models.roles import Roles
-from rowwise.models.trained import TrainedModel
+from rowwise.families.tasks import RETRIEVAL, Scale
+from rowwise.inference.catalog import Catalog, Histories
+from rowwise.inference.trained import TrainedModel
 from rowwise_app.cli import spec_file
 from rowwise_app.cli.uploads import Uploads
 from rowwise_app.client import Client
@@ -42,9 +42,9 @@ def _large_model(family: str) -> TrainedModel:
         {name: name for name in known}, known, {}, Scale(0, 1), roles=Roles("user", "item")
     )
     architecture = encoder.architecture(
-        family_named(family)(), "retrieval", dict.fromkeys(known, _WIDTH)
+        family_named(family)(), RETRIEVAL, dict.fromkeys(known, _WIDTH)
     )
-    first = FirstWeights(architecture, encoder.label, 0)
+    first = InitialWeights(architecture, encoder.label, 0)
     had = np.linspace(1, _ITEMS, _SEEN, dtype=np.int32)
     catalog = Catalog(
         histories={"item": Histories("user", known["user"], np.array([0, 0, _SEEN]), had)}

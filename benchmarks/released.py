@@ -20,7 +20,7 @@ from benchmarks.report import Findings
 from benchmarks.service import isolated, seconds_a_step
 from benchmarks.workload import Workload
 from rowwise_app.client import Client
-from rowwise_tasks.cluster_spec import answers
+from rowwise_tasks.worker.hardware import is_listening
 
 RELEASE = "5ce34c5"
 _ROOT = Path(__file__).parents[1]
@@ -60,7 +60,7 @@ def _serving(tree: Path, home: Path) -> Iterator[Client]:
     env = isolated(home).environment() | {"PYTHONPATH": path}
     with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as server:
         try:
-            while server.poll() is None and not answers(f"127.0.0.1:{port}"):
+            while server.poll() is None and not is_listening(f"127.0.0.1:{port}"):
                 time.sleep(0.1)
             with Client(f"http://127.0.0.1:{port}") as client:
                 yield client

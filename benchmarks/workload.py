@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rowwise.arrays import Array
+from rowwise.encoding.bags import Bags
+from rowwise.families.architecture import Architecture, TableShape
+from rowwise.families.initial_weights import InitialWeights
 from rowwise.families.mlp import Mlp
-from rowwise.models.initial import FirstWeights
-from rowwise.models.numbers import Array, Scale
+from rowwise.families.tasks import BINARY, Scale
 from rowwise.settings import parameters, stock
-from rowwise.settings.models import Architecture, Table
+from rowwise.settings.layout import OptimizerLayout
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
-from rowwise.settings.stacks import Layout
-from rowwise_tasks.data.batches import Bags, Batch
+from rowwise_tasks.data.batches import Batch
 
 HIDDEN_UNITS = (256, 128)
 LEARNING_RATE = 0.05
@@ -47,21 +49,21 @@ class Workload:
         return [f"t{index:02}" for index in range(self.tables)]
 
     def architecture(self) -> Architecture:
-        tables = {name: Table(self.rows, self.width) for name in self.names}
+        tables = {name: TableShape(self.rows, self.width) for name in self.names}
         family = Mlp(hidden_units=HIDDEN_UNITS)
-        return Architecture(family, "binary", tables, {n: n for n in self.names}, self.numeric)
+        return Architecture(family, BINARY, tables, {n: n for n in self.names}, self.numeric)
 
-    def layout(self, rule: str = "sparse_adagrad") -> Layout:
+    def layout(self, rule: str = "sparse_adagrad") -> OptimizerLayout:
         dense = stock.Adagrad(
             learning_rate=LEARNING_RATE, initial_accumulator_value=INITIAL_ACCUMULATOR
         )
         owners = {path: path.split("/")[0] for path in self.architecture().shapes()}
-        return Layout({"tables": RULES[rule], "dense": dense}, owners)
+        return OptimizerLayout({"tables": RULES[rule], "dense": dense}, owners)
 
-    def initial_weights(self) -> FirstWeights:
-        return FirstWeights(self.architecture(), Scale(0.5, 0.5), 0)
+    def initial_weights(self) -> InitialWeights:
+        return InitialWeights(self.architecture(), Scale(0.5, 0.5), 0)
 
-    def first_weights(self, prefix: str = "") -> list[Array]:
+    def initial_arrays(self, prefix: str = "") -> list[Array]:
         """The tables, and then each layer's kernel and bias."""
         read = self.initial_weights()
         return [read(path) for path in self.architecture().shapes() if path.startswith(prefix)]

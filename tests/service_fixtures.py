@@ -5,7 +5,7 @@ from fastapi.testclient import TestClient
 
 from rowwise_app.api.application import create_app
 from rowwise_tasks.config import Config
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.training.trainer import attempt
 from tests.api import Api
 from tests.leases import claim

@@ -15,14 +15,14 @@ from pydantic import SecretStr
 
 from rowwise_app.api.application import create_app
 from rowwise_app.client import Client
-from rowwise_tasks import processes
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.hardware import Hardware
-from rowwise_tasks.queue.worker import devices_of
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.store.schema import new_id
 from rowwise_tasks.store.workers import alive
+from rowwise_tasks.worker import processes
+from rowwise_tasks.worker.hardware import Hardware
+from rowwise_tasks.worker.main import devices_of
 
 _RESTART_SECONDS = 2
 _IDLE_SECONDS = 75
@@ -108,7 +108,7 @@ def _local_workers(
 
     def start(accelerator: str) -> subprocess.Popen[str]:
         # A worker logs to standard error. Standard output stays ours, for `train --json`.
-        arguments = "rowwise_tasks.queue.worker", accelerator, log_level, since
+        arguments = "rowwise_tasks.worker.main", accelerator, log_level, since
         hardware = Hardware(accelerator)
         return processes.spawn(config, *arguments, hardware=hardware, stdout=subprocess.DEVNULL)
 

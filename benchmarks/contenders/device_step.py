@@ -13,14 +13,14 @@ from keras import ops
 from benchmarks.contenders import Round
 from benchmarks.workload import Workload
 from rowwise.backends.portable import Tensor
-from rowwise.settings.stacks import plan_stacks
 from rowwise_tasks.data.batches import Batch
-from rowwise_tasks.training.learner import Learner
-from rowwise_tasks.training.objective import Objective
-from rowwise_tasks.training.runtimes.active import runtime
-from rowwise_tasks.training.runtimes.base import NewVariables
-from rowwise_tasks.training.variables import Variables
-from rowwise_tasks.training.windows import Pipeline
+from rowwise_tasks.training.model.stacks import plan_stacks
+from rowwise_tasks.training.model.variables import Variables
+from rowwise_tasks.training.runtime_api.active import runtime
+from rowwise_tasks.training.runtime_api.base import NewVariables
+from rowwise_tasks.training.step.learner import Learner
+from rowwise_tasks.training.step.objective import Objective
+from rowwise_tasks.training.step.windows import Pipeline
 
 
 def _timed(train: Callable[[Sequence[Batch]], list[float]]) -> Round:
@@ -70,23 +70,23 @@ def dense_part(workload: Workload, threads: int, device: str) -> Round:
     objective = Objective(architecture, plan_stacks(architecture, layout))
     variables = Variables(layout, [], architecture.dense_shapes(), devices)
     variables.load_weights(workload.initial_weights())
-    variables.build_optimizer()
+    variables.build_optimizers()
     # The rows are a variable that the step moves, or XLA would not compute their gradient.
     shape = workload.batch_size, workload.tables, workload.width
     rows = keras.Variable("zeros", shape)
     devices.create(lambda: NewVariables([], [rows]))
     devices.assign(rows, np.random.default_rng(0).normal(0, workload.width**-0.5, shape))
 
-    def one_step(numeric: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
+    def one_step(numeric: Tensor, labels: Tensor, loss_weights: Tensor) -> Tensor:
         def loss_of(sources: tuple[Tensor, dict[str, Tensor]]) -> Tensor:
             scores = objective.scores(sources[1], [sources[0]], numeric)
-            return ops.sum(objective.losses(scores, labels) * shares)
+            return ops.sum(architecture.task.losses(ops, scores, labels) * loss_weights)
 
         loss, (of_rows, of_dense) = runtime.value_and_grad(
             loss_of, (rows.value, variables.read_dense())
         )
         rows.assign_sub(of_rows)
-        variables.apply([], [], [of_dense[path] for path in variables.dense])
+        variables.optimizers.apply([], [], [of_dense[path] for path in variables.dense])
         return loss
 
     pipeline = Pipeline(devices.compile_loop(one_step, [rows, *variables.all]), devices)
@@ -94,7 +94,9 @@ def dense_part(workload: Workload, threads: int, device: str) -> Round:
     def train(batches: Sequence[Batch]) -> list[float]:
         losses = []
         for index, batch in enumerate(batches, 1):
-            if pipeline.add((batch.numeric, batch.labels, batch.shares)) or index == len(batches):
+            if pipeline.add((batch.numeric, batch.labels, batch.loss_weights)) or index == len(
+                batches
+            ):
                 pipeline.launch()
                 losses += pipeline.collect()
         return losses + pipeline.collect(windows_left=0)

@@ -20,7 +20,7 @@ def epoch(workload: Workload, threads: int, device: Device) -> Round:
     """
     torch.set_float32_matmul_precision(MATMUL_PRECISION)
     place = TORCH_NAMES[device]
-    stacked = torch.from_numpy(np.concatenate(workload.first_weights("tables/"))).to(place)
+    stacked = torch.from_numpy(np.concatenate(workload.initial_arrays("tables/"))).to(place)
     table = torch.nn.EmbeddingBag.from_pretrained(stacked, freeze=False, mode="sum", sparse=True)
     dense, sparse = DenseLayers(workload, place), adagrad(table.parameters())
     first_rows = torch.arange(workload.tables, device=place) * workload.rows

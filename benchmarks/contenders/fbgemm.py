@@ -8,7 +8,8 @@ from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from benchmarks.contenders import Round, step_by_step
 from benchmarks.contenders.torch_layers import DenseLayers
 from benchmarks.workload import INITIAL_ACCUMULATOR, LEARNING_RATE, Workload
-from rowwise_tasks.data.batches import Bags, Batch
+from rowwise.encoding.bags import Bags
+from rowwise_tasks.data.batches import Batch
 
 
 def _tables(workload: Workload) -> torch.nn.Module:
@@ -22,7 +23,7 @@ def _tables(workload: Workload) -> torch.nn.Module:
         bounds_check_mode=batched.BoundsCheckMode.NONE,
         pooling_mode=batched.PoolingMode.SUM if workload.bag == 1 else batched.PoolingMode.MEAN,
     )
-    values = workload.first_weights("tables/")
+    values = workload.initial_arrays("tables/")
     for table, value in zip(tables.split_embedding_weights(), values, strict=True):
         table.copy_(torch.from_numpy(value))
     for (accumulator,) in tables.split_optimizer_states():

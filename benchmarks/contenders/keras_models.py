@@ -54,7 +54,7 @@ def _model(workload: Workload, threads: int, layers: str, optimizer: str) -> ker
     for units in HIDDEN_UNITS:
         x = keras.layers.Dense(units, "relu")(x)
     model = keras.Model([*ids.values(), numeric], keras.layers.Dense(1)(x))
-    model.set_weights(workload.first_weights())
+    model.set_weights(workload.initial_arrays())
     adagrad = keras.optimizers.Adagrad(LEARNING_RATE, INITIAL_ACCUMULATOR)
     if optimizer == "rowwise":
         rule = rowwise.AdagradParameters(LEARNING_RATE, INITIAL_ACCUMULATOR)

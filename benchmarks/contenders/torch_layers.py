@@ -20,7 +20,7 @@ class DenseLayers:
     """The first kernel is in two parts, so that rows and numbers need no joining."""
 
     def __init__(self, workload: Workload, device: str = "cpu") -> None:
-        first, *others = workload.first_weights("dense/")
+        first, *others = workload.initial_arrays("dense/")
         arrays = *np.split(first, [-workload.numeric]), *others
         self.weights = [torch.tensor(array, device=device, requires_grad=True) for array in arrays]
         # Not every release can fuse Adagrad on a GPU. There the default takes all weights at once.

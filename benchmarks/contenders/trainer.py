@@ -2,7 +2,7 @@
 
 from benchmarks.contenders import Round, step_by_step
 from benchmarks.workload import Workload
-from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import KernelLearner, fastest_step
 
 
@@ -23,5 +23,7 @@ def dense_part(workload: Workload, threads: int) -> Round:
     kernels = learner(workload, threads).step
     pooled = kernels.gather(kernels.prepare(next(workload.batches())))
     return step_by_step(
-        lambda b: float(kernels.dense_step(*pooled, b.numeric, b.labels, b.shares)[0].numpy()[0])
+        lambda b: float(
+            kernels.dense_step(*pooled, b.numeric, b.labels, b.loss_weights)[0].numpy()[0]
+        )
     )

@@ -5,16 +5,17 @@ import numpy as np
 import rowwise
 from benchmarks.gpu.run import Run
 from benchmarks.report import Check, Findings
+from rowwise.arrays import Array
+from rowwise.families.architecture import Architecture, TableShape
+from rowwise.families.initial_weights import InitialWeights
 from rowwise.families.mlp import Mlp
-from rowwise.models.initial import FirstWeights
-from rowwise.models.numbers import Array, Scale
-from rowwise.settings.models import Architecture, Table
-from rowwise.settings.stacks import Layout
+from rowwise.families.tasks import BINARY, Scale
+from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.data.batches import Batch
-from rowwise_tasks.training.learner import Learner
-from rowwise_tasks.training.runtimes.active import runtime
-from rowwise_tasks.training.runtimes.base import Devices
-from rowwise_tasks.training.variables import DeviceTable
+from rowwise_tasks.training.model.parts import DeviceTable
+from rowwise_tasks.training.runtime_api.active import runtime
+from rowwise_tasks.training.runtime_api.base import Devices
+from rowwise_tasks.training.step.learner import Learner
 
 WIDTH, _USED = 128, 100
 ROWS = 2**31 // WIDTH + _USED
@@ -26,14 +27,14 @@ _TABLE = "tables/t/embeddings"
 def _trained(rows: int, devices: Devices) -> Array:
     """After some steps on the last rows: those, and the first, where a wrong offset would land."""
     architecture = Architecture(
-        Mlp(hidden_units=[8]), "binary", {"t": Table(rows, WIDTH)}, {"f": "t"}, 1
+        Mlp(hidden_units=[8]), BINARY, {"t": TableShape(rows, WIDTH)}, {"f": "t"}, 1
     )
     sgd = rowwise.StochasticGradientDescentParameters(1.0)
-    layout = Layout({"all": sgd}, dict.fromkeys(architecture.shapes(), "all"))
+    layout = OptimizerLayout({"all": sgd}, dict.fromkeys(architecture.shapes(), "all"))
     learner, rng = Learner(architecture, layout, None, devices), np.random.default_rng(0)
     variables, used = learner.variables, np.arange(rows - _USED, rows)
     for name in variables.dense:
-        variables.load_part(name, FirstWeights(architecture, Scale(0.5, 1), 0))
+        variables.load_part(name, InitialWeights(architecture, Scale(0.5, 1), 0))
     devices.write_rows(variables.tables[0], used, rng.standard_normal((_USED, WIDTH), np.float32))
     for _ in range(3):
         ids = used[rng.integers(0, _USED, (64, 1))].astype(np.int32)

@@ -13,7 +13,7 @@ from benchmarks.race import WARM_UP_STEPS, Timing, started
 from benchmarks.report import Check, Figure, Findings
 from benchmarks.service import isolated, seconds_a_step, serving, trainers
 from rowwise_app.client import Client, Json
-from rowwise_tasks.doctor import examine
+from rowwise_tasks.worker.doctor import examine
 
 _CHECKPOINTS = 6
 _MOST_ROWS = 10_000

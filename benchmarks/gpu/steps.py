@@ -12,7 +12,7 @@ from benchmarks.gpu.run import Run
 from benchmarks.parts import run_apart
 from benchmarks.race import WARM_UP_STEPS, Contender, Launch, race, started
 from benchmarks.report import Check, Findings
-from rowwise_tasks.backends import REPEATABLE_GPU
+from rowwise_tasks.worker.backends import REPEATABLE_GPU
 
 _STEP, _DENSE = "The trainer's step", "The dense part alone, autotuned"
 _PYTORCH, _LARGE = "PyTorch, EmbeddingBag", "The step with ten times the rows"

@@ -5,10 +5,10 @@ import numpy as np
 from benchmarks.gpu.run import Run
 from benchmarks.report import Check, Findings
 from rowwise.families.base import Tower
-from rowwise.models.ranking import top_unseen
-from rowwise_tasks.training.runtimes.active import runtime
-from rowwise_tasks.training.runtimes.base import Devices
-from rowwise_tasks.training.top_k import TopK
+from rowwise.inference.ranking import top_unseen
+from rowwise_tasks.training.evaluation.top_k import TopK
+from rowwise_tasks.training.runtime_api.active import runtime
+from rowwise_tasks.training.runtime_api.base import Devices
 
 _K, _USERS, _WIDTH = 10, 600, 16
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rowwise import tpu
     from rowwise.embedding.collection import EmbeddingCollection
     from rowwise.families.base import ModelFamily
-    from rowwise.models.model_file import load_model
+    from rowwise.inference.model_file import load_model
     from rowwise.optimizers.composite import CompositeOptimizer
     from rowwise.optimizers.drop_stale import DropStaleGradientOptimizer
     from rowwise.optimizers.sm3 import SM3
@@ -65,7 +65,7 @@ _MODULES = {
     "SparseOptimizer": "optimizers.sparse",
     "TableConfig": "settings.tables",
     "Yogi": "optimizers.yogi",
-    "load_model": "models.model_file",
+    "load_model": "inference.model_file",
     **{name: "settings.parameters" for name in __all__ if name.endswith("Parameters")},
 }
 

@@ -4,21 +4,58 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import parse_qs, quote, unquote
+from typing import Annotated, Any, Literal, Self, get_args
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import platformdirs
-from pydantic import ByteSize, Field, HttpUrl, SecretStr, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ByteSize,
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from rowwise_tasks.cgroups import usable_memory
-from rowwise_tasks.cluster_spec import ClusterSpec
 from rowwise_tasks.errors import Refusal
+from rowwise_tasks.machine import usable_memory
 
 _PREFIX = "ROWWISE_"
 
 Backend = Literal["tensorflow", "jax"]
+Accelerator = Literal["cpu", "gpu", "tpu"]
+ACCELERATORS: tuple[str, ...] = get_args(Accelerator)
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    parts = urlsplit(f"//{address}")
+    if not parts.hostname or not parts.port or parts.netloc != address:
+        raise ValueError(f"{address!r} is no host:port")
+    return parts.hostname, parts.port
+
+
+Addresses = list[Annotated[str, AfterValidator(lambda address: host_and_port(address) and address)]]
+
+
+class ClusterSpec(BaseModel, extra="forbid", frozen=True):
+    """Where the processes of a parameter-server cluster listen, in TensorFlow's own form."""
+
+    chief: Addresses = Field(min_length=1, max_length=1)
+    """The trainer's own, at which the others reach it."""
+    worker: Addresses = Field(min_length=1)
+    ps: Addresses = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _no_address_twice(self) -> Self:
+        addresses = [*self.chief, *self.worker, *self.ps]
+        if len(set(addresses)) < len(addresses):
+            raise ValueError("each process needs an address of its own")
+        return self
 
 
 class Config(BaseSettings):
@@ -158,9 +195,3 @@ def _describe(details: ErrorDetails) -> str:
 
 def _revealed(secret: SecretStr | None) -> str | None:
     return None if secret is None else secret.get_secret_value()
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

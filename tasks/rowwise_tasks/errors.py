@@ -1,6 +1,6 @@
 """The errors whose messages are written for the user."""
 
-from typing import NamedTuple, Self
+from rowwise.settings.faults import Fault
 
 MOST_FAULTS = 100
 """That are listed for one request."""
@@ -32,22 +32,6 @@ class Unreachable(Refusal):
 
 class Absent(Refusal):
     """This machine has no such device, which is no fault of its own."""
-
-
-class Fault(NamedTuple):
-    path: tuple[str | int, ...]
-    detail: str
-
-    @property
-    def pointer(self) -> str:
-        """The path as a JSON pointer (RFC 6901)."""
-        return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in self.path)
-
-    def under(self, *path: str | int) -> Self:
-        return self._replace(path=(*path, *self.path))
-
-    def __str__(self) -> str:
-        return f"{self.pointer}: {self.detail}"
 
 
 class Invalid(Refusal):

@@ -18,7 +18,7 @@ import psutil
 from sqlalchemy import func, select
 from sqlalchemy.exc import OperationalError
 
-from rowwise_tasks.queue.broker import RUN_JOB, queue_of
+from rowwise_tasks.jobs.broker import RUN_JOB, queue_of
 from rowwise_tasks.store.schema import Blob, Job, Sweep, Worker
 from tests.acceptance.cluster import STACKS, cluster_on
 from tests.api import ENDED, until

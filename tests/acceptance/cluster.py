@@ -7,7 +7,7 @@ import httpx
 import psutil
 
 from rowwise_tasks.config import Config
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
 from tests.acceptance.processes import descendants, environment, running
 from tests.api import Api, until
 from tests.servers import free_port, postgresql_database, redis_server

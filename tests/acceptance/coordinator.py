@@ -17,15 +17,15 @@ import tensorflow as tf
 from tensorflow.python.distribute.coordinator.values import RemoteValueImpl
 
 import rowwise
+from rowwise.families.architecture import TableShape
 from rowwise.families.factorization import Factorization
-from rowwise.settings.models import Table
+from rowwise.families.tasks import BINARY
 from rowwise.settings.optimizers import YogiSettings
-from rowwise_tasks.cluster_spec import host_and_port
-from rowwise_tasks.config import Config
-from rowwise_tasks.hardware import Hardware
+from rowwise_tasks.config import Config, host_and_port
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.asynchronous import ClusterLearner
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.cluster import Cluster
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.nodes import LocalNodes
+from rowwise_tasks.worker.hardware import Hardware
 from tests.acceptance.processes import has_ended
 from tests.api import until
 from tests.plugin.optimizers.test_drop_stale import KNOWN
@@ -100,16 +100,16 @@ class OneAtATime(ClusterLearner):
 
 def steps_taken_in_turn_equal_one_process(cluster):
     layout = kit.layout_for(kit.MLP, YogiSettings())
-    learner = OneAtATime(kit.MLP, layout, kit.first_weights(kit.MLP), cluster, staleness=0)
+    learner = OneAtATime(kit.MLP, layout, kit.initial_weights(kit.MLP), cluster, staleness=0)
     kit.assert_trains_as_one_cpu(learner, kit.MLP, layout, kit.bag_batches([33, 1], 33))
 
 
 def overlapping_steps_lose_no_update_and_send_only_their_rows(cluster, nodes):
     """With a saturated sigmoid, each step moves each bias that it looks up by the same amount."""
-    tables = dict.fromkeys(kit.TABLES, Table(1_000_000, 4))
-    architecture = replace(kit.FACTORIZATION, family=Factorization(), task="binary", tables=tables)
+    tables = dict.fromkeys(kit.TABLES, TableShape(1_000_000, 4))
+    architecture = replace(kit.FACTORIZATION, family=Factorization(), task=BINARY, tables=tables)
     layout = kit.layout_for(architecture, rowwise.StochasticGradientDescentParameters(2**-7))
-    learner = ClusterLearner(architecture, layout, kit.first_weights(architecture), cluster, 1)
+    learner = ClusterLearner(architecture, layout, kit.initial_weights(architecture), cluster, 1)
     learner.variables.shards[0].dense["dense/output/bias"].assign([1000.0])
     batch = next(kit.batches([1], 1))._replace(labels=np.zeros(1, "f"))
     outcomes, before = learner.submit(batch) + learner.drain(), nodes_traffic(nodes)
@@ -117,7 +117,9 @@ def overlapping_steps_lose_no_update_and_send_only_their_rows(cluster, nodes):
     assert (nodes_traffic(nodes) - before) / 149 < 100_000  # The tables have 60 MB.
     applied = sum(outcome.is_applied for outcome in outcomes)
     assert [int(x.numpy()) for x in learner.guard.counters()] == [applied, 150 - applied]
-    assert [shard.iterations() for shard in learner.variables.shards] == [{"all": applied}] * 2
+    assert [shard.optimizers.iterations() for shard in learner.variables.shards] == [
+        {"all": applied}
+    ] * 2
     for table, row in zip(kit.FEATURES.values(), batch.ids[0], strict=True):
         biases = next(learner.variables.slices(f"tables/{table}/bias"))
         assert biases[row, 0] == -applied * 2**-7
@@ -125,7 +127,7 @@ def overlapping_steps_lose_no_update_and_send_only_their_rows(cluster, nodes):
 
 def a_worker_that_dies_before_its_result_is_copied_loses_no_step(cluster):
     layout = kit.layout_for(kit.MLP, YogiSettings())
-    learner = OneAtATime(kit.MLP, layout, kit.first_weights(kit.MLP), cluster)
+    learner = OneAtATime(kit.MLP, layout, kit.initial_weights(kit.MLP), cluster)
     copy, killed = RemoteValueImpl._copy_to_local, []
 
     def kill_and_copy(result):

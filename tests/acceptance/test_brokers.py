@@ -7,9 +7,9 @@ from itertools import takewhile
 import pytest
 from kombu.exceptions import OperationalError
 
-from rowwise_tasks import doctor
 from rowwise_tasks.config import Config
-from rowwise_tasks.queue.broker import Broker
+from rowwise_tasks.jobs.broker import Broker
+from rowwise_tasks.worker import doctor
 from tests.acceptance.processes import ROWWISE, environment, running, serving
 from tests.servers import rabbitmq_server, redis_server_with_tls
 

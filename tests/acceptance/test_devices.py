@@ -2,8 +2,8 @@ import json
 import subprocess
 import sys
 
-from rowwise_tasks import doctor
 from rowwise_tasks.config import Config
+from rowwise_tasks.worker import doctor
 from tests.acceptance.processes import environment
 from tests.acceptance.test_commands import rowwise, write_spec
 from tests.conftest import BACKEND

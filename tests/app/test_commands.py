@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rowwise_app.cli import commands, inspecting, spec_file, training, using
+from rowwise_app.cli import commands, inspecting, predict, spec_file, training
 from rowwise_app.client import ApiError, Client
 from rowwise_tasks.store import schema
 from tests.shop import as_csv, items_of, purchases
@@ -24,7 +24,7 @@ from tests.shop import as_csv, items_of, purchases
 @pytest.fixture
 def rowwise(api, monkeypatch, capfd, tmp_path):
     monkeypatch.chdir(tmp_path)
-    for module in (inspecting, training, using):
+    for module in (inspecting, training, predict):
         monkeypatch.setattr(module, "connect", lambda *_: nullcontext(api.client))
 
     def run(*arguments, status=0):

@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 from rowwise_app.api import bodies
 from rowwise_app.api.application import create_app
 from rowwise_tasks.config import Config
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.spec.size import MAX_ENTRIES
 from tests.api import Api
 from tests.servers import on_both_databases

@@ -15,8 +15,8 @@ import pyarrow.parquet
 import pytest
 
 from rowwise.families import registry
-from rowwise_app.cli import scoring, sheets
-from rowwise_tasks.training.evaluation import auc
+from rowwise.families.metrics import auc
+from rowwise_app.cli import csv_output, scoring
 from tests.conftest import BACKEND
 from tests.logs import as_csv, as_json_lines, as_parquet, as_text, log_rows, log_spec
 
@@ -91,7 +91,7 @@ def test_a_model_gives_the_same_numbers_however_it_is_used(api, train, tmp_path)
     hostile = [row | {"action": "=1+1", "day": "-5"} for row in rows]
     for name, content in (("a.csv", as_csv(hostile)), ("a.jsonl", as_json_lines(hostile))):
         (tmp_path / name).write_bytes(content)
-        scoring.score(api.client, job, tmp_path / name, {}, sheets.Sheet(out := io.StringIO()))
+        scoring.score(api.client, job, tmp_path / name, {}, csv_output.Sheet(out := io.StringIO()))
         scored = list(csv.DictReader(io.StringIO(out.getvalue())))
         np.testing.assert_allclose([float(row["prediction"]) for row in scored], served, atol=1e-6)
         assert {(row["action"], row["day"]) for row in scored} == {("'=1+1", "-5")}
@@ -117,7 +117,7 @@ def test_a_job_with_bags_and_a_schedule_is_restored_exactly(api, train):
     ],
 )
 def test_no_cell_of_a_scored_file_is_a_formula(cell, written):
-    assert sheets.as_text(cell) == written
+    assert csv_output.as_text(cell) == written
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
-from rowwise_tasks.hardware import processor
-from rowwise_tasks.queue.presence import Presence
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Worker
+from rowwise_tasks.worker.hardware import processor
+from rowwise_tasks.worker.heartbeat import Heartbeat
 from tests.leases import claim
 from tests.servers import on_both_databases
 
@@ -26,7 +26,7 @@ def test_metrics_and_workers_follow_the_jobs_and_the_heartbeats(api, service):
     running, cancelled, _, _ = (api.submit() for _ in range(4))
     api.cancel(cancelled)
     lease = claim(service, running)
-    busy, idle = Presence(service, "cpu"), Presence(service, "cpu")
+    busy, idle = Heartbeat(service, "cpu"), Heartbeat(service, "cpu")
     busy.job_id = lease.job_id
     busy.beat()
     idle.beat()
@@ -52,7 +52,7 @@ def test_metrics_and_workers_follow_the_jobs_and_the_heartbeats(api, service):
 
 
 def test_a_queued_job_says_what_it_waits_for_and_a_worker_what_it_has(api, service):
-    Presence(service, "cpu", [processor()]).beat()
+    Heartbeat(service, "cpu", [processor()]).beat()
     cpu, tpu = api.submit(), api.submit({"accelerator": "tpu"})
     assert "none is running" not in cpu["waiting_for"]
     assert "rowwise worker --accelerator tpu" in api.get(tpu)["waiting_for"]

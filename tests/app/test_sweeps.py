@@ -4,7 +4,7 @@ from fastapi.testclient import TestClient
 
 from rowwise_app.api.application import create_app
 from rowwise_tasks.config import Config
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Job, Metric
 from rowwise_tasks.sweeps import running

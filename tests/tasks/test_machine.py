@@ -3,9 +3,9 @@
 import psutil
 import pytest
 
-from rowwise_tasks.cgroups import usable_memory
 from rowwise_tasks.config import Config
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
+from rowwise_tasks.machine import usable_memory
 
 GROUPS = {
     "version 2, capped above": ("0::/a/b", {"a/memory.max": "4096", "a/b/memory.max": "max"}, 4096),

@@ -10,8 +10,8 @@ from sqlalchemy import select
 
 from rowwise_app import dashboard
 from rowwise_app.api import (
+    auth,
     datasets,
-    door,
     history,
     job_lists,
     jobs,
@@ -24,11 +24,11 @@ from rowwise_app.api import (
     sweeps,
     views,
 )
+from rowwise_app.api.etag import Unchanged
 from rowwise_app.api.parameters import refuse_unknown_query
-from rowwise_app.api.unchanged import Unchanged
-from rowwise_tasks.prediction import Predictor
-from rowwise_tasks.queue import recovery
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
+from rowwise_tasks.serving.predictor_client import PredictorClient
+from rowwise_tasks.worker import recovery
 
 
 def create_app(service: Service, host: str | None = None) -> FastAPI:
@@ -48,7 +48,7 @@ def create_app(service: Service, host: str | None = None) -> FastAPI:
         responses=problems.RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service, app.state.predictor = service, Predictor(service)
+    app.state.service, app.state.predictor = service, PredictorClient(service)
     problems.handle_errors(app)
     # The door checks the token. This only gives /docs a field for it.
     described = [Depends(HTTPBearer(auto_error=False))] if service.config.token else []
@@ -58,9 +58,9 @@ def create_app(service: Service, host: str | None = None) -> FastAPI:
         app.include_router(router, dependencies=[Depends(refuse_unknown_query), *described])
     app.add_middleware(Unchanged)
     if token := service.config.token:
-        door.require_token(app, token)
+        auth.require_token(app, token)
     elif host is not None:
-        door.refuse_other_sites(app, host)
+        auth.refuse_other_sites(app, host)
 
     @app.get("/healthz", tags=["service"], responses={503: {"model": problems.Problem}})
     def health() -> views.Health:

@@ -11,10 +11,11 @@ from fastapi.routing import APIRoute
 from pydantic import ByteSize
 from starlette.types import Message
 
+from rowwise.settings.faults import Fault
 from rowwise_app.api import row_bodies
 from rowwise_app.api.nesting import require_shallow, too_deep
 from rowwise_tasks.data.json_text import count_items
-from rowwise_tasks.errors import Fault, Invalid
+from rowwise_tasks.errors import Invalid
 
 MAX_JSON_BYTES = 4 << 20
 MAX_JSON_ITEMS = 100_000

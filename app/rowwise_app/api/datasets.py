@@ -5,15 +5,16 @@ from typing import Annotated
 from fastapi import APIRouter, File, Query, UploadFile
 from sqlalchemy import select
 
+from rowwise.settings.faults import Fault
 from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Id, Limit, TheService, page
 from rowwise_tasks.data import sample
 from rowwise_tasks.data.sources import Upload
-from rowwise_tasks.errors import Fault, Invalid
-from rowwise_tasks.queue import recovery
+from rowwise_tasks.errors import Invalid
 from rowwise_tasks.store import datasets
 from rowwise_tasks.store.schema import Dataset
+from rowwise_tasks.worker import recovery
 
 router = APIRouter(prefix="/v1/datasets", tags=["data sets"], route_class=LimitedRoute)
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import undefer
 
 from rowwise_app.api import views
 from rowwise_app.api.parameters import AfterNumber, Id, Limit, TheService, page
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.store import curves, jobs
 from rowwise_tasks.store.schema import Checkpoint, Event, LogLine, Metric
 

@@ -19,13 +19,14 @@ from rowwise_app.api.parameters import (
     ThePredictor,
     TheService,
 )
-from rowwise_tasks import submission, trained
-from rowwise_tasks.queue import recovery
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs import submission
+from rowwise_tasks.jobs.service import Service
+from rowwise_tasks.serving.download import write_model_file
 from rowwise_tasks.spec.fields import Tags
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store import jobs, workers
 from rowwise_tasks.store.schema import Job
+from rowwise_tasks.worker import recovery
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=LimitedRoute)
 
@@ -133,7 +134,7 @@ def download_model(service: TheService, job_id: Id, histories: bool = False) -> 
     with ExitStack() as stack:
         # Written whole first, so that a damaged checkpoint gives an error and not half a file.
         file = stack.enter_context(TemporaryFile(dir=service.config.folder))
-        trained.write_file(service, job_id, file, histories)
+        write_model_file(service, job_id, file, histories)
         headers = {
             "Content-Length": str(file.tell()),
             "Content-Disposition": f'attachment; filename="{job_id}.rowwise"',

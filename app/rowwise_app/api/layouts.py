@@ -8,11 +8,11 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from rowwise_app.api.parameters import Id, TheService
-from rowwise_tasks.spec import memory
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.spec.layout import claims_of
 from rowwise_tasks.store import checkpoints, jobs, schema
 from rowwise_tasks.store.manifest import Manifest
+from rowwise_tasks.validation import memory
 
 router = APIRouter(prefix="/v1/jobs/{job_id}", tags=["jobs"])
 Shapes = dict[str, list[int]]

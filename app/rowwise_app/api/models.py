@@ -9,11 +9,12 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
+from rowwise.settings.faults import Fault
 from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Limit, ModelId, ThePredictor, TheService, page
-from rowwise_tasks import trained
-from rowwise_tasks.errors import Fault, Invalid, NotFound
+from rowwise_tasks.errors import Invalid, NotFound
+from rowwise_tasks.jobs import trained
 from rowwise_tasks.spec.fields import Name
 from rowwise_tasks.store import jobs, model_names
 from rowwise_tasks.store.schema import ModelName, ModelVersion

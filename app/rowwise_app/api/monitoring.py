@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 
 from rowwise_app.api import views
 from rowwise_app.api.parameters import AfterId, Limit, TheService, page
-from rowwise_tasks.hardware import ACCELERATORS
+from rowwise_tasks.config import ACCELERATORS
 from rowwise_tasks.store.schema import Job, Status, Worker
 from rowwise_tasks.store.workers import alive
 

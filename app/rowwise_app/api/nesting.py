@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rowwise_tasks.errors import Fault, Invalid
+from rowwise.settings.faults import Fault
+from rowwise_tasks.errors import Invalid
 
 MAX_NESTING = 32
 

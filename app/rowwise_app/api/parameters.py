@@ -8,10 +8,11 @@ from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from rowwise.settings.checks import suggest
+from rowwise.settings.faults import Fault
 from rowwise_app.api.views import Page
-from rowwise_tasks.errors import Fault, Invalid
-from rowwise_tasks.prediction import Predictor
-from rowwise_tasks.service import Service
+from rowwise_tasks.errors import Invalid
+from rowwise_tasks.jobs.service import Service
+from rowwise_tasks.serving.predictor_client import PredictorClient
 
 T = TypeVar("T")
 NO_NUL = r"^[^\x00]*$"  # PostgreSQL's text cannot hold it.
@@ -21,7 +22,7 @@ async def _service(request: Request) -> Service:
     return request.app.state.service
 
 
-async def _predictor(request: Request) -> Predictor:
+async def _predictor(request: Request) -> PredictorClient:
     return request.app.state.predictor
 
 
@@ -40,7 +41,7 @@ def _query_names(dependant: Any) -> Iterator[str]:
 
 
 TheService = Annotated[Service, Depends(_service)]
-ThePredictor = Annotated[Predictor, Depends(_predictor)]
+ThePredictor = Annotated[PredictorClient, Depends(_predictor)]
 Id = Annotated[str, Path(pattern=NO_NUL)]
 MODEL_NAME = r"^\w[\w.-]*$"
 ModelId = Annotated[

@@ -12,12 +12,12 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
+from rowwise.settings.faults import Fault
 from rowwise_app.api.parameters import MODEL_NAME
 from rowwise_tasks.errors import (
     MOST_FAULTS,
     Busy,
     Conflict,
-    Fault,
     Invalid,
     NotFound,
     Refusal,

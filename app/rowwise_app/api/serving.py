@@ -12,8 +12,8 @@ from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.jobs import queued
 from rowwise_app.api.parameters import Id, IdempotencyKey, ModelId, ThePredictor, TheService
 from rowwise_app.api.row_bodies import MAX_CANDIDATES, MAX_ROWS
-from rowwise_tasks import submission, trained
-from rowwise_tasks.hardware import Accelerator
+from rowwise_tasks.config import Accelerator
+from rowwise_tasks.jobs import submission, trained
 
 
 class Rows(views.Request):

@@ -7,11 +7,12 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
+from rowwise.settings.faults import Fault
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import Id, TheService
 from rowwise_tasks.data.sources import BadFile, Upload
-from rowwise_tasks.errors import Fault, Invalid
-from rowwise_tasks.service import Service
+from rowwise_tasks.errors import Invalid
+from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.spec.data import Format
 from rowwise_tasks.spec.fields import Section
 from rowwise_tasks.spec.json_schema import spec_schema

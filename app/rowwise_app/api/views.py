@@ -6,9 +6,9 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rowwise_tasks.spec import memory
-from rowwise_tasks.spec.validation import Plan
 from rowwise_tasks.store import schema, workers
+from rowwise_tasks.validation import memory
+from rowwise_tasks.validation.plan import Plan
 
 T = TypeVar("T")
 

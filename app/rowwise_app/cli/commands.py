@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rowwise_app.cli import inspecting, operating, training, using
+from rowwise_app.cli import inspecting, operating, predict, training
 from rowwise_app.client import ApiError
 from rowwise_app.client.progress import say
 from rowwise_tasks.errors import Refusal
@@ -19,7 +19,7 @@ app = typer.Typer(
 for panel, module in (
     ("Train", training),
     ("Look after jobs", inspecting),
-    ("Use a model", using),
+    ("Use a model", predict),
     ("Run the service", operating),
 ):
     for command in module.COMMANDS:

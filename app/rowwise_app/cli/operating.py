@@ -49,9 +49,9 @@ def worker(
     device: DeviceOption = None,
 ) -> None:
     """Run one worker, which trains one job at a time."""
-    from rowwise_tasks.hardware import Hardware
-    from rowwise_tasks.queue.worker import work
-    from rowwise_tasks.service import Service
+    from rowwise_tasks.jobs.service import Service
+    from rowwise_tasks.worker.hardware import Hardware
+    from rowwise_tasks.worker.main import work
 
     hardware = Hardware.parse(accelerator.value, device)
     work(Service.open(connecting.settings()), hardware, "INFO")
@@ -64,8 +64,8 @@ def node(
     device: DeviceOption = None,
 ) -> None:
     """Run one process of the cluster in ROWWISE_CLUSTER. Use a private network."""
-    from rowwise_tasks.hardware import Hardware
     from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.nodes import run_node
+    from rowwise_tasks.worker.hardware import Hardware
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
@@ -78,7 +78,7 @@ def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
     """Check the installation, database and broker, and run every rule on each device."""
-    from rowwise_tasks.doctor import examine
+    from rowwise_tasks.worker.doctor import examine
 
     findings = []
     for finding in examine(connecting.settings(warns=False)):
@@ -92,7 +92,7 @@ def doctor(
 
 def migrate() -> None:
     """Make or upgrade the database's schema, as serve and worker do when they start."""
-    from rowwise_tasks.service import Service
+    from rowwise_tasks.jobs.service import Service
 
     typer.echo(f"{Service.open(connecting.settings()).database.name} is up to date.")
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rowwise.models.roles import column_to_list, why_unlistable
+from rowwise.encoding.roles import column_to_list, why_unlistable
+from rowwise_app.cli.csv_output import Sheet
 from rowwise_app.cli.local_files import format_for, sources_of, with_flags
-from rowwise_app.cli.sheets import Sheet
 from rowwise_app.client import Client, Json
 from rowwise_app.client.answers import Job
 from rowwise_app.client.progress import say

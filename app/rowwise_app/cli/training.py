@@ -135,7 +135,7 @@ def sweep(
     as_json: flags.AsJson = False,
 ) -> None:
     """Try a spec with many settings, and name the best job."""
-    from rowwise_tasks.config import usable_cores
+    from rowwise_tasks.machine import usable_cores
 
     request, folder = spec_file.read(file), file.parent
     request |= {key: x for key, x in (("trials", trials), ("parallel", parallel)) if x is not None}

@@ -7,7 +7,7 @@ Figures = dict[str, float]
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
-class Fault(TypedDict):
+class FieldError(TypedDict):
     pointer: str
     detail: str
 

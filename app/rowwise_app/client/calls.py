@@ -289,7 +289,7 @@ def _as_parquet(frame: Any) -> io.BytesIO:
 
 
 def _list(values: Iterable[Any]) -> list[Any]:
-    from rowwise.models.frames import as_json  # It loads NumPy, which most commands can spare.
+    from rowwise.encoding.frames import as_json
 
     if isinstance(values, str):
         raise ValueError(f"Give a list, as in [{values!r}].")
@@ -297,7 +297,7 @@ def _list(values: Iterable[Any]) -> list[Any]:
 
 
 def _rows(rows: Any) -> list[Json]:
-    from rowwise.models.frames import as_json, listed
+    from rowwise.encoding.frames import as_json, listed
 
     return [
         {str(column): as_json(value) for column, value in row.items()}

@@ -10,7 +10,7 @@ from uuid import uuid4
 import httpx
 import tenacity
 
-from rowwise_app.client.answers import Fault
+from rowwise_app.client.answers import FieldError
 
 T = TypeVar("T")
 _PASSING = (502, 503, 504)
@@ -25,7 +25,7 @@ class ApiError(Exception):
     """
 
     def __init__(
-        self, message: str, status: int | None = None, faults: Sequence[Fault] = ()
+        self, message: str, status: int | None = None, faults: Sequence[FieldError] = ()
     ) -> None:
         super().__init__(message)
         self.status, self.faults = status, list(faults)

@@ -14,7 +14,7 @@ PADDING = -1
 _EXACT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 31}
 
 
-class Bags(NamedTuple):
+class PaddedIds(NamedTuple):
     """One feature of a batch. Each is (batch, bag)."""
 
     ids: Tensor
@@ -29,7 +29,7 @@ def range_message(feature: FeatureConfig) -> str:
     return f"{feature.name!r} takes ids from 0 to {feature.table.vocabulary_size - 1}, not"
 
 
-def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str) -> Bags:
+def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str) -> PaddedIds:
     ids = _as_integers(feature, _as_matrix(ids, PADDING))
     is_plain = weights is None and ids.shape[1] == 1
     if weights is None:
@@ -50,11 +50,11 @@ def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str
     weights = ops.where(present, weights, ops.cast(ops.where(allowed, 0.0, math.nan), dtype))
     ids = ops.where(present, ids, PADDING)
     if length := feature.max_sequence_length:
-        return Bags(_fit_length(ids, length, PADDING), _fit_length(weights, length, 0))
-    return Bags(ids, weights, is_plain)
+        return PaddedIds(_fit_length(ids, length, PADDING), _fit_length(weights, length, 0))
+    return PaddedIds(ids, weights, is_plain)
 
 
-def activation(feature: FeatureConfig, bags: Bags, rows: Tensor) -> Tensor:
+def activation(feature: FeatureConfig, bags: PaddedIds, rows: Tensor) -> Tensor:
     """From the (batch × bag, width) rows of these bags. An empty bag gives zeros."""
     shape, table = ops.shape(bags.ids), feature.table
     weights = bags.weights

@@ -12,7 +12,7 @@ from keras import ops
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor, Variable
 from rowwise.embedding import bags
-from rowwise.embedding.bags import Bags
+from rowwise.embedding.bags import PaddedIds
 from rowwise.settings.tables import FeatureConfig, TableConfig
 
 
@@ -35,7 +35,7 @@ class _Table(keras.Layer):
         # An optimizer then knows that a dense gradient is worth a warning.
         self.embeddings.is_row_sparse = True
 
-    def look_up(self, features: Sequence[Bags]) -> list[Tensor]:
+    def look_up(self, features: Sequence[PaddedIds]) -> list[Tensor]:
         """The rows of all the features that share this table, read at once."""
         each = [ops.reshape(feature.ids, (-1,)) for feature in features]
         ids = ops.concatenate(each)

@@ -55,8 +55,24 @@ class ModelFamily(Settings):
     has_biases: ClassVar[bool] = False
     """Whether each id has a bias besides its embedding."""
     needs_equal_widths: ClassVar[bool] = False
+    """Whether all tables must have the same `embedding_dim`."""
+    has_towers: ClassVar[bool] = False
+    """Whether a score is the dot product of what `tower` returns for the user and for the item.
+
+    Such a family can train for retrieval, and ranks all items with one matrix product. A subclass
+    may score in another way, so it does not inherit this flag, and must set it itself.
+    """
+    needs_sides: ClassVar[bool] = False
+    """Whether the family has only towers and no `score`, so that a spec must name both sides.
+
+    It implies `has_towers`.
+    """
 
     embedding_l2: NotNegative = 0.0
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.has_towers = vars(cls).get("has_towers", cls.needs_sides)
 
     def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
         """The dense variables' shapes by `<layer>/<weight>`. A ValueError refuses these inputs."""
@@ -65,6 +81,29 @@ class ModelFamily(Settings):
     def score(self, ops: Any, weights: Weights, inputs: Inputs) -> Tensor:
         """(batch, 1): a logit or, in a regression, the standardized label. `ops` is `keras.ops`."""
         raise NotImplementedError
+
+    def tower(self, ops: Any, weights: Weights, inputs: Inputs, side: Side) -> Tower:
+        """Compute one side's vectors and offsets, in a family that sets `has_towers`.
+
+        Args:
+            ops: `keras.ops`.
+            weights: The dense variables, by name.
+            inputs: The inputs of this side alone. Its own id's row comes first.
+            side: Whether this is the user or the item, and which of the model's inputs it has.
+
+        Returns:
+            A pair: vectors of shape (batch, width), as wide on both sides, and offsets of shape
+            (batch, 1). A score is the two vectors' dot product, plus both offsets and any
+            variable named `output/bias`.
+        """
+        raise NotImplementedError
+
+    def tower_variables(self, widths: Sequence[int], sides: Sequence[Side]) -> dict[str, Shape]:
+        """Return the shapes of any dense variables that depend on how the sides are divided.
+
+        It is called only in a family that sets `needs_sides`, and adds to `variables`.
+        """
+        return {}
 
     def table_stddev(self, width: int) -> float:
         """The σ of the truncated normal from which embeddings start."""

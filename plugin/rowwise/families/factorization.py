@@ -16,6 +16,7 @@ class Factorization(ModelFamily):
 
     has_biases: ClassVar[bool] = True
     needs_equal_widths: ClassVar[bool] = True
+    has_towers: ClassVar[bool] = True
 
     def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
         linear: dict[str, Shape] = {"numeric/kernel": (numeric, 1)} if numeric else {}

@@ -19,6 +19,7 @@ class TwoTower(ModelFamily):
     """
 
     has_biases: ClassVar[bool] = True
+    needs_sides: ClassVar[bool] = True
 
     hidden_units: layers.Units = (64,)
 

@@ -16,19 +16,15 @@ from typing import (
     Any,
     ClassVar,
     Literal,
-    NamedTuple,
     Union,
     get_args,
     get_origin,
     get_type_hints,
 )
 
+from rowwise.settings.faults import Fault
+
 _LARGEST: Any = sys.float_info.max
-
-
-class Fault(NamedTuple):
-    field: str
-    detail: str
 
 
 @dataclass(frozen=True)
@@ -133,9 +129,9 @@ class Settings:
         """All that is wrong with these arguments."""
         fields = {field.name: field for field in dataclasses.fields(cls)}
         faults = [
-            Fault(name, f"{name} is not taken here: {cls.refused[name]}")
+            Fault((name,), f"{name} is not taken here: {cls.refused[name]}")
             if name in cls.refused
-            else Fault(name, f"Unknown argument {name!r}. {suggest(name, fields)}")
+            else Fault((name,), f"Unknown argument {name!r}. {suggest(name, fields)}")
             for name in arguments
             if name not in fields
         ]
@@ -146,9 +142,9 @@ class Settings:
             factory = field.default_factory
             value = arguments.get(name, factory() if callable(factory) else field.default)
             if value is dataclasses.MISSING:
-                faults.append(Fault(name, f"{name} is missing. Set it to {check.wanted}."))
+                faults.append(Fault((name,), f"{name} is missing. Set it to {check.wanted}."))
             elif not check.holds(value):
-                faults.append(Fault(name, f"{name} must be {check.wanted}, not {value!r}."))
+                faults.append(Fault((name,), f"{name} must be {check.wanted}, not {value!r}."))
             else:
                 sound[name] = value
         return [*faults, *cls.conflicts(sound)]

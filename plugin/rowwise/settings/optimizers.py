@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from rowwise.settings.checks import (
     Decay,
-    Fault,
     Flag,
     NotNegative,
     OptionalNotNegative,
@@ -16,6 +15,7 @@ from rowwise.settings.checks import (
     Settings,
     one_of,
 )
+from rowwise.settings.faults import Fault
 
 Shape = tuple[int, ...]
 
@@ -90,7 +90,7 @@ class KerasOptimizerSettings(OptimizerSettings):
     def conflicts(cls, values: Mapping[str, Any]) -> Iterator[Fault]:
         modes = [mode for mode in CLIP_MODES if values.get(mode) is not None]
         if len(modes) > 1:
-            yield Fault(modes[-1], f"{' and '.join(modes)} exclude each other. Keep one.")
+            yield Fault((modes[-1],), f"{' and '.join(modes)} exclude each other. Keep one.")
 
     @property
     def local_to_row(self) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 from rowwise.settings.checks import (
     Decay,
-    Fault,
     Flag,
     Fraction,
     NotNegative,
@@ -17,6 +16,7 @@ from rowwise.settings.checks import (
     Positive,
     Rate,
 )
+from rowwise.settings.faults import Fault
 from rowwise.settings.optimizers import OptimizerSettings, Shape, Slot, yogi_slots
 
 _GRADIENT_LIMITS = ("clip_gradient_min", "clip_gradient_max")
@@ -47,14 +47,14 @@ class Parameters(OptimizerSettings):
         for low, high in (("clip_weight_min", "clip_weight_max"), _GRADIENT_LIMITS):
             if None not in (values.get(low), values.get(high)) and values[low] > values[high]:
                 yield Fault(
-                    low,
+                    (low,),
                     f"{low} ({values[low]}) is above {high} ({values[high]}). "
                     "Swap them, or remove one.",
                 )
         limits = [name for name in _GRADIENT_LIMITS if values.get(name) is not None]
         if limits and values.get("use_gradient_accumulation") is False:
             yield Fault(
-                "use_gradient_accumulation",
+                ("use_gradient_accumulation",),
                 f"Gradient clipping ({', '.join(limits)}) needs gradient accumulation. "
                 "Set use_gradient_accumulation to true, or remove the limit.",
             )
@@ -122,7 +122,7 @@ class AdamParameters(_Accumulating):
         yield from super().conflicts(values)
         if values.get("lazy_adam") is False and values.get("use_gradient_accumulation") is False:
             yield Fault(
-                "lazy_adam",
+                ("lazy_adam",),
                 "Adam that is not lazy needs gradient accumulation. Set lazy_adam or "
                 "use_gradient_accumulation to true.",
             )
@@ -164,7 +164,7 @@ class FtrlParameters(_Accumulating):
         yield from super().conflicts(values)
         if values.get("learning_rate") == 0 and not values.get("multiply_linear_by_learning_rate"):
             yield Fault(
-                "learning_rate",
+                ("learning_rate",),
                 "FTRL divides by learning_rate. Raise it above 0, or set "
                 "multiply_linear_by_learning_rate to true.",
             )

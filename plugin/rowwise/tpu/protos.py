@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from rowwise.settings.models import Architecture, TableVariable
 from rowwise.settings.parameters import PARAMETERS, Parameters
-from rowwise.settings.stacks import Layout
 
 Fields = dict[str, Any]
 """A proto in its JSON form."""
@@ -57,38 +55,8 @@ def optimization_parameters(parameters: Parameters) -> Any:
     from google.protobuf.json_format import ParseDict
     from tensorflow.core.protobuf.tpu import optimization_parameters_pb2
 
-    fields = _rule_fields(parameters, 0 if callable(parameters.learning_rate) else None)
+    fields = rule_fields(parameters, 0 if callable(parameters.learning_rate) else None)
     return ParseDict(fields, optimization_parameters_pb2.OptimizationParameters())
-
-
-def configuration_fields(architecture: Architecture, layout: Layout, batch_per_core: int) -> Fields:
-    """The tables and features of a `TPUEmbeddingConfiguration`. Each owner is a `Parameters`."""
-    tables = architecture.table_variables()
-    scheduled = sorted({layout.owners[table.path] for table in tables} & layout.rates.keys())
-    tags = {owner: tag for tag, owner in enumerate(scheduled)}
-
-    def rule_of(table: TableVariable) -> Fields:
-        owner = layout.owners[table.path]
-        return _rule_fields(layout.optimizers[owner], tags.get(owner))
-
-    return {
-        "mode": "TRAINING",
-        "table_descriptor": [
-            {
-                "name": _named(table.table, table),
-                "vocabulary_size": table.shape[0],
-                "dimension": table.shape[1],
-                "optimization_parameters": rule_of(table),
-            }
-            for table in tables
-        ],
-        "feature_descriptor": [
-            {"name": _named(feature, table), "table_id": index, "input_shape": [batch_per_core]}
-            for index, table in enumerate(tables)
-            for feature, name in architecture.features.items()
-            if name == table.table
-        ],
-    }
 
 
 def configuration_text(fields: Fields) -> str:
@@ -99,12 +67,7 @@ def configuration_text(fields: Fields) -> str:
     return text_format.MessageToString(json_format.ParseDict(fields, proto))
 
 
-def _named(name: str, table: TableVariable) -> str:
-    name = name.replace("\0", "/")  # It marks a place in a sequence.
-    return name if table.part == "embeddings" else f"{name}/{table.part}"
-
-
-def _rule_fields(p: Any, tag: int | None) -> Fields:
+def rule_fields(p: Any, tag: int | None) -> Fields:
     message, arguments = _BY_CLASS[type(p)]
     rule = {field: getattr(p, argument) for field, argument in arguments.items()}
     if not p.is_lazy:

@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rowwise.settings.checks import Fault
+from rowwise.settings.faults import Fault
 from rowwise.settings.optimizers import OptimizerSettings
 from rowwise.settings.parameters import PARAMETERS
 
@@ -64,17 +64,19 @@ def faults(settings: OptimizerSettings) -> Iterator[Fault]:
     """Each thing in a table's optimizer that SparseCore would drop or refuse."""
     rule = _BY_CLASS.get(type(settings))
     if rule is None:
-        yield Fault("type", f"SparseCore runs only {', '.join(SPARSECORE)}. Use one. {ELSEWHERE}")
+        yield Fault(
+            ("type",), f"SparseCore runs only {', '.join(SPARSECORE)}. Use one. {ELSEWHERE}"
+        )
         return
     for field in dataclasses.fields(settings):
         name, value = field.name, getattr(settings, field.name)
         is_unset = value == field.default or (name in _IDLE_WHEN_FALSE and not value)
         if name not in ("learning_rate", *rule.arguments) and not is_unset:
             elsewhere = _ALWAYS_SUMMED if name == "use_gradient_accumulation" else ELSEWHERE
-            yield Fault(name, f"SparseCore would not honour {name}. Remove it. {elsewhere}")
+            yield Fault((name,), f"SparseCore would not honour {name}. Remove it. {elsewhere}")
     if getattr(settings, "initial_accumulator_value", None) == 0:
         yield Fault(
-            "initial_accumulator_value",
+            ("initial_accumulator_value",),
             f"SparseCore needs initial_accumulator_value above 0. Raise it. {ELSEWHERE}",
         )
 

@@ -7,8 +7,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.notation import TWO_READINGS, amount_of, is_symbol, lacks_percent_sign
-from rowwise.models.numbers import MISSING, missing_numbers
+from rowwise.encoding.notation import TWO_READINGS, amount_of, is_symbol, lacks_percent_sign
+from rowwise.encoding.transforms import MISSING, missing_numbers
 from rowwise_tasks.data import cells, locales
 from rowwise_tasks.data.notations import Evidence, Readings
 

@@ -7,30 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.bags import Ragged, spans, starts_of
-from rowwise.models.numbers import Array, one_hot
+from rowwise.arrays import Array, spans, starts_of
+from rowwise.encoding.bags import Bags
+from rowwise.encoding.transforms import one_hot
 from rowwise_tasks.data.order import Rows
-
-
-class Bags(NamedTuple):
-    """Any number of ids for each feature and example, end to end, feature by feature."""
-
-    ids: Array
-    """int32: each id's row in its table."""
-    weights: Array
-    """float32: a bag's activation is the sum of its rows, each times its weight."""
-    lengths: Array
-    """(features, batch) int32."""
-
-    def by_example(self) -> Ragged:
-        lengths = np.ascontiguousarray(self.lengths.T)
-        places = spans(starts_of(self.lengths).T, lengths)
-        return Ragged(self.ids[places], self.weights[places], lengths)
 
 
 class Batch(NamedTuple):
     ids: Array | Bags
-    """Bags, or else (batch, features) int32: each id's row in its table."""
+    """Each id's row in its table: int32 of (batch, features), or bags of (features, batch)."""
     numeric: Array
     """(batch, numeric inputs) float32."""
     labels: Array
@@ -42,11 +27,11 @@ class Batch(NamedTuple):
     """float32: sample weights, whose mean over the split is 1."""
 
     @property
-    def shares(self) -> Array:
-        """Each example's part in the batch's loss."""
-        shares = np.zeros(len(self.labels), np.float32)
-        shares[: self.size] = 1 / self.size
-        return shares if self.weights is None else shares * self.weights
+    def loss_weights(self) -> Array:
+        """Each example's weight in the batch's mean loss. Padding has none."""
+        loss_weights = np.zeros(len(self.labels), np.float32)
+        loss_weights[: self.size] = 1 / self.size
+        return loss_weights if self.weights is None else loss_weights * self.weights
 
 
 @dataclass(frozen=True)
@@ -59,7 +44,7 @@ class Examples:
     """(numeric columns, examples), as `Transform.code` gives them."""
     labels: Array
     weights: Array | None = None
-    bags: Ragged | None = None
+    bags: Bags | None = None
     numeric_widths: Sequence[int] = ()
     records: Array | None = None
     """If set, the arrays above are its fields, and an example is quicker to take from it whole."""

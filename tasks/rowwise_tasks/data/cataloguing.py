@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from rowwise.models.bags import Ragged, inputs_of
-from rowwise.models.catalog import Catalog, Histories, Items
-from rowwise.models.encoder import Encoder
-from rowwise.models.numbering import Numbering
-from rowwise.models.numbers import Array
-from rowwise.models.vocabulary import UNKNOWN_ROW
+from rowwise.arrays import Array, distinct
+from rowwise.encoding.bags import Bags, inputs_of
+from rowwise.encoding.encoder import Encoder
+from rowwise.encoding.numbering import Numbering
+from rowwise.families.architecture import UNKNOWN_ROW
+from rowwise.inference.catalog import Catalog, Histories, Items
 from rowwise_tasks.data import cells, ids
 from rowwise_tasks.data.encoding import encoded_column, raw_column
 from rowwise_tasks.data.example_file import ExampleFile
@@ -99,9 +99,9 @@ def histories_of(
     ):
         parts.append(_packed(owners, items))
         if sum(map(len, parts[1:])) > max(len(parts[0]), _FEWEST_TO_MERGE):
-            parts = [ids.distinct(np.concatenate(parts))]
+            parts = [distinct(np.concatenate(parts))]
         progress("listing what each user had", (done := done + len(items)) / len(train))
-    pairs = ids.distinct(np.concatenate(parts))
+    pairs = distinct(np.concatenate(parts))
     starts = np.searchsorted(pairs, np.arange(users.rows + 1, dtype=np.int64) << 32)
     return Histories(user, users, starts, pairs.astype(np.int32))  # The cast keeps the low half.
 
@@ -113,7 +113,7 @@ def _packed(users: Array, items: Array) -> Array:
 
 def bare_items(counts: Array) -> Items:
     nothing = np.empty((len(counts), 0), np.int32)
-    return Items(counts, Ragged.of(nothing), nothing.astype(np.float32))
+    return Items(counts, Bags.of(nothing), nothing.astype(np.float32))
 
 
 def _items(
@@ -151,5 +151,5 @@ def _with_earlier(items: Items, encoder: Encoder, column: str, parent: Inheritan
         renumbered.ids[own] = parent.moved[tables[index]][renumbered.ids[own]]
     chosen, is_absent = np.arange(len(counts)), items.counts[moved] == 0
     chosen[moved[is_absent]] = len(counts) + np.flatnonzero(is_absent)
-    bags = Ragged.stacked([items.ids, renumbered]).take(chosen)
+    bags = Bags.stacked([items.ids, renumbered]).take(chosen)
     return Items(counts, bags, np.concatenate([items.numeric, earlier.numeric])[chosen])

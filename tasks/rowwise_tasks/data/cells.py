@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.numbering import INTEGER, out_of_range
-from rowwise.models.numbers import Array
-from rowwise.models.spelling import IDLE_TIME, TRUTHS, WHOLE, WHOLE_WITH_POINT, stored_text
+from rowwise.arrays import Array
+from rowwise.encoding.numbering import INTEGER, out_of_range
+from rowwise.encoding.spelling import IDLE_TIME, TRUTHS, WHOLE, WHOLE_WITH_POINT, stored_text
 
 _PADDED_QUOTE = r'^\s+"([^"]*)"\s*$'
 LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.bags import MultiValued
-from rowwise.models.encoder import mismatch
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
+from rowwise.encoding.bags import MultiValued
+from rowwise.encoding.encoder import mismatch
 from rowwise_tasks.data import cells, labels
 from rowwise_tasks.data.amounts import numbers
 from rowwise_tasks.data.notations import Evidence, Setting
@@ -56,7 +56,7 @@ class Columns:
             for column, name in embedding.table_of.items()
             if (table := tables.get(name)) and table.ids == "integer" and table.vocabulary_size
         }
-        ids, is_binary = tuple(embedding.table_of), data.task == "binary"
+        ids, is_binary = tuple(embedding.table_of), spec.task.has_classes
         plain = cls(ids, tuple(data.numeric), data.label, is_binary, embedding.multi, sizes)
         classes = labels.Classes.of(data)
         return replace(plain, weight=data.weight_column, time=data.time_column, classes=classes)

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.encoder import Encoder
-from rowwise.models.numbers import Array, Scale
-from rowwise.models.spelling import WHOLE_WITH_POINT
-from rowwise.models.vectors import texts_of
-from rowwise.models.vocabulary import Vocabulary
+from rowwise.arrays import Array
+from rowwise.encoding.encoder import Encoder
+from rowwise.encoding.spelling import WHOLE_WITH_POINT
+from rowwise.encoding.vocabulary import Vocabulary
+from rowwise.inference.vectors import texts_of
 from rowwise_tasks.data import cells, example_file
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.example_file import ExampleFile
@@ -36,7 +36,6 @@ class Encoded(NamedTuple):
 def encode(
     cache: Cache, spec: JobSpec, splits: Splits, encoder: Encoder, progress: Progress = unwatched
 ) -> Encoded:
-    label = Scale(0, 1) if spec.data.task == "binary" else encoder.label
     is_warm = spec.warm_start is not None  # Its vocabularies may have the parent's spellings.
 
     def fill(folder: Path) -> None:
@@ -45,7 +44,7 @@ def encode(
             respell = split != "train" or is_warm
             ids = [encoded_column(rows, column, encoder, respell) for column in encoder.features]
             numbers = [name for name in rows.schema.names if not name.startswith("id_")] or ["id_0"]
-            if item := spec.data.item if spec.data.task == "retrieval" else None:
+            if item := spec.data.item if spec.task.ranks_items else None:
                 log_shares = np.log(
                     np.maximum(counts_of(rows, item, encoder, respell), 1) / max(1, len(rows))
                 )
@@ -59,7 +58,7 @@ def encode(
                     if item:
                         labels = log_shares[columns[list(encoder.features).index(item)]]
                     else:
-                        labels = (batch["label"].to_numpy() - label.mean) / label.stddev
+                        labels = spec.task.standardize(batch["label"].to_numpy(), encoder.label)
                     weights = batch["weight"].to_numpy() / mean_weight if mean_weight else 1
                     writer.write(encoder.joined(columns), codes, labels, weights)
                     progress(f"encoding the {split} rows", writer.rows / len(rows))

@@ -10,9 +10,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from rowwise.models.bags import Ragged, inputs_of
-from rowwise.models.encoder import Encoder
-from rowwise.models.numbers import Array, one_hot
+from rowwise.arrays import Array
+from rowwise.encoding.bags import Bags, inputs_of
+from rowwise.encoding.encoder import Encoder
+from rowwise.encoding.transforms import one_hot
 from rowwise_tasks.data.batches import Batch, Examples
 from rowwise_tasks.data.order import BLOCK_ROWS, RowOrder
 
@@ -33,13 +34,13 @@ class Writer:
         self.rows, self.pairs_a_block = 0, [0]
         self.unknown_ids = dict.fromkeys(encoder.features, (0, 0))
 
-    def write(self, ids: Array | Ragged, codes: Array, labels: Array, weights: Any) -> None:
+    def write(self, ids: Array | Bags, codes: Array, labels: Array, weights: Any) -> None:
         """All calls but the last must bring whole blocks."""
         records = np.empty(len(labels), _record(self._encoder))
-        records["ids"] = ids.lengths if isinstance(ids, Ragged) else ids
+        records["ids"] = ids.lengths if isinstance(ids, Bags) else ids
         records["numeric"], records["label"], records["weight"] = codes, labels, weights
         self._records.write(records.data)
-        if isinstance(ids, Ragged):
+        if isinstance(ids, Bags):
             self._pairs.write(np.rec.fromarrays([ids.ids, ids.weights], _PAIR).data)
             blocks = np.arange(0, len(labels), BLOCK_ROWS)
             self.pairs_a_block += np.add.reduceat(ids.lengths.sum(axis=1), blocks).tolist()
@@ -96,19 +97,19 @@ class ExampleFile:
         records, bags = _read(self._records, self._record, self._block_starts, blocks), None
         if self._encoder.multi:
             pairs = _read(self._pairs, _PAIR, self._pair_starts, blocks)
-            bags = Ragged(pairs["id"], pairs["weight"], records["ids"])
+            bags = Bags(pairs["id"], pairs["weight"], records["ids"])
         ids, numeric, widths = records["ids"].T, records["numeric"].T, self._encoder.numeric_widths
         return Examples(ids, numeric, records["label"], records["weight"], bags, widths, records)
 
-    def pick(self, rows: Array) -> tuple[Ragged, Array]:
+    def pick(self, rows: Array) -> tuple[Bags, Array]:
         """The ids and the numeric inputs of these rows, which must be sorted, and at least one."""
         bags, numbers = [], []
         for some in np.split(rows, np.flatnonzero(np.diff(rows // _ROWS_A_READ)) + 1):
             blocks, ranks = np.unique(some // BLOCK_ROWS, return_inverse=True)
             read, places = self.read(blocks), ranks * BLOCK_ROWS + some % BLOCK_ROWS
-            bags.append(read.bags.take(places) if read.bags else Ragged.of(read.ids.T[places]))
+            bags.append(read.bags.take(places) if read.bags else Bags.of(read.ids.T[places]))
             numbers.append(one_hot(read.codes.T[places], read.numeric_widths))
-        return Ragged.stacked(bags), np.concatenate(numbers)
+        return Bags.stacked(bags), np.concatenate(numbers)
 
     def shuffled(self, order: RowOrder, step: int) -> Iterator[Batch]:
         """The batches of this step and of all later ones. A thread reads ahead of them."""

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from rowwise.models.numbers import Array
-from rowwise.models.vocabulary import UNKNOWN_ROW
+from rowwise.arrays import Array
+from rowwise.families.architecture import UNKNOWN_ROW
 from rowwise_tasks.data import order
 from rowwise_tasks.data.ids import rows_by_piece, vocabulary_of
 from rowwise_tasks.data.parsed import Parsed, writing

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.encoder import Known
-from rowwise.models.numbering import Kind, Numbering, hashed
-from rowwise.models.numbers import Array
-from rowwise.models.vectors import texts_of
-from rowwise.models.vocabulary import UNKNOWN_ROW, Vocabulary
+from rowwise.arrays import Array
+from rowwise.encoding.encoder import Known
+from rowwise.encoding.numbering import Kind, Numbering, hashed
+from rowwise.encoding.vocabulary import Vocabulary
+from rowwise.families.architecture import UNKNOWN_ROW
+from rowwise.inference.vectors import texts_of
 from rowwise_tasks.data import cells
 from rowwise_tasks.data.columns import flat_ids
 
@@ -105,9 +106,3 @@ def rows_in(known: Known, ids: pa.ChunkedArray, respell: bool) -> Array:
         for other in cells.other_spellings(given):
             rows[unknown] = np.where(rows[unknown], rows[unknown], look_up(other))
     return rows
-
-
-def distinct(numbers: Array) -> Array:
-    """As `np.unique` for numbers from 0 up, but it sorts them in place."""
-    numbers.sort()
-    return numbers[np.diff(numbers, prepend=-1) > 0]

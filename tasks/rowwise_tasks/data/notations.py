@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rowwise.models.notation import DECIMAL_MARKS, Notation
+from rowwise.encoding.notation import DECIMAL_MARKS, Notation
 from rowwise_tasks.data.cells import BadCell, index_of
 from rowwise_tasks.data.sources import BadFile
 from rowwise_tasks.spec.data import NotationSpec

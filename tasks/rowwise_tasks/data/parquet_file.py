@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from rowwise.models.spelling import stored_text
+from rowwise.encoding.spelling import stored_text
 from rowwise_tasks.data import cells
 from rowwise_tasks.data.data_file import DataFile, Raw
 from rowwise_tasks.data.sources import BadFile

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.data.order import SPLIT_ROWS
 
 _SAMPLE_ROWS = 1 << 20

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rowwise.models.notation import Notation
+from rowwise.encoding.notation import Notation
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.data.data_file import MOST_NOTES, DataFile, EmptyFile

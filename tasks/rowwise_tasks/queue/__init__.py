@@ -1,1 +1,1 @@
-"""Celery, the worker, and the recovery of jobs that lost theirs."""
+"""The former home of the worker, kept for the health check in released Compose files."""

@@ -1,1 +1,1 @@
-"""The job spec and its validation."""
+"""The job spec's schema and defaults. Nothing here opens a file."""

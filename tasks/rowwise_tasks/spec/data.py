@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, WrapValidator, field_serializer
 
-from rowwise.models.numbers import TransformType
-from rowwise.models.roles import Roles
-from rowwise.settings.models import Task
+from rowwise.encoding.roles import Roles
+from rowwise.encoding.transforms import TransformType
+from rowwise.families.tasks import TaskName
 from rowwise_tasks.spec.fields import BRANCHES, Name, Path, Section
 
 Split = Literal["train", "validation", "test"]
@@ -150,7 +150,7 @@ class Data(Section):
     """Sources that are scored once, from the best checkpoint, into `test_metrics`."""
     label: Name | None = None
     """The column to predict. Retrieval has none."""
-    task: Task
+    task: TaskName
     """A number, one of two classes, or the items that a user goes for."""
     user: Name | None = None
     """The id column of users. Retrieval and `two_tower` need it."""

@@ -52,7 +52,7 @@ def suitable_accumulator(batch_size: int, examples: float = 10) -> float:
 
 def default_layout(spec: JobSpec) -> dict[str, Optimizer]:
     is_deep = spec.model.type != "factorization"
-    examples = 1 if spec.data.task == "retrieval" else 10  # A softmax has smaller gradients.
+    examples = 1 if spec.task.ranks_items else 10  # A softmax has smaller gradients.
     tables = {
         "variables": ["tables/*"],
         "type": "sparse_adagrad",

@@ -5,14 +5,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, model_validator
 
+from rowwise.encoding.bags import MultiValued
 from rowwise.families.base import ModelFamily
 from rowwise.families.registry import family_named, family_names
-from rowwise.models.bags import MultiValued
+from rowwise.families.tasks import TASKS, Task
 from rowwise.settings.optimizers import OptimizerSettings, SM3Settings, YogiSettings
 from rowwise.settings.parameters import PARAMETERS
 from rowwise.settings.stock import STOCK
 from rowwise.settings.tables import Combiner
-from rowwise_tasks.hardware import Accelerator
+from rowwise_tasks.config import Accelerator
 from rowwise_tasks.spec.data import Data
 from rowwise_tasks.spec.fields import Count, Name, Section, Tags
 
@@ -263,6 +264,11 @@ class JobSpec(Section):
         if given.keys() & {"columns", "features", "tables"}:
             return document
         return document | {"embedding": given | {"columns": list(dict.fromkeys(pair))}}
+
+    @property
+    def task(self) -> Task:
+        """The task that `data.task` names."""
+        return TASKS[self.data.task]
 
     @property
     def optimizers(self) -> dict[str, Optimizer]:

@@ -1,54 +1,22 @@
-"""Which optimizer owns which variable, and what can be wrong with that."""
+"""Resolves the globs of a spec's optimizers to the variables that each one owns."""
 
 from collections.abc import Collection, Iterator
 from fnmatch import fnmatchcase
 
-from rowwise.settings.stacks import Layout
-from rowwise_tasks.errors import Fault
+from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.spec.fields import Path
 from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.spec.parsing import UNREADABLE
 
 
-def layout_of(spec: JobSpec, variables: Collection[str]) -> Layout:
+def layout_of(spec: JobSpec, variables: Collection[str]) -> OptimizerLayout:
     """The layout of a valid spec."""
     owners = {variable: next(iter(claims_of(spec, variable))) for variable in variables}
-    return Layout({name: entry.settings() for name, entry in spec.optimizers.items()}, owners)
+    return OptimizerLayout(
+        {name: entry.settings() for name, entry in spec.optimizers.items()}, owners
+    )
 
 
-def layout_faults(spec: JobSpec, variables: Collection[str], complete: bool) -> Iterator[Fault]:
-    """`complete` is false when other faults hide some of the model's variables."""
-    claims = {variable: claims_of(spec, variable) for variable in variables}
-    shared: dict[tuple[str, str, Path], list[str]] = {}
-    for variable, claim in claims.items():
-        for name in list(claim)[1:]:
-            shared.setdefault((next(iter(claim)), name, claim[name]), []).append(variable)
-    for (first, second, path), names in shared.items():
-        yield Fault(
-            path,
-            f"Two optimizers, {first!r} and {second!r}, own {_listed(names)}. A variable has "
-            "exactly one owner: narrow the globs of one of them.",
-        )
-
-    globs = dict(_globs(spec))
-    for path, glob in globs.items():
-        if complete and not any(fnmatchcase(variable, glob) for variable in variables):
-            yield Fault(
-                path,
-                f"The glob {glob!r} matches no variable. Correct it or remove it. "
-                + ("A bracket opens a set of letters; write [[] to match one. " * ("[" in glob))
-                + f"The variables are {_listed(variables)}.",
-            )
-    orphans = [variable for variable, claim in claims.items() if not claim]
-    if orphans and UNREADABLE not in globs.values():
-        yield Fault(
-            ("optimizer",),
-            f"No optimizer owns {_listed(orphans)}. Add a glob such as "
-            f"'{orphans[0].split('/')[0]}/*' to an optimizer's variables, or add an optimizer.",
-        )
-
-
-def _globs(spec: JobSpec) -> Iterator[tuple[Path, str]]:
+def globs_of(spec: JobSpec) -> Iterator[tuple[Path, str]]:
     for name, entry in spec.optimizers.items():
         for index, glob in enumerate(entry.variables):
             yield ("optimizer", name, "variables", index), glob
@@ -56,9 +24,4 @@ def _globs(spec: JobSpec) -> Iterator[tuple[Path, str]]:
 
 def claims_of(spec: JobSpec, variable: str) -> dict[str, Path]:
     """The optimizers that ask for a variable, each with a glob that does so."""
-    return {str(path[1]): path for path, glob in _globs(spec) if fnmatchcase(variable, glob)}
-
-
-def _listed(names: Collection[str], most: int = 20) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(list(names)[:most]) + more
+    return {str(path[1]): path for path, glob in globs_of(spec) if fnmatchcase(variable, glob)}

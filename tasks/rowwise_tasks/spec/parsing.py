@@ -7,7 +7,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rowwise.settings.checks import suggest
-from rowwise_tasks.errors import MOST_FAULTS, Fault, Invalid
+from rowwise.settings.faults import Fault
+from rowwise_tasks.errors import MOST_FAULTS, Invalid
 from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.fields import BRANCHES, Path
 from rowwise_tasks.spec.job import JobSpec

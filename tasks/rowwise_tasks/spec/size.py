@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rowwise_tasks.errors import Fault, Invalid
+from rowwise.settings.faults import Fault
+from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.fields import Path
 
 MAX_ENTRIES = 5000

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.store import packs
 from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.jobs import Lease

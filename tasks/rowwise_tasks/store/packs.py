@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.store.blobs import CHUNK_SIZE, BlobReader, BlobWriter
 from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.jobs import Lease

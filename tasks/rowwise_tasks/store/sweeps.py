@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from rowwise.families.tasks import signed_metric
 from rowwise_tasks.errors import Conflict, NotFound
-from rowwise_tasks.merit import merit
 from rowwise_tasks.store.schema import Sweep, Trial
 
 
@@ -24,7 +24,7 @@ def trials_of(session: Session, sweep: Sweep) -> Sequence[Trial]:
 def best(trials: Sequence[Trial]) -> Trial | None:
     """By validation figures, among those that succeeded. Of equals, the first."""
     succeeded = (trial for trial in trials if trial.state == "succeeded")
-    return max(succeeded, key=lambda trial: merit(trial.metrics), default=None)
+    return max(succeeded, key=lambda trial: signed_metric(trial.metrics), default=None)
 
 
 def delete(session: Session, sweep_id: str) -> None:

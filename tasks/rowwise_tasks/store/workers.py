@@ -1,6 +1,7 @@
 """Which workers there are, by their heartbeats."""
 
 from collections.abc import Sequence
+from typing import TypedDict
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
@@ -8,6 +9,12 @@ from sqlalchemy.orm import Session
 from rowwise_tasks.store.schema import Job, Worker
 
 _DEAD_ARE_LISTED_SECONDS = 24 * 3600
+
+
+class Device(TypedDict):
+    name: str
+    description: str
+    memory_bytes: int | None
 
 
 def beat(session: Session, worker: Worker) -> None:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 
 _BUCKETS = 16
 

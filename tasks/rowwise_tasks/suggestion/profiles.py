@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.data.amounts import is_amount
 
 LIST_JOINT = "\x1f"

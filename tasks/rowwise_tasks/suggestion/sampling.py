@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.data import cells
 from rowwise_tasks.data.amounts import is_amount, numbers
 from rowwise_tasks.data.data_file import MOST_NOTES, DataFile, EmptyFile, FileRows, Raw

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from rowwise.families.tasks import TASKS, Task
+from rowwise.settings.faults import Fault
 from rowwise_tasks.data.data_file import warning_on_ids
 from rowwise_tasks.data.sample import estimate_ids
 from rowwise_tasks.data.sources import Source
-from rowwise_tasks.errors import Fault, Invalid
+from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.data import Format
 from rowwise_tasks.spec.defaults import suitable_accumulator
 from rowwise_tasks.spec.fields import Name, Path, Section
@@ -94,7 +96,7 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     data["validation_fraction"] = 0.1 if sample.file_rows < _ROWS_TO_SPARE else 0.02
     comments["data", "validation_fraction"] = "Held out at random, to choose the best checkpoint."
 
-    recipe = _recipe(data["task"], list(ids.values()), len(numeric), sample.file_rows)
+    recipe = _recipe(TASKS[data["task"]], list(ids.values()), len(numeric), sample.file_rows)
     comments["model",] = recipe.comment
     for name, count in ids.items():
         comments["embedding", "tables", name] = f"{about}{count:,} ids."
@@ -178,11 +180,11 @@ def _transforms(numeric: list[Profile], rows: int) -> dict[str, Any]:
     return {name: {"type": kind} for name, kind in chosen.items()}
 
 
-def _recipe(task: str, ids: list[int], numeric: int, rows: int) -> _Recipe:
+def _recipe(task: Task, ids: list[int], numeric: int, rows: int) -> _Recipe:
     def factorization(l2: float) -> dict[str, Any]:
         return {"type": "factorization", "embedding_l2": l2}
 
-    if task == "retrieval":
+    if task.ranks_items:
         return _Recipe(
             factorization(0.05),
             "A dot product of the user's row and the item's.",
@@ -193,7 +195,7 @@ def _recipe(task: str, ids: list[int], numeric: int, rows: int) -> _Recipe:
     if 1 < len(ids) <= 4 and sorted(ids)[-2] >= 20:
         comment = "Dot products of the ids' rows. The L2 keeps them from learning rows by heart."
         return _Recipe(
-            factorization(0.07 if task == "regression" else 0.03), comment, 32, 12, examples=15
+            factorization(0.03 if task.has_classes else 0.07), comment, 32, 12, examples=15
         )
     if len(ids) > 1 and sum(ids) > rows / 4:
         comment = "Most ids are rare, so a simple model with small steps does best."

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
+from rowwise.settings.faults import Fault
 from rowwise_tasks.data import cells, labels
 from rowwise_tasks.data.sources import BadFile
-from rowwise_tasks.errors import Fault, Invalid
+from rowwise_tasks.errors import Invalid
 from rowwise_tasks.suggestion.profiles import Profile
 from rowwise_tasks.suggestion.uses import seems_numeric
 

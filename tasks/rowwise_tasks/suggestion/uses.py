@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.data.times import is_date
 from rowwise_tasks.suggestion.gains import gains_of
 from rowwise_tasks.suggestion.profiles import Profile, evenly

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from rowwise_tasks.merit import SIGNS
+from rowwise.families.tasks import DIRECTIONS
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Event, Job, Metric, Sweep, Trial
 
@@ -23,9 +23,9 @@ def prune_if_behind(session: Session, job: Job) -> bool:
     compared = select(Trial.job_id).where(
         Trial.sweep_id == sweep.id, (Trial.state == "succeeded") | (Trial.job_id == job.id)
     )
-    points = select(Metric).where(Metric.job_id.in_(compared), Metric.name.in_(SIGNS))
+    points = select(Metric).where(Metric.job_id.in_(compared), Metric.name.in_(DIRECTIONS))
     for point in session.scalars(points.order_by(Metric.iterations)):
-        curves[point.job_id].append(SIGNS[point.name] * point.value)
+        curves[point.job_id].append(DIRECTIONS[point.name] * point.value)
     own = curves.pop(job.id, [])
     if study.is_behind(own, list(curves.values())):
         job.cancel_requested = True

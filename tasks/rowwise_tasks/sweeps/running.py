@@ -9,19 +9,19 @@ from typing import Any
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from rowwise_tasks import submission
 from rowwise_tasks.data.sources import reading
 from rowwise_tasks.errors import Conflict, Invalid, NotFound, Refusal
-from rowwise_tasks.idempotency import once
-from rowwise_tasks.service import Service
+from rowwise_tasks.jobs import submission
+from rowwise_tasks.jobs.idempotency import once
+from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.spec.data import SPLITS, Data
-from rowwise_tasks.spec.validation import Plan
 from rowwise_tasks.store import datasets, jobs, sweeps
 from rowwise_tasks.store.clock import read_clock
 from rowwise_tasks.store.schema import Job, Sweep, Trial, new_id
 from rowwise_tasks.sweeps import pruning
 from rowwise_tasks.sweeps.space import Point, space_of, spec_at
 from rowwise_tasks.sweeps.validation import SweepRequest, validate_sweep
+from rowwise_tasks.validation.plan import Plan
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import optuna
 from optuna import distributions
 from optuna.trial import TrialState, create_trial
 
-from rowwise_tasks.merit import merit
+from rowwise.families.tasks import signed_metric
 from rowwise_tasks.store.schema import Trial
 from rowwise_tasks.sweeps.space import Dimension, Point, Space
 
@@ -34,7 +34,7 @@ def next_point(space: Space, seed: int, trials: Sequence[Trial]) -> Point:
     study.add_trials(
         create_trial(
             state=_STATES.get(trial.state, TrialState.PRUNED),
-            value=merit(trial.metrics) if trial.state == "succeeded" else None,
+            value=signed_metric(trial.metrics) if trial.state == "succeeded" else None,
             params=trial.point,
             distributions=known,
         )

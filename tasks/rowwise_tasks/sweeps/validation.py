@@ -5,13 +5,13 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from rowwise_tasks.errors import Fault, Invalid
+from rowwise.settings.faults import Fault
+from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec import parsing
 from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.fields import Name, Section
 from rowwise_tasks.spec.size import require_modest
-from rowwise_tasks.spec.validation import Plan
 from rowwise_tasks.sweeps.space import (
     Dimension,
     Json,
@@ -21,6 +21,7 @@ from rowwise_tasks.sweeps.space import (
     parts_of,
     spec_at,
 )
+from rowwise_tasks.validation.plan import Plan
 
 Planner = Callable[[Json], Plan]
 _SAME_ROWS = "Trials are compared on the same rows and labels, so this cannot vary. Remove it."

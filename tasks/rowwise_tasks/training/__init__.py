@@ -1,1 +1,1 @@
-"""The processes that load TensorFlow: the trainer and the predictor."""
+"""The trainer process, which runs one attempt of a job on TensorFlow or JAX."""

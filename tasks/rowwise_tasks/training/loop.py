@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
+from rowwise.families.tasks import signed_metric
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.merit import merit
 from rowwise_tasks.store import checkpoints, jobs
 from rowwise_tasks.store.deltas import VariableReader
 from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.sweeps import pruning
-from rowwise_tasks.training.evaluation import against_baseline
+from rowwise_tasks.training.checkpointing.saver import NotFinite, Saver
+from rowwise_tasks.training.evaluation.held_out import against_baseline
 from rowwise_tasks.training.journal import Journal
-from rowwise_tasks.training.learner import Outcome
-from rowwise_tasks.training.saver import NotFinite, Saver
 from rowwise_tasks.training.start import Start
+from rowwise_tasks.training.step.learner import Outcome
 
 _LOSS_EVERY_STEPS = 100
 
@@ -42,7 +42,9 @@ class Run:
         with self._journal.held() as (session, job):
             job.test_metrics, job.total_iterations = test_metrics, self._start.total_steps
             if self._is_over() and (
-                warning := against_baseline(job.best_metrics, job.baseline_metrics)
+                warning := against_baseline(
+                    self._start.spec.task, job.best_metrics, job.baseline_metrics
+                )
             ):
                 jobs.note(session, job, "warning", warning)
             if self._out_of_patience:
@@ -142,12 +144,12 @@ class Run:
         start, state = self._start, self._state
         if not self._has_validation:
             return
-        metrics = start.validation.figures(start.learner.score, start.learner.variables.read)
+        metrics = start.validation.metrics(start.learner.score, start.learner.variables.read)
         for name, value in metrics.items():
             self._require_finite(f"The validation {name}", value)
         self._journal.record(state.iterations, metrics)
         state.metrics, state.metrics_iterations = metrics, state.iterations
-        if not state.best_metrics or merit(metrics) > merit(state.best_metrics):
+        if not state.best_metrics or signed_metric(metrics) > signed_metric(state.best_metrics):
             state.best_metrics, state.best_iterations = metrics, state.iterations
 
     def _test(self) -> dict[str, float]:
@@ -159,13 +161,13 @@ class Run:
             with self._journal.held() as (session, job):
                 best = Manifest.load(checkpoints.best(session, job).manifest)
             start.learner.variables.load_weights(VariableReader(self._journal.database, best))
-        metrics = start.test.figures(start.learner.score, start.learner.variables.read)
+        metrics = start.test.metrics(start.learner.score, start.learner.variables.read)
         if not all(map(math.isfinite, metrics.values())):
             raise Refusal("The scores of data.test are not finite. Check it for far outliers.")
         return metrics
 
     def _count_patience(self) -> None:
-        state, score = self._state, merit(self._state.metrics)
+        state, score = self._state, signed_metric(self._state.metrics)
         if state.score_to_beat is None or score > state.score_to_beat:
             state.score_to_beat, state.evaluations_without_gain = score, 0
         else:
@@ -173,7 +175,7 @@ class Run:
 
     def _counted(self) -> RunState:
         """The state, with the optimizers' own counts. No step may be in flight."""
-        self._state.optimizer_iterations = self._learner.variables.iterations()
+        self._state.optimizer_iterations = self._learner.variables.optimizers.iterations()
         return self._state
 
     def _require_finite(self, what: str, value: float) -> None:

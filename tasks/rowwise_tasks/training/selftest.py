@@ -13,22 +13,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
+from rowwise.arrays import Array
 from rowwise.backends.active import backend
-from rowwise.embedding.lookups import Lookup
+from rowwise.families.architecture import Architecture, TableShape
 from rowwise.families.deepfm import DeepFm
-from rowwise.models.initial import FirstWeights
-from rowwise.models.numbers import Array, Scale
-from rowwise.settings.models import Architecture, Table
+from rowwise.families.initial_weights import InitialWeights
+from rowwise.families.tasks import REGRESSION, Scale
+from rowwise.settings.layout import OptimizerLayout
 from rowwise.settings.parameters import PARAMETERS
-from rowwise.settings.stacks import Layout
-from rowwise_tasks import processes
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.spec.job import OPTIMIZERS
-from rowwise_tasks.training.computation import Computation
-from rowwise_tasks.training.learner import AnyLearner, Learner
-from rowwise_tasks.training.objective import Objective
-from rowwise_tasks.training.runtimes.active import runtime
-from rowwise_tasks.training.variables import Variables
+from rowwise_tasks.training.model.variables import Variables
+from rowwise_tasks.training.runtime_api.active import runtime
+from rowwise_tasks.training.step.computation import Computation
+from rowwise_tasks.training.step.learner import AnyLearner, Learner
+from rowwise_tasks.training.step.lookups import Lookup
+from rowwise_tasks.training.step.objective import Objective
+from rowwise_tasks.worker import processes
 
 RULES = (*PARAMETERS, "sm3", "yogi")
 _ROWS, _LOOKED_UP, _BATCH, _STEPS = 300, 40, 256, 3
@@ -39,7 +40,7 @@ _ARGUMENTS: dict[str, dict[str, float]] = {
     "sparse_rmsprop": {"rho": 0.9, "momentum": 0.5, "epsilon": 0.01},
     "sparse_adagrad_momentum": {"momentum": 0.9, "epsilon": 0.01},
 }
-Make = Callable[[Architecture, Layout, FirstWeights], AnyLearner]
+Make = Callable[[Architecture, OptimizerLayout, InitialWeights], AnyLearner]
 
 
 class Result(NamedTuple):
@@ -86,22 +87,24 @@ def batches(features: int) -> Iterator[Batch]:
         yield Batch(ids.astype(np.int32), numeric, rng.standard_normal(_BATCH, np.float32), _BATCH)
 
 
-def _model(rules: Collection[str]) -> tuple[Architecture, Layout, FirstWeights]:
+def _model(rules: Collection[str]) -> tuple[Architecture, OptimizerLayout, InitialWeights]:
     """One model with matrix products, in which each rule has a table."""
-    tables, features = dict.fromkeys(rules, Table(_ROWS, 8)), {rule: rule for rule in rules}
-    architecture = Architecture(DeepFm(hidden_units=[32]), "regression", tables, features, 2)
+    tables, features = dict.fromkeys(rules, TableShape(_ROWS, 8)), {rule: rule for rule in rules}
+    architecture = Architecture(DeepFm(hidden_units=[32]), REGRESSION, tables, features, 2)
     settings = {r: OPTIMIZERS[r](learning_rate=0.02, **_ARGUMENTS.get(r, {})) for r in rules}
     owners = {table.path: table.table for table in architecture.table_variables()}
-    layout = Layout(settings, dict.fromkeys(architecture.dense_shapes(), "sparse_sgd") | owners)
-    return architecture, layout, FirstWeights(architecture, Scale(0, 1), 0)
+    layout = OptimizerLayout(
+        settings, dict.fromkeys(architecture.dense_shapes(), "sparse_sgd") | owners
+    )
+    return architecture, layout, InitialWeights(architecture, Scale(0, 1), 0)
 
 
 @cache
 def _plain_result(rules: tuple[str, ...]) -> Result:
     """The same steps op by op, with the distinct ids found by NumPy."""
-    (architecture, layout, first), cpu, scores = _model(rules), runtime.device("cpu"), []
+    (architecture, layout, initial), cpu, scores = _model(rules), runtime.device("cpu"), []
     with runtime.on_cpu():
-        variables = Variables.of(architecture, layout, first, cpu)
+        variables = Variables.of(architecture, layout, initial, cpu)
         computation = Computation(Objective(architecture, variables.stacks), cpu)
         for ids, numeric, labels, *_ in (steps := list(batches(len(rules)))):
             found = []
@@ -112,8 +115,10 @@ def _plain_result(rules: tuple[str, ...]) -> Result:
             rows = [backend.gather(t, f.rows) for t, f in zip(variables.tables, found, strict=True)]
             inputs = variables.read_dense(), rows, found, ops.convert_to_tensor(numeric)
             scores.append(np.asarray(computation.scores(*inputs)))
-            _, sums = computation.gradients(*inputs, labels, steps[0].shares)
-            variables.apply([ops.convert_to_tensor(lookup.rows) for lookup in found], *sums)
+            _, sums = computation.gradients(*inputs, labels, steps[0].loss_weights)
+            variables.optimizers.apply(
+                [ops.convert_to_tensor(lookup.rows) for lookup in found], *sums
+            )
         return Result(
             scores[0], {name: part.memory().copy() for name, part in variables.parts.items()}
         )
@@ -122,7 +127,7 @@ def _plain_result(rules: tuple[str, ...]) -> Result:
 def places(accelerator: str) -> dict[str, tuple[Make, Collection[str]]]:
     """Each place where a job could train, with its kind of learner and the rules that it takes."""
     if (runtime.name, accelerator) == ("tensorflow", "tpu"):
-        from rowwise_tasks.training.runtimes.tensorflow.tpu_places import tpu_places
+        from rowwise_tasks.training.runtimes.tensorflow.tpu_selftest import tpu_places
 
         return tpu_places(RULES, batches)
     return {

@@ -13,16 +13,16 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from rowwise_tasks import processes
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal, Unreachable
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.database import Database, full_disk
 from rowwise_tasks.store.jobs import Lease, LeaseLost
 from rowwise_tasks.training.journal import Journal
+from rowwise_tasks.worker import processes
 
 if TYPE_CHECKING:
-    from rowwise_tasks.training.runtimes.base import Runtime
+    from rowwise_tasks.training.runtime_api.base import Runtime
 
 log = logging.getLogger("rowwise_tasks")
 
@@ -40,9 +40,9 @@ def attempt(
 ) -> None:
     """`must_leave` is asked before each step, and the other while the data is prepared."""
     # These load the runtime, which takes seconds. `main` must be watching its parent by then.
-    from rowwise_tasks.training import scoring_job
+    from rowwise_tasks.training import evaluation_job
     from rowwise_tasks.training.loop import Run
-    from rowwise_tasks.training.start import started
+    from rowwise_tasks.training.setup.starting import started
 
     def progress(stage: str, share: float) -> None:
         journal.show_preparation(stage, share)
@@ -54,7 +54,7 @@ def attempt(
         with journal.held() as (_, job):
             is_evaluation = job.kind == "evaluation"
         if is_evaluation:
-            scoring_job.run(journal, config, progress)
+            evaluation_job.run(journal, config, progress)
             return
         with started(journal, config, progress) as start:
             Run(start, journal).run(must_leave)
@@ -76,10 +76,10 @@ def load() -> "Runtime":
     gc.disable()  # Collections would walk the libraries as they load, and again between two steps.
     processes.load_runtime()
     import_module("rowwise_tasks.training.loop")
-    import_module("rowwise_tasks.training.site").site_class()
+    import_module("rowwise_tasks.training.placement").placement_class()
     gc.freeze()
     gc.enable()
-    return import_module("rowwise_tasks.training.runtimes.active").runtime
+    return import_module("rowwise_tasks.training.runtime_api.active").runtime
 
 
 def main() -> None:

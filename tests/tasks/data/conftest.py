@@ -1,7 +1,7 @@
 import json_merge_patch
 import pytest
 
-from rowwise_tasks.data import encoding, learning, splits
+from rowwise_tasks.data import encoding, fit_encoder, splits
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.job import JobSpec
@@ -15,7 +15,7 @@ def encode(service):
         spec = with_defaults(JobSpec.model_validate(json_merge_patch.merge(document, *patches, {})))
         cache = Cache(service.config.folder)
         rows = splits.load(service.sources, cache, spec, {})
-        encoder = learning.learn(spec, rows)
+        encoder = fit_encoder.learn(spec, rows)
         return encoder, *encoding.encode(cache, spec, rows, encoder)
 
     return run

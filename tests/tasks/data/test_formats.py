@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from rowwise.models.frames import listed
+from rowwise.encoding.frames import listed
 from tests.logs import as_csv, as_json_lines, as_parquet, as_text, as_workbook, log_rows, log_spec
 
 ROWS = log_rows()

@@ -8,7 +8,7 @@ from babel.numbers import format_currency, format_decimal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rowwise.models.notation import Notation, amount_of, number_of
+from rowwise.encoding.notation import Notation, amount_of, number_of
 from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.data.sources import BadFile
 from tests.logs import as_json_lines
@@ -240,7 +240,7 @@ def test_text_with_a_point_is_read_as_before_where_the_files_had_no_thousands_po
 
 
 def test_a_doubt_that_only_the_whole_file_shows_is_warned_of_by_the_job(api, train, monkeypatch):
-    monkeypatch.setattr("rowwise_tasks.spec.survey._SAMPLED_FILES", 1)
+    monkeypatch.setattr("rowwise_tasks.validation.survey._SAMPLED_FILES", 1)
     job = train(api.post(spec_on([api.upload(prices("3")), api.upload(prices("1.479"))])))
     assert "could be" not in str(job["warnings"])
     assert "could be 1.479 or 1479" in str(api.list(job, "events"))

@@ -22,9 +22,9 @@ from hypothesis import strategies as st
 from rowwise_tasks.config import Config
 from rowwise_tasks.data.roots import Roots
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.queue.declining import declines
-from rowwise_tasks.queue.presence import Presence
 from rowwise_tasks.store import jobs
+from rowwise_tasks.worker.declining import declines
+from rowwise_tasks.worker.heartbeat import Heartbeat
 from tests.ratings import ratings_csv
 from tests.servers import s3_server
 
@@ -280,7 +280,7 @@ def test_a_worker_without_a_root_leaves_the_job_to_others(api, service, root, tm
 
 
 def test_a_file_that_no_live_worker_finds_is_tried_after_pauses(api, service, root, train):
-    job, peers = api.submit(reading("a.csv")), [Presence(service, "cpu") for _ in "12"]
+    job, peers = api.submit(reading("a.csv")), [Heartbeat(service, "cpu") for _ in "12"]
     (root / "a.csv").unlink()
     for peer in peers:
         peer.beat()

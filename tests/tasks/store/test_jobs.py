@@ -4,9 +4,9 @@ from functools import partial
 import pytest
 from sqlalchemy import func, select
 
-from rowwise_tasks.queue import recovery
 from rowwise_tasks.store import blobs, jobs
 from rowwise_tasks.store.schema import Chunk
+from rowwise_tasks.worker import recovery
 from tests import leases
 from tests.servers import on_both_databases
 

@@ -1,7 +1,7 @@
 import pytest
 
-from rowwise_tasks.training import site
-from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training import placement
+from rowwise_tasks.training.runtime_api.active import runtime
 from tests.tasks.training import kit, sparse_jobs
 
 
@@ -21,7 +21,7 @@ def pretend_gpu(monkeypatch):
 
     def install(memory_bytes=80e9):
         gpu = {"name": "GPU:0", "description": "made up", "memory_bytes": int(memory_bytes)}
-        monkeypatch.setattr(site.site_class(), "open_devices", open_devices)
+        monkeypatch.setattr(placement.placement_class(), "open_devices", open_devices)
         monkeypatch.setattr(runtime, "list_devices", lambda _: [gpu])
 
     return install

@@ -8,28 +8,28 @@ from keras import ops
 
 import rowwise
 from rowwise.backends.active import backend
+from rowwise.encoding.bags import Bags
+from rowwise.families.architecture import Architecture, TableShape
 from rowwise.families.factorization import Factorization
+from rowwise.families.initial_weights import InitialWeights
 from rowwise.families.mlp import Mlp
-from rowwise.models.bags import Ragged
-from rowwise.models.initial import FirstWeights
-from rowwise.models.numbers import Scale
-from rowwise.settings.models import Architecture, Table
-from rowwise.settings.stacks import Layout
+from rowwise.families.tasks import BINARY, REGRESSION, Scale
+from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.config import Config
-from rowwise_tasks.data.batches import Bags, Examples
+from rowwise_tasks.data.batches import Examples
 from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.training import site
-from rowwise_tasks.training.learner import Learner
-from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training import placement
+from rowwise_tasks.training.runtime_api.active import runtime
+from rowwise_tasks.training.step.learner import Learner
 from tests.ratings import spec_for
 
 KINDS = ["xla", "kernels"] if runtime.name == "tensorflow" else ["xla"]
 """The kinds of step that any model can take on this runtime."""
 
-TABLES = {"a": Table(40, 3), "b": Table(9000, 3), "c": Table(7, 3)}
+TABLES = {"a": TableShape(40, 3), "b": TableShape(9000, 3), "c": TableShape(7, 3)}
 FEATURES = {"w": "b", "x": "a", "y": "b", "z": "c"}
-FACTORIZATION = Architecture(Factorization(embedding_l2=0.1), "regression", TABLES, FEATURES, 2)
-MLP = Architecture(Mlp(hidden_units=[5]), "binary", TABLES | {"a": Table(40, 2)}, FEATURES, 2)
+FACTORIZATION = Architecture(Factorization(embedding_l2=0.1), REGRESSION, TABLES, FEATURES, 2)
+MLP = Architecture(Mlp(hidden_units=[5]), BINARY, TABLES | {"a": TableShape(40, 2)}, FEATURES, 2)
 
 
 def batches(sizes, batch_size):
@@ -48,14 +48,14 @@ def bag_batches(sizes, batch_size):
         lengths = rng.integers(0, 4, (size, len(FEATURES)), np.int32)
         rows = np.tile([TABLES[table].rows for table in FEATURES.values()], size)
         ids = rng.integers(0, np.repeat(rows, lengths.ravel())).astype(np.int32)
-        bags = Ragged(ids, rng.uniform(0.2, 1, len(ids)).astype("f"), lengths)
+        bags = Bags(ids, rng.uniform(0.2, 1, len(ids)).astype("f"), lengths)
         numeric, labels = rng.normal(size=(2, size)).astype("f"), rng.integers(0, 2, size)
         examples = Examples(lengths.T, numeric, labels.astype("f"), bags=bags)
         yield examples.take(np.arange(size), batch_size)
 
 
 def layout_for(architecture, settings):
-    return Layout({"all": settings}, dict.fromkeys(architecture.shapes(), "all"))
+    return OptimizerLayout({"all": settings}, dict.fromkeys(architecture.shapes(), "all"))
 
 
 def saved(learner):
@@ -65,13 +65,13 @@ def saved(learner):
 
 
 def assert_trains_as_one_cpu(learner, architecture, layout, steps, atol=1e-5):
-    plain = Learner(architecture, layout, first_weights(architecture))
+    plain = Learner(architecture, layout, initial_weights(architecture))
     steps = list(steps)
     outcomes = [outcome for batch in steps for outcome in learner.submit(batch)] + learner.drain()
     losses = [plain.train(batch) for batch in steps]
     np.testing.assert_allclose([outcome.loss for outcome in outcomes], losses, atol=atol)
     np.testing.assert_allclose(learner.score(steps[-1]), plain.score(steps[-1]), atol=10 * atol)
-    assert learner.variables.iterations() == plain.variables.iterations()
+    assert learner.variables.optimizers.iterations() == plain.variables.optimizers.iterations()
     found, expected = saved(learner), saved(plain)
     assert found.keys() == expected.keys()
     for name in expected:
@@ -80,12 +80,12 @@ def assert_trains_as_one_cpu(learner, architecture, layout, steps, atol=1e-5):
         np.testing.assert_array_equal(one[:-1], other[:-1])
 
 
-def first_weights(architecture):
-    return FirstWeights(architecture, Scale(0.4, 1), 0)
+def initial_weights(architecture):
+    return InitialWeights(architecture, Scale(0.4, 1), 0)
 
 
 def learner_for(architecture, settings, kind="xla", **options):
-    model = architecture, layout_for(architecture, settings), first_weights(architecture)
+    model = architecture, layout_for(architecture, settings), initial_weights(architecture)
     if kind == "xla":
         return Learner(*model, **options)
     from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import KernelLearner
@@ -96,8 +96,8 @@ def learner_for(architecture, settings, kind="xla", **options):
 def learner_on(distribution, architecture, layout):
     """As a job with this `distribution` would get it."""
     spec = JobSpec.model_validate(spec_for("data.csv", {"distribution": distribution}))
-    with site.opened(spec, Config(), print, print) as where:
-        return where.make_learner(architecture, layout, first_weights(architecture), None, ())
+    with placement.opened(spec, Config(), print, print) as where:
+        return where.make_learner(architecture, layout, initial_weights(architecture), None, ())
 
 
 def like_a_gpu(*_):
@@ -134,7 +134,7 @@ class PlainModel:
     """A variable for each weight, and an optimizer of the plugin's, with nothing compiled."""
 
     def __init__(self, architecture, optimizer):
-        read = first_weights(architecture)
+        read = initial_weights(architecture)
         self.weights = {
             path: keras.Variable(read(path), name="embeddings" if path[0] == "t" else "dense")
             for path in architecture.shapes()
@@ -171,7 +171,7 @@ def textbook_loss(architecture, weights, batch):
         return [ops.take(weights[f"tables/{name}/{part}"], ids[:, i], 0) for i, name in names]
 
     rows = look_up("embeddings")
-    if architecture.task == "binary":
+    if architecture.task is BINARY:
         x = ops.concatenate([*rows, x], 1) @ weights["dense/hidden_0/kernel"]
         x = ops.relu(x + weights["dense/hidden_0/bias"]) @ weights["dense/output/kernel"]
         logits = (x + weights["dense/output/bias"])[:, 0]

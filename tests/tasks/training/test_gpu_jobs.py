@@ -7,9 +7,9 @@ from keras import ops
 from sqlalchemy import update
 
 from rowwise_tasks.store.schema import Chunk
-from rowwise_tasks.training import saver
-from rowwise_tasks.training.learner import Learner
-from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.checkpointing import saver
+from rowwise_tasks.training.runtime_api.active import runtime
+from rowwise_tasks.training.step.learner import Learner
 from tests.shop import SIDE_FEATURES, TWO_TOWER, as_csv, purchases, shop_spec
 from tests.tasks.training.sparse_jobs import ROWS, digests, manifests
 

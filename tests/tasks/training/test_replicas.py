@@ -3,7 +3,7 @@ import pytest
 import rowwise
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
 from rowwise.settings.stock import Adam
-from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.runtime_api.active import runtime
 from tests.ratings import STEPS_AN_EPOCH
 from tests.tasks.training import kit
 

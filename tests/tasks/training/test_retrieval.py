@@ -4,9 +4,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from rowwise.encoding.roles import Roles
+from rowwise.families.architecture import Architecture, TableShape
 from rowwise.families.factorization import Factorization
-from rowwise.models.roles import Roles
-from rowwise.settings.models import Architecture, Table
+from rowwise.families.tasks import RETRIEVAL
 from rowwise.settings.parameters import StochasticGradientDescentParameters
 from rowwise_tasks.data.batches import Examples
 from tests.shop import SIDE_FEATURES, TWO_TOWER, as_csv, described, items_of, purchases, shop_spec
@@ -33,9 +34,9 @@ def figures_of(lists, held_out):
 
 def test_the_loss_is_a_corrected_softmax_and_only_its_rows_move():
     features, sides = {"item": "i", "user": "u"}, Roles("user", "item").sides(["item", "user"], {})
-    tables = {"i": Table(9, 3), "u": Table(9, 3)}
+    tables = {"i": TableShape(9, 3), "u": TableShape(9, 3)}
     architecture = Architecture(
-        Factorization(embedding_l2=0.1), "retrieval", tables, features, 0, sides
+        Factorization(embedding_l2=0.1), RETRIEVAL, tables, features, 0, sides
     )
     learner = learner_for(architecture, StochasticGradientDescentParameters(0.5), "xla")
     items, users = ids = np.int32([[1, 2, 2, 5], [3, 4, 3, 1]])

@@ -1,1 +1,1 @@
-"""What the step needs from TensorFlow or JAX. No other part of the service imports either."""
+"""Implements `runtime_api` on TensorFlow and on JAX. No other part of the service imports them."""

@@ -15,10 +15,10 @@ import numpy as np
 from jax import numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
+from rowwise.arrays import Array
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.models.numbers import Array
-from rowwise_tasks.training.runtimes.base import Devices, Loop, NewVariables
-from rowwise_tasks.training.runtimes.padding import padded, padded_rows
+from rowwise_tasks.training.runtime_api.base import Devices, Loop, NewVariables
+from rowwise_tasks.training.runtime_api.padding import padded, padded_rows
 
 _AXIS = "devices"
 

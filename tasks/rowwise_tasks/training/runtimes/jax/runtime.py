@@ -8,13 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from rowwise.arrays import Array
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.models.numbers import Array
-from rowwise_tasks import backends
 from rowwise_tasks.errors import Absent
-from rowwise_tasks.hardware import Device, processor
-from rowwise_tasks.training.runtimes import base
+from rowwise_tasks.store.workers import Device
+from rowwise_tasks.training.runtime_api import base
 from rowwise_tasks.training.runtimes.jax.devices import Mesh
+from rowwise_tasks.worker import backends
+from rowwise_tasks.worker.hardware import processor
 
 
 class Runtime(base.Runtime):

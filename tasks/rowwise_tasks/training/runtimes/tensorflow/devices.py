@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rowwise.arrays import Array
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.models.numbers import Array
-from rowwise_tasks.hardware import remote_tpu
-from rowwise_tasks.training.runtimes.base import Devices, Loop, NewVariables
-from rowwise_tasks.training.runtimes.padding import padded, padded_rows
+from rowwise_tasks.training.runtime_api.base import Devices, Loop, NewVariables
+from rowwise_tasks.training.runtime_api.padding import padded, padded_rows
+from rowwise_tasks.worker.hardware import remote_tpu
 
 
 def compiled(function: Callable[..., Any]) -> Any:

@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rowwise.arrays import Array
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor
 from rowwise.backends.tf_distribute import already_summed
-from rowwise.embedding.lookups import Lookup
-from rowwise.models.numbers import Array
-from rowwise.settings.models import Architecture
-from rowwise.settings.stacks import Layout
+from rowwise.families.architecture import Architecture
+from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.data.batches import Batch
-from rowwise_tasks.training import host_lookups
-from rowwise_tasks.training.computation import Computation, Found
-from rowwise_tasks.training.learner import AnyLearner, Outcome
-from rowwise_tasks.training.objective import Objective
-from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.model.parts import Source
+from rowwise_tasks.training.model.variables import Variables
+from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.runtimes.tensorflow.devices import Replicas, compiled
-from rowwise_tasks.training.variables import Source, Variables
+from rowwise_tasks.training.step import host_lookups
+from rowwise_tasks.training.step.computation import Computation
+from rowwise_tasks.training.step.learner import AnyLearner, Outcome
+from rowwise_tasks.training.step.lookups import AnyLookup, Lookup
+from rowwise_tasks.training.step.objective import Objective
 
 # A TPU would otherwise pad each input to a size that it learns as it runs.
 STATIC_SHAPES = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=False)
@@ -52,12 +53,12 @@ class ReplicatedLearner(AnyLearner):
     def __init__(
         self,
         architecture: Architecture,
-        layout: Layout,
-        first: Source | None,
+        layout: OptimizerLayout,
+        initial: Source | None,
         devices: Replicas,
         precision: str = "float32",
     ) -> None:
-        self.variables = Variables.of(architecture, layout, first, devices)
+        self.variables = Variables.of(architecture, layout, initial, devices)
         objective = Objective(architecture, self.variables.stacks)
         self._computation = Computation(objective, devices, precision)
         self._strategy, self._precision = devices.strategy, precision
@@ -77,43 +78,45 @@ class ReplicatedLearner(AnyLearner):
         return np.concatenate(self.on_replicas(self.divide(batch), is_training=False))[: batch.size]
 
     def divide(self, batch: Batch) -> list[tuple[Any, ...]]:
-        """For each replica: its lookups, numeric inputs, labels and shares."""
+        """For each replica: its lookups, numeric inputs, labels and loss weights."""
         count, readers = self._strategy.num_replicas_in_sync, self._computation.objective.readers
-        found = host_lookups.prepare(batch, readers)
-        if self._computation.objective.architecture.task == "retrieval":
+        lookups = host_lookups.prepare(batch, readers)
+        if self._computation.objective.architecture.task.ranks_items:
             # An example's loss depends on all the others, so each replica takes the whole batch.
-            return [(tuple(found), batch.numeric, batch.labels, batch.shares / count)] * count
-        examples = [divided(x, count) for x in (batch.numeric, batch.labels, batch.shares)]
-        by_stack: Sequence[Sequence[Found]]
-        if isinstance(found[0], Lookup):
-            by_stack = [[Lookup(f.rows, own) for own in divided(f.places, count)] for f in found]
+            return [
+                (tuple(lookups), batch.numeric, batch.labels, batch.loss_weights / count)
+            ] * count
+        examples = [divided(x, count) for x in (batch.numeric, batch.labels, batch.loss_weights)]
+        by_stack: Sequence[Sequence[AnyLookup]]
+        if isinstance(lookups[0], Lookup):
+            by_stack = [[Lookup(f.rows, own) for own in divided(f.places, count)] for f in lookups]
         else:
-            by_stack = host_lookups.divided_bags(found, readers, len(batch.labels), count)
+            by_stack = host_lookups.divided_bags(lookups, readers, len(batch.labels), count)
         return list(zip(zip(*by_stack, strict=True), *examples, strict=True))
 
     def _on_replicas(self, parts: Sequence[tuple[Any, ...]], is_training: bool) -> Any:
         return run_on_each(self._strategy, self._step if is_training else self._score, parts)
 
     def _step(
-        self, found: Sequence[Found], numeric: Tensor, labels: Tensor, shares: Tensor
+        self, lookups: Sequence[AnyLookup], numeric: Tensor, labels: Tensor, loss_weights: Tensor
     ) -> Tensor:
-        own = self._gradients(*self._read(found), found, numeric, labels, shares)
+        own = self._gradients(*self._read(lookups), lookups, numeric, labels, loss_weights)
         loss, (sums, dense) = tf.distribute.get_replica_context().all_reduce("SUM", own)
-        rows = [lookup.rows for lookup in found]
+        rows = [lookup.rows for lookup in lookups]
         if tf.__internal__.get_enclosing_xla_context() is None:  # As on anything but a TPU.
             for index, stack in enumerate(self.variables.stacks):
                 real = tf.reduce_sum(tf.cast(rows[index] < stack.shape[0], "int32"))
                 rows[index], sums[index] = rows[index][:real], sums[index][:real]
         with already_summed():
-            self.variables.apply(rows, sums, dense)
+            self.variables.optimizers.apply(rows, sums, dense)
         return loss
 
-    def _score(self, found: Sequence[Found], numeric: Tensor, *_: Tensor) -> Tensor:
-        return self._scores(*self._read(found), found, numeric)
+    def _score(self, lookups: Sequence[AnyLookup], numeric: Tensor, *_: Tensor) -> Tensor:
+        return self._scores(*self._read(lookups), lookups, numeric)
 
-    def _read(self, found: Sequence[Found]) -> tuple[dict[str, Tensor], list[Tensor]]:
+    def _read(self, lookups: Sequence[AnyLookup]) -> tuple[dict[str, Tensor], list[Tensor]]:
         rows = [
             backend.gather(table, tf.minimum(lookup.rows, table.shape[0] - 1))
-            for table, lookup in zip(self.variables.tables, found, strict=True)
+            for table, lookup in zip(self.variables.tables, lookups, strict=True)
         ]
         return self.variables.read_dense(), rows

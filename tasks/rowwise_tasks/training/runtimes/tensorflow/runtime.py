@@ -9,14 +9,15 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.client import device_lib
 
+from rowwise.arrays import Array
 from rowwise.backends.on_tensorflow import DistinctRows
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.models.numbers import Array
 from rowwise.settings.optimizers import Shape
-from rowwise_tasks.hardware import Device, processor
-from rowwise_tasks.training.runtimes import base
+from rowwise_tasks.store.workers import Device
+from rowwise_tasks.training.runtime_api import base
 from rowwise_tasks.training.runtimes.tensorflow import strategies
 from rowwise_tasks.training.runtimes.tensorflow.devices import OneDevice
+from rowwise_tasks.worker.hardware import processor
 
 
 class Runtime(base.Runtime):

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from rowwise_tasks import backends
 from rowwise_tasks.errors import Absent, Refusal
-from rowwise_tasks.hardware import remote_tpu
+from rowwise_tasks.worker import backends
+from rowwise_tasks.worker.hardware import remote_tpu
 
 
 def require(accelerator: str) -> None:

@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 
 import rowwise
+from rowwise.families.architecture import TableShape
 from rowwise.families.dlrm import Dlrm
-from rowwise.settings.models import Table
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
 from rowwise.settings.stock import Adam, Lamb, ScheduleFreeAdamW
-from rowwise_tasks.training.device_lookups import DeviceLookups
-from rowwise_tasks.training.learner import Learner
-from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.runtimes.jax import runtime as on_jax
 from rowwise_tasks.training.runtimes.jax.devices import Mesh
+from rowwise_tasks.training.step.device_lookups import DeviceLookups
+from rowwise_tasks.training.step.learner import Learner
 from tests.tasks.training import kit
 
 ADAGRAD = rowwise.AdagradParameters(0.1, 1e-3)
 EAGER = rowwise.AdamParameters(0.01, lazy_adam=False)
-LARGE = replace(kit.MLP, tables=kit.MLP.tables | {"b": Table(400_001, 3)})
+LARGE = replace(kit.MLP, tables=kit.MLP.tables | {"b": TableShape(400_001, 3)})
 TABLE_BYTES = 4 * 3 * 400_001
 
 
@@ -31,7 +31,7 @@ def arguments_of(learner, batch):
     """Those of the compiled loop, for a window of four steps."""
     readers = learner.step._computation.objective.readers
     ids = DeviceLookups(learner.variables, readers).prepare(batch)
-    window = [np.stack([x] * 4) for x in (batch.numeric, batch.labels, batch.shares, *ids)]
+    window = [np.stack([x] * 4) for x in (batch.numeric, batch.labels, batch.loss_weights, *ids)]
     return [variable.value for variable in learner.loop.variables], window, 0, 4
 
 
@@ -52,8 +52,8 @@ def test_no_device_ever_holds_a_whole_sharded_table(settings, batches, monkeypat
         return program
 
     monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", recorded)
-    monkeypatch.setattr("rowwise_tasks.training.variables._SLICE_BYTES", 30_000)
-    monkeypatch.setattr("rowwise.models.initial._BLOCK", 30_000)
+    monkeypatch.setattr("rowwise_tasks.training.model.parts._SLICE_BYTES", 30_000)
+    monkeypatch.setattr("rowwise.families.initial_weights._BLOCK", 30_000)
     learner = kit.learner_on(sharded(4)["distribution"], LARGE, kit.layout_for(LARGE, settings))
     batch = next(batches([33], 33))
     learner.train(batch), learner.score(batch), learner.changed_rows(), kit.saved(learner)
@@ -67,7 +67,7 @@ def test_no_device_ever_holds_a_whole_sharded_table(settings, batches, monkeypat
 def test_the_rows_that_pad_a_sharded_stack_change_nothing(settings):
     layout, devices = kit.layout_for(kit.MLP, settings), Mesh("cpu", jax.devices()[:3], True)
     devices.scatters_in_order = False  # As on GPUs.
-    learner = Learner(kit.MLP, layout, kit.first_weights(kit.MLP), devices)
+    learner = Learner(kit.MLP, layout, kit.initial_weights(kit.MLP), devices)
     kit.assert_trains_as_one_cpu(learner, kit.MLP, layout, kit.bag_batches([33, 20], 33))
 
 

@@ -3,14 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rowwise.settings.models import Table
+from rowwise.families.architecture import TableShape
 from rowwise.settings.optimizers import SM3Settings
 from rowwise.settings.stock import Nadam, ScheduleFreeAdamW
 from rowwise_tasks.store import checkpoints, jobs
 from rowwise_tasks.store.deltas import VariableReader
 from rowwise_tasks.store.manifest import Manifest
-from rowwise_tasks.training.learner import Learner
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.shards import ShardedVariables
+from rowwise_tasks.training.step.learner import Learner
 from tests.tasks.training import kit
 
 SERVERS = ["CPU:0", "CPU:1", "CPU:0"]
@@ -19,11 +19,11 @@ SERVERS = ["CPU:0", "CPU:1", "CPU:0"]
 @pytest.mark.parametrize("settings", [SM3Settings(), Nadam(), ScheduleFreeAdamW()])
 def test_shards_start_with_the_weights_and_slots_of_one_machine(settings):
     # One table takes several runs, which end within rows, and one has fewer rows than servers.
-    tables = kit.TABLES | {"b": Table(800_000, 3), "c": Table(2, 3)}
+    tables = kit.TABLES | {"b": TableShape(800_000, 3), "c": TableShape(2, 3)}
     architecture = replace(kit.MLP, tables=tables)
-    layout, first = kit.layout_for(architecture, settings), kit.first_weights(architecture)
-    sharded = ShardedVariables(architecture, layout, first, SERVERS)
-    expected = kit.saved(Learner(architecture, layout, first))
+    layout, initial = kit.layout_for(architecture, settings), kit.initial_weights(architecture)
+    sharded = ShardedVariables(architecture, layout, initial, SERVERS)
+    expected = kit.saved(Learner(architecture, layout, initial))
     np.testing.assert_equal(
         {n: np.concatenate(list(sharded.slices(n))) for n in sharded.parts}, expected
     )

@@ -11,6 +11,7 @@ import rowwise
 from rowwise.settings.optimizers import YogiSettings
 from rowwise_tasks.spec.job import Schedule, Tpu
 from rowwise_tasks.training import selftest
+from rowwise_tasks.training.model.schedule import ScheduledRate
 from rowwise_tasks.training.runtimes.tensorflow import strategies
 from rowwise_tasks.training.runtimes.tensorflow.devices import Replicas
 from rowwise_tasks.training.runtimes.tensorflow.replicas import ReplicatedLearner
@@ -18,7 +19,6 @@ from rowwise_tasks.training.runtimes.tensorflow.sparsecore import inputs as spar
 from rowwise_tasks.training.runtimes.tensorflow.sparsecore.learner import SparseCoreLearner
 from rowwise_tasks.training.runtimes.tensorflow.sparsecore.partitions import Limits
 from rowwise_tasks.training.runtimes.tensorflow.sparsecore.tables import feature_configs
-from rowwise_tasks.training.schedule import ScheduledRate
 from tests.tasks.training import kit
 from tests.tasks.training.runtimes.tensorflow import fake_tpu
 
@@ -30,9 +30,9 @@ TPU = {"accelerator": "tpu"}
 
 
 def on_sparsecore(architecture, layout, strategy, settings, sample):
-    first = kit.first_weights(architecture)
+    initial = kit.initial_weights(architecture)
     return SparseCoreLearner(
-        architecture, layout, first, Replicas(strategy, "tpu"), settings, sample
+        architecture, layout, initial, Replicas(strategy, "tpu"), settings, sample
     )
 
 
@@ -50,8 +50,8 @@ def emulated(monkeypatch):
 
 def test_our_own_step_traces_into_a_tpu_program_with_fixed_shapes():
     layout, batch = kit.layout_for(kit.MLP, YogiSettings(lazy=True)), next(kit.batches([33], 33))
-    first, strategy = kit.first_weights(kit.MLP), fake_tpu.strategy()
-    step = ReplicatedLearner(kit.MLP, layout, first, Replicas(strategy, "tpu"), "mixed_bfloat16")
+    initial, strategy = kit.initial_weights(kit.MLP), fake_tpu.strategy()
+    step = ReplicatedLearner(kit.MLP, layout, initial, Replicas(strategy, "tpu"), "mixed_bfloat16")
     parts = step.divide(batch)
     traced = step.on_replicas.get_concrete_function(parts, is_training=True)
     ops = Counter(node.op for node in ops_of(traced))
@@ -133,8 +133,8 @@ def test_the_limits_are_those_of_the_fullest_partition(bags):
 
 def test_a_job_moves_between_sparsecore_and_a_cpu(api, train, emulated):
     placed = TPU | {"embedding": {"placement": "sparsecore", "tpu": {"num_tensor_cores": 2}}}
-    whole, first = train(api.submit()), train(api.submit({"training": {"epochs": 1}}))
-    second = train(api.restore(first, overrides=placed | {"training": {"epochs": 2}}))
+    whole, initial = train(api.submit()), train(api.submit({"training": {"epochs": 1}}))
+    second = train(api.restore(initial, overrides=placed | {"training": {"epochs": 2}}))
     assert any("2 × TPU, with SparseCore" in e["message"] for e in api.list(second, "events"))
     back = {"accelerator": None, "embedding": {"placement": None, "tpu": None}}
     third = train(api.restore(second, overrides=back | {"training": {"epochs": 3}}))

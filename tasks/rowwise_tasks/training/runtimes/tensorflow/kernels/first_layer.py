@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
     adding,
     aligned,

@@ -2,15 +2,16 @@
 
 from importlib.util import find_spec
 
-from rowwise.models.numbers import Array
-from rowwise.settings.models import Architecture
-from rowwise.settings.stacks import Layout
+from rowwise.arrays import Array
+from rowwise.families.architecture import Architecture
+from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.store.manifest import StepKind
-from rowwise_tasks.training.learner import AnyLearner, Outcome
-from rowwise_tasks.training.objective import Objective
+from rowwise_tasks.training.model.parts import Source
+from rowwise_tasks.training.model.variables import Variables
 from rowwise_tasks.training.runtimes.tensorflow.devices import OneDevice
-from rowwise_tasks.training.variables import Source, Variables
+from rowwise_tasks.training.step.learner import AnyLearner, Outcome
+from rowwise_tasks.training.step.objective import Objective
 
 _KERNELS_FROM = 1 << 18
 """The floats that a batch looks up. Below this, the kernels cost more calls than they save."""
@@ -18,14 +19,14 @@ _MLP_FROM = 1 << 27
 """The first layer's multiplications a batch. Below this, its kernels gain nothing over XLA's."""
 
 
-def allows(architecture: Architecture, layout: Layout) -> bool:
+def allows(architecture: Architecture, layout: OptimizerLayout) -> bool:
     """Whether the kernels can train this model here."""
     owners = [layout.optimizers[layout.owners[v.path]] for v in architecture.table_variables()]
     is_local = all(owner.local_to_row and not owner.walks_table for owner in owners)
-    return is_local and architecture.task != "retrieval" and find_spec("numba") is not None
+    return is_local and not architecture.task.ranks_items and find_spec("numba") is not None
 
 
-def fastest_step(architecture: Architecture, layout: Layout, batch_size: int) -> StepKind:
+def fastest_step(architecture: Architecture, layout: OptimizerLayout, batch_size: int) -> StepKind:
     floats = batch_size * architecture.embedded_width
     if floats < _KERNELS_FROM or not allows(architecture, layout):
         return "xla"
@@ -40,20 +41,24 @@ class KernelLearner(AnyLearner):
     """Takes one step at a time on a CPU, with the tables read and written by Numba."""
 
     def __init__(
-        self, architecture: Architecture, layout: Layout, first: Source | None, kind: StepKind
+        self,
+        architecture: Architecture,
+        layout: OptimizerLayout,
+        initial: Source | None,
+        kind: StepKind,
     ) -> None:
         from rowwise_tasks.training.runtimes.tensorflow.kernels.mlp_step import MlpStep
         from rowwise_tasks.training.runtimes.tensorflow.kernels.step import KernelStep
 
         self.kind = kind
-        self.variables = Variables.of(architecture, layout, first, OneDevice("cpu"))
+        self.variables = Variables.of(architecture, layout, initial, OneDevice("cpu"))
         objective = Objective(architecture, self.variables.stacks, is_large=True)
         self.step = (MlpStep if kind == "mlp" else KernelStep)(self.variables, objective)
 
     def submit(self, batch: Batch) -> list[Outcome]:
-        found = self.step.prepare(batch)
-        self._before_changing(lambda: [each.rows for each in found])
-        return [Outcome(self.step.train(batch, found))]
+        lookups = self.step.prepare(batch)
+        self._before_changing(lambda: [each.ids for each in lookups])
+        return [Outcome(self.step.train(batch, lookups))]
 
     def score(self, batch: Batch) -> Array:
         return self.step.score(batch)[: batch.size]

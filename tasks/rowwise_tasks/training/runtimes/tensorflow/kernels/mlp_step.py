@@ -7,13 +7,14 @@ from itertools import accumulate, pairwise
 import numpy as np
 import tensorflow as tf
 
+from rowwise.arrays import Array
 from rowwise.backends.portable import Tensor
+from rowwise.encoding.bags import Bags
+from rowwise.families.architecture import Architecture
 from rowwise.families.mlp import Mlp
-from rowwise.models.numbers import Array
-from rowwise.settings.models import Architecture
-from rowwise_tasks.data.batches import Bags, Batch
-from rowwise_tasks.training.objective import Objective
-from rowwise_tasks.training.reads import Reads
+from rowwise_tasks.data.batches import Batch
+from rowwise_tasks.training.model.parts import Part
+from rowwise_tasks.training.model.variables import Variables
 from rowwise_tasks.training.runtimes.tensorflow.devices import compiled
 from rowwise_tasks.training.runtimes.tensorflow.kernels import first_layer, upper_layers
 from rowwise_tasks.training.runtimes.tensorflow.kernels.first_layer import BLOCK, Distinct
@@ -25,7 +26,7 @@ from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
 from rowwise_tasks.training.runtimes.tensorflow.kernels.step import KernelStep
 from rowwise_tasks.training.runtimes.tensorflow.kernels.upper_layers import Layers
 from rowwise_tasks.training.runtimes.tensorflow.runtime import memory_of
-from rowwise_tasks.training.variables import Part, Variables
+from rowwise_tasks.training.step.objective import Objective
 
 _FEATURES_FROM = 8
 """Fewer leave too little to share among threads."""
@@ -54,28 +55,28 @@ class MlpStep(KernelStep):
         model = objective.architecture
         starts = [0, *accumulate(model.tables[table].width for table in model.features.values())]
         self._offsets = [np.take(starts, reader.features) for reader in objective.readers]
-        self._embedded, self._is_binary = model.embedded_width, model.task == "binary"
+        self._embedded, self._is_binary = model.embedded_width, model.task.has_classes
         self._gradients = [tf.fill(variable.shape, 0.0) for variable in variables.dense.values()]
         self._of_dense = [memory_of(gradient) for gradient in self._gradients]
         self._upper_gradients = self._upper(self._of_dense)
         self._rooms: dict[int, tuple[list[Distinct], Array]] = {}
         self._finish = compiled(self._finish_dense)
 
-    def train(self, batch: Batch, found: Sequence[Reads]) -> float:
+    def train(self, batch: Batch, lookups: Sequence[Bags]) -> float:
         if isinstance(batch.ids, Bags):
-            return super().train(batch, found)
+            return super().train(batch, lookups)
         distinct, sums = self._room_for(len(batch.labels))
-        loss = self._differentiate(batch, found, distinct, sums)
+        loss = self._differentiate(batch, lookups, distinct, sums)
         by_row = [self._others.submit(each.by_row) for each in distinct]
         rates = self._finish(self._gradients).numpy()
         for i, stack in enumerate(self._stacks):
-            pulls = batch.shares
+            pulls = batch.loss_weights
             if l2 := self._objective.l2:
                 pulls, term = distinct[i].l2(pulls * np.float32(l2))
                 loss += term
             keys, places = by_row[i].result()
             gradient = distinct[i].gradients
-            self._update(stack, keys, places, found[i].weights, gradient, pulls, rates[i])
+            self._update(stack, keys, places, lookups[i].weights, gradient, pulls, rates[i])
         return loss
 
     def _room_for(self, batch_size: int) -> tuple[list[Distinct], Array]:
@@ -87,14 +88,14 @@ class MlpStep(KernelStep):
         return self._rooms[batch_size]
 
     def _differentiate(
-        self, batch: Batch, found: Sequence[Reads], distinct: Sequence[Distinct], sums: Array
+        self, batch: Batch, lookups: Sequence[Bags], distinct: Sequence[Distinct], sums: Array
     ) -> float:
         """The loss without L2. The gradients go to `distinct` and to `_gradients`."""
         dense = [Part(variable).memory() for variable in self._variables.dense.values()]
         stacks = list(zip(self._stacks, distinct, self._offsets, strict=True))
         blocks = sums.shape[1] // BLOCK
         for i, (stack, read, offsets) in enumerate(stacks):
-            gather, rows = first_layer.gathering(stack.width), found[i].rows
+            gather, rows = first_layer.gathering(stack.width), lookups[i].ids
             self._share_evenly(partial(gather, stack.table, rows, read), len(offsets))
             project = first_layer.forward(stack.width, adds=i > 0)
             self._share_evenly(partial(project, read, dense[0], offsets, sums), blocks)
@@ -111,16 +112,16 @@ class MlpStep(KernelStep):
         """Each thread takes some examples, so the last bits depend on their number, as in XLA."""
         numbers = batch.numeric.shape[1]
         numeric = np.zeros((len(sums), whole_tiles(numbers)), np.float32)
-        labels, shares = np.zeros((2, len(sums)), np.float32)
+        labels, loss_weights = np.zeros((2, len(sums)), np.float32)
         given = slice(len(batch.labels))
         numeric[given, :numbers], labels[given] = batch.numeric, batch.labels
-        shares[given] = batch.shares
+        loss_weights[given] = batch.loss_weights
         turned = tuple(kernel.T.copy() for kernel in weights.kernels)
         results: dict[int, tuple[float, Layers]] = {}
 
         def run(first: int, last: int) -> None:
             span, own = slice(first * ROWS_A_TILE, last * ROWS_A_TILE), weights.room()
-            examples = sums[span], numeric[span], labels[span], shares[span]
+            examples = sums[span], numeric[span], labels[span], loss_weights[span]
             loss = upper_layers.differentiate(weights, turned, self._is_binary, *examples, own)
             results[first] = loss, own
 

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.training.runtimes.tensorflow.kernels.rows import compiled
 
 ROWS_A_TILE = 8

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 
 AHEAD = 24
 """How many ids ahead a row is asked for. A kernel would otherwise wait on memory for each."""

@@ -3,16 +3,17 @@
 import numba
 import numpy as np
 
-from rowwise.models.numbers import Array
-from rowwise_tasks.training.reads import Reads
+from rowwise.arrays import Array
+from rowwise.encoding.bags import Bags
+from rowwise_tasks.training.step.stack_ids import bag_numbers
 
 _DIGIT_BITS = 11
 _DIGITS = 1 << _DIGIT_BITS
 
 
-def by_row(reads: Reads) -> tuple[Array, Array]:
+def by_row(bags: Bags) -> tuple[Array, Array]:
     """`row << 32 | position` in order, and each position's bag."""
-    return sorted_keys(reads.rows), reads.bags()
+    return sorted_keys(bags.ids), bag_numbers(bags)
 
 
 @numba.njit(nogil=True)

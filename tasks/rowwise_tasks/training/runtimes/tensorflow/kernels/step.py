@@ -9,23 +9,25 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rowwise.arrays import Array
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.models.numbers import Array
-from rowwise_tasks.config import usable_cores
+from rowwise.encoding.bags import Bags
 from rowwise_tasks.data.batches import Batch
-from rowwise_tasks.training.objective import Objective
-from rowwise_tasks.training.reads import Reads, reads_of
+from rowwise_tasks.machine import usable_cores
+from rowwise_tasks.training.model.parts import Part
+from rowwise_tasks.training.model.variables import Variables
 from rowwise_tasks.training.runtimes.tensorflow.devices import compiled
 from rowwise_tasks.training.runtimes.tensorflow.kernels import rows, sorting
 from rowwise_tasks.training.runtimes.tensorflow.kernels.translation import row_update_source
 from rowwise_tasks.training.runtimes.tensorflow.runtime import memory_of
-from rowwise_tasks.training.variables import Part, Variables
+from rowwise_tasks.training.step.objective import Objective
+from rowwise_tasks.training.step.stack_ids import stack_bags
 
 _IDS_A_THREAD = 4096
 """Fewer are done before another thread has woken."""
 
 
-class Stack:
+class StackKernels:
     """One stack's memory, and the kernels for its width and its rule."""
 
     def __init__(self, table: Variable, changed: Array, owner: Any, with_l2: bool) -> None:
@@ -47,7 +49,9 @@ class KernelStep:
     def __init__(self, variables: Variables, objective: Objective) -> None:
         self._variables, self._objective = variables, objective
         self._stacks = [
-            Stack(table, changed, variables.children[stack.owner], bool(objective.l2))
+            StackKernels(
+                table, changed, variables.optimizers.children[stack.owner], bool(objective.l2)
+            )
             for stack, table, changed in zip(
                 variables.stacks, variables.tables, variables.changed, strict=True
             )
@@ -58,46 +62,53 @@ class KernelStep:
         self.dense_step = compiled(self._dense_step)
         self._score = compiled(partial(objective.scores, variables.dense))
 
-    def prepare(self, batch: Batch) -> list[Reads]:
+    def prepare(self, batch: Batch) -> list[Bags]:
         # A table's embeddings and biases have equal readers, and share the work.
-        found = {reader: reads_of(batch.ids, reader) for reader in set(self._objective.readers)}
-        return [found[reader] for reader in self._objective.readers]
+        lookups = {reader: stack_bags(batch.ids, reader) for reader in set(self._objective.readers)}
+        return [lookups[reader] for reader in self._objective.readers]
 
-    def train(self, batch: Batch, found: Sequence[Reads]) -> float:
-        pooled, squares = self.gather(found)
-        distinct = {id(reads): reads for reads in found}
-        by_row = {
-            key: self._others.submit(sorting.by_row, reads) for key, reads in distinct.items()
-        }
-        shares = batch.shares
-        figures, gradients = self.dense_step(pooled, squares, batch.numeric, batch.labels, shares)
+    def train(self, batch: Batch, lookups: Sequence[Bags]) -> float:
+        pooled, squares = self.gather(lookups)
+        distinct = {id(bags): bags for bags in lookups}
+        by_row = {key: self._others.submit(sorting.by_row, bags) for key, bags in distinct.items()}
+        loss_weights = batch.loss_weights
+        figures, gradients = self.dense_step(
+            pooled, squares, batch.numeric, batch.labels, loss_weights
+        )
         loss, *rates = figures.numpy()
-        for stack, reads, gradient, rate in zip(self._stacks, found, gradients, rates, strict=True):
+        for stack, bags, gradient, rate in zip(
+            self._stacks, lookups, gradients, rates, strict=True
+        ):
             l2 = self._objective.l2
-            pulls = np.repeat(shares * np.float32(2 * l2), reads.shape[1]) if l2 else shares
-            keys, places = by_row[id(reads)].result()
-            self._update(stack, keys, places, reads.weights, memory_of(gradient), pulls, rate)
+            pulls = (
+                np.repeat(loss_weights * np.float32(2 * l2), len(bags.lengths))
+                if l2
+                else loss_weights
+            )
+            keys, places = by_row[id(bags)].result()
+            self._update(stack, keys, places, bags.weights, memory_of(gradient), pulls, rate)
         return float(loss)
 
     def score(self, batch: Batch) -> Array:
         return self._score(self.gather(self.prepare(batch))[0], batch.numeric).numpy()
 
-    def gather(self, found: Sequence[Reads]) -> tuple[list[Tensor], list[Tensor]]:
+    def gather(self, lookups: Sequence[Bags]) -> tuple[list[Tensor], list[Tensor]]:
         """For each stack its bags' activations and, under L2, their rows' summed squares.
 
         The next call overwrites them.
         """
         results = []
-        for index, (stack, reads) in enumerate(zip(self._stacks, found, strict=True)):
-            key, shape = (index, reads.shape[0]), (*reads.shape, stack.width)
+        for index, (stack, bags) in enumerate(zip(self._stacks, lookups, strict=True)):
+            shape, starts = (*bags.lengths.T.shape, stack.width), bags.offsets()
+            key = index, shape[0]
             if key not in self._buffers:
                 squares = shape if self._objective.l2 else (1, 1, 1)
                 self._buffers[key] = tf.fill(shape, 0.0), tf.fill(squares, 0.0)
             results.append(self._buffers[key])
-            cuts = np.searchsorted(reads.starts, self._even_cuts(len(reads.rows)))
+            cuts = np.searchsorted(starts, self._even_cuts(len(bags.ids)))
             out = map(memory_of, self._buffers[key])
-            pool = partial(stack.pool, stack.table, reads.rows, reads.weights, reads.starts, *out)
-            self._share(pool, cuts, len(reads.starts) - 1)
+            pool = partial(stack.pool, stack.table, bags.ids, bags.weights, starts, *out)
+            self._share(pool, cuts, len(starts) - 1)
         return [pooled for pooled, _ in results], [squares for _, squares in results]
 
     def _dense_step(
@@ -106,16 +117,16 @@ class KernelStep:
         squares: Sequence[Tensor],
         numeric: Tensor,
         labels: Tensor,
-        shares: Tensor,
+        loss_weights: Tensor,
     ) -> tuple[Tensor, list[Tensor]]:
         """Train the dense variables. Gives the loss and each stack's rate, and the gradients."""
         objective, dense = self._objective, self._variables.dense
         with tf.GradientTape() as tape:
             tape.watch(pooled)
-            losses = objective.losses(objective.scores(dense, pooled, numeric), labels)
+            losses = objective.losses(dense, pooled, numeric, labels)
             if objective.l2:  # The kernel adds this term's gradient.
                 losses += objective.l2 * tf.add_n([tf.reduce_sum(x, (1, 2)) for x in squares])
-            loss = tf.reduce_sum(losses * shares)
+            loss = tf.reduce_sum(losses * loss_weights)
         sources = list(pooled), [variable.value for variable in dense.values()]
         of_pooled, of_dense = tape.gradient(loss, sources, unconnected_gradients="zero")
         figures = tf.stack([loss, *self._rates()])
@@ -129,14 +140,14 @@ class KernelStep:
     def _train_dense(self, gradients: Sequence[Tensor]) -> None:
         """This also counts the step for the optimizers that own only tables."""
         variables = self._variables
-        variables.optimizer.apply(gradients, list(variables.dense.values()))
+        variables.optimizers.composite.apply(gradients, list(variables.dense.values()))
         have_applied = {variables.layout.owners[path] for path in variables.dense}
-        for name in sorted(variables.children.keys() - have_applied):
-            variables.children[name].iterations.assign_add(1)
+        for name in sorted(variables.optimizers.children.keys() - have_applied):
+            variables.optimizers.children[name].iterations.assign_add(1)
 
     def _update(
         self,
-        stack: Stack,
+        stack: StackKernels,
         keys: Array,
         places: Array,
         weights: Array,

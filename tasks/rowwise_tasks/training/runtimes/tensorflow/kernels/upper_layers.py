@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
     WIDEST_TILE,
     aligned,
@@ -49,7 +49,7 @@ def differentiate(
     sums: Array,
     numeric: Array,
     labels: Array,
-    shares: Array,
+    loss_weights: Array,
     gradients: Layers,
 ) -> float:
     """The loss of these examples. It sets `gradients`, and replaces `sums` with their gradient.
@@ -72,7 +72,7 @@ def differentiate(
             if layer:
                 _multiply(x[layer + 1], x[layer], weights.kernels[layer])
             _activate(x[layer + 1], weights.biases[layer])
-        loss += _output(x[hidden], weights, is_binary, labels[span], shares[span], gradients)
+        loss += _output(x[hidden], weights, is_binary, labels[span], loss_weights[span], gradients)
         for layer in range(hidden - 1, -1, -1):
             _add_rows(gradients.biases[layer], x[layer + 1])
             _add_product(gradients.kernels[layer], x[layer].T, x[layer + 1])
@@ -84,7 +84,12 @@ def differentiate(
 
 @compiled
 def _output(
-    x: Array, weights: Layers, is_binary: bool, labels: Array, shares: Array, gradients: Layers
+    x: Array,
+    weights: Layers,
+    is_binary: bool,
+    labels: Array,
+    loss_weights: Array,
+    gradients: Layers,
 ) -> float:
     kernel, of_kernel, total = weights.kernels[-1].ravel(), gradients.kernels[-1].ravel(), 0.0
     for i, label in enumerate(labels):
@@ -96,8 +101,8 @@ def _output(
             slope = 1 / (1 + np.exp(-score)) - label
         else:
             loss, slope = (score - label) * (score - label), 2 * (score - label)
-        total += shares[i] * loss
-        of_score = np.float32(shares[i] * slope)
+        total += loss_weights[i] * loss
+        of_score = np.float32(loss_weights[i] * slope)
         gradients.biases[-1][0] += of_score
         for j in range(len(kernel)):
             of_kernel[j] += of_score * x[i, j]

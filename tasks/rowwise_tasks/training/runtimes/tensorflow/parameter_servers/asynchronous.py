@@ -15,21 +15,22 @@ import numpy as np
 import tensorflow as tf
 
 import rowwise
+from rowwise.arrays import Array
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor
-from rowwise.models.numbers import Array
-from rowwise.settings.models import Architecture
-from rowwise.settings.stacks import Layout
+from rowwise.families.architecture import Architecture
+from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.data.batches import Batch
-from rowwise_tasks.training import host_lookups
-from rowwise_tasks.training.computation import Computation, Found, Gradients
-from rowwise_tasks.training.learner import AnyLearner, Outcome
-from rowwise_tasks.training.objective import Objective
+from rowwise_tasks.training.model.parts import Source
+from rowwise_tasks.training.model.snapshot import Changes, InPlace
 from rowwise_tasks.training.runtimes.tensorflow.devices import NamedDevice, compiled
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.cluster import Cluster
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.shards import ShardedVariables
-from rowwise_tasks.training.snapshot import Changes, InPlace
-from rowwise_tasks.training.variables import Source
+from rowwise_tasks.training.step import host_lookups
+from rowwise_tasks.training.step.computation import Computation, Gradients
+from rowwise_tasks.training.step.learner import AnyLearner, Outcome
+from rowwise_tasks.training.step.lookups import AnyLookup
+from rowwise_tasks.training.step.objective import Objective
 
 _POLL_SECONDS = 0.2
 _QUEUED_A_WORKER = 2
@@ -37,7 +38,7 @@ _QUEUED_A_WORKER = 2
 
 
 class Routes(NamedTuple):
-    found: list[Found]
+    lookups: list[AnyLookup]
     """Their rows are ordered by server, and numbered as there."""
     counts: Array
     """(stacks, servers + 1): how many rows each server has, and how many are padding."""
@@ -49,21 +50,21 @@ class ClusterLearner(AnyLearner):
     def __init__(
         self,
         architecture: Architecture,
-        layout: Layout,
-        first: Source | None,
+        layout: OptimizerLayout,
+        initial: Source | None,
         cluster: Cluster,
         staleness: int | None = None,
         precision: str = "float32",
     ) -> None:
         self._cluster = cluster
-        self.variables = ShardedVariables(architecture, layout, first, cluster.servers)
+        self.variables = ShardedVariables(architecture, layout, initial, cluster.servers)
         for shard in self.variables.shards:
             tables = {id(p.variable): p.variable.value for p in shard.parts.values() if p.rows}
             cluster.hold(tables.values())
         self.guard: Any = None
         if staleness is not None:
             with tf.device(cluster.servers[0]):
-                job_optimizer = self.variables.shards[0].optimizer
+                job_optimizer = self.variables.shards[0].optimizers.composite
                 self.guard = rowwise.DropStaleGradientOptimizer(job_optimizer, staleness)
         objective = Objective(architecture, self.variables.stacks)
         self._readers, computing = (
@@ -73,7 +74,7 @@ class ClusterLearner(AnyLearner):
         self._computation = Computation(objective, computing, precision)
         self._gradients = compiled(self._computation.gradients)
         self._scores = compiled(self._computation.scores)
-        self._applies = [compiled(shard.apply) for shard in self.variables.shards]
+        self._applies = [compiled(shard.optimizers.apply) for shard in self.variables.shards]
         self._score = tf.function(self._whole_score, autograph=False)
         self._steps: set[Future[Any]] = set()
         self._in_place: InPlace | None = None
@@ -85,10 +86,10 @@ class ClusterLearner(AnyLearner):
     def submit(self, batch: Batch) -> list[Outcome]:
         if self._in_place:
             self._in_place.wait()
-        found = host_lookups.prepare(batch, self._readers)
-        for changed, lookup in zip(self.variables.changed, found, strict=True):
+        lookups = host_lookups.prepare(batch, self._readers)
+        for changed, lookup in zip(self.variables.changed, lookups, strict=True):
             changed[lookup.rows] = True
-        arguments = self.route(found), batch.numeric, batch.labels, batch.shares
+        arguments = self.route(lookups), batch.numeric, batch.labels, batch.loss_weights
         self._steps.add(self._cluster.schedule(self._whole_step, arguments))
         return self._wait(_QUEUED_A_WORKER * self._cluster.workers - 1)
 
@@ -103,9 +104,9 @@ class ClusterLearner(AnyLearner):
         self._in_place = InPlace(self.variables.slices)
         return self._in_place
 
-    def route(self, found: Sequence[Found]) -> Routes:
+    def route(self, lookups: Sequence[AnyLookup]) -> Routes:
         routed, counts, servers = [], [], len(self._cluster.servers)
-        for index, (stack, lookup) in enumerate(zip(self.variables.stacks, found, strict=True)):
+        for index, (stack, lookup) in enumerate(zip(self.variables.stacks, lookups, strict=True)):
             holders, rows = self.variables.locate(index, lookup.rows)
             holders[lookup.rows == stack.shape[0]] = servers
             order = np.argsort(holders, kind="stable")
@@ -134,18 +135,18 @@ class ClusterLearner(AnyLearner):
         with tf.control_dependencies(computed_at):
             dense, rows = self._fetch(routes)
         with tf.device(self._cluster.device):
-            loss, gradients = self._gradients(dense, rows, routes.found, *examples)
+            loss, gradients = self._gradients(dense, rows, routes.lookups, *examples)
         is_fresh = self.guard.admit(*computed_at, [loss]) if self.guard else tf.constant(True)
         self._send(routes, gradients, is_fresh)
         return loss, is_fresh
 
     def _whole_score(self, routes: Routes, numeric: Tensor) -> Tensor:
-        return self._scores(*self._fetch(routes), routes.found, numeric)
+        return self._scores(*self._fetch(routes), routes.lookups, numeric)
 
     def _fetch(self, routes: Routes) -> tuple[dict[str, Tensor], list[Tensor]]:
         variables, rows = self.variables, []
-        ids = self._by_server([lookup.rows for lookup in routes.found], routes)
-        for index, lookup in enumerate(routes.found):
+        ids = self._by_server([lookup.rows for lookup in routes.lookups], routes)
+        for index, lookup in enumerate(routes.lookups):
             pieces = []
             for server, shard, own in zip(variables.servers, variables.shards, ids, strict=True):
                 with tf.device(server):
@@ -155,7 +156,7 @@ class ClusterLearner(AnyLearner):
         return variables.shards[0].read_dense(), rows
 
     def _send(self, routes: Routes, gradients: Gradients, is_fresh: Tensor) -> None:
-        ids = self._by_server([lookup.rows for lookup in routes.found], routes)
+        ids = self._by_server([lookup.rows for lookup in routes.lookups], routes)
         sums, sizes = self._by_server(gradients.rows, routes), tf.unstack(routes.sizes)
         for index, shard in enumerate(self.variables.shards):
             ends = [stack.shape[0] for stack in shard.stacks]

@@ -12,10 +12,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from rowwise_tasks.cluster_spec import ClusterSpec, answers
+from rowwise_tasks.config import ClusterSpec
 from rowwise_tasks.data.progress import Progress, unwatched
 from rowwise_tasks.errors import Refusal, Unreachable
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers import loopback
+from rowwise_tasks.worker.hardware import is_listening
 
 _POLL_SECONDS = 0.1
 _LOST = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError
@@ -112,7 +113,7 @@ class Cluster:
         """TensorFlow would wait for good, and not say for which."""
         deadline = time.monotonic() + self._patience
         for index, address in enumerate(addresses):
-            while not answers(address):
+            while not is_listening(address):
                 progress(f"waiting for the node at {address}", index / len(addresses))
                 self._tend()
                 if time.monotonic() > deadline:

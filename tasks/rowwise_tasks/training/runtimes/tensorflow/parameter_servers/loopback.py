@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from rowwise_tasks.cluster_spec import host_and_port
+from rowwise_tasks.config import host_and_port
 from rowwise_tasks.errors import Refusal
 
 

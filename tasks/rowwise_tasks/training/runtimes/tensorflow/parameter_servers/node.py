@@ -8,15 +8,15 @@ import sys
 import threading
 from importlib import import_module
 
-from rowwise_tasks import processes
-from rowwise_tasks.cluster_spec import ClusterSpec
+from rowwise_tasks.config import ClusterSpec
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers import loopback
+from rowwise_tasks.worker import processes
 
 
 def serve(cluster: ClusterSpec, role: str, index: int) -> None:
     tf = processes.load_runtime()
-    import_module("rowwise_tasks.training.runtimes.active")  # It makes float32 products exact.
+    import_module("rowwise_tasks.training.runtime_api.active")  # It makes float32 products exact.
     import_module("rowwise_tasks.training.runtimes.tensorflow.strategies").share_gpus()
     address = getattr(cluster, role)[index]
     try:

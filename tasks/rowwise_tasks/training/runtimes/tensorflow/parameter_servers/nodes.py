@@ -6,11 +6,10 @@ import subprocess
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from rowwise_tasks import backends, processes
-from rowwise_tasks.cluster_spec import ClusterSpec
-from rowwise_tasks.config import Config
+from rowwise_tasks.config import ClusterSpec, Config
 from rowwise_tasks.errors import Refusal, Unreachable
-from rowwise_tasks.hardware import Hardware
+from rowwise_tasks.worker import backends, processes
+from rowwise_tasks.worker.hardware import Hardware
 
 log = logging.getLogger(__name__)
 

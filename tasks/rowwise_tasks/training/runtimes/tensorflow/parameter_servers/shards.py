@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowwise.models.numbers import Array
-from rowwise.settings.models import Architecture
+from rowwise.arrays import Array
+from rowwise.families.architecture import Architecture
+from rowwise.settings.layout import OptimizerLayout
 from rowwise.settings.optimizers import Shape
-from rowwise.settings.stacks import Layout, Stack, plan_stacks
+from rowwise_tasks.training.model.parts import Part, Source, rows_a_slice
+from rowwise_tasks.training.model.stacks import Stack, plan_stacks
+from rowwise_tasks.training.model.variables import Variables, no_rows
 from rowwise_tasks.training.runtimes.tensorflow.devices import NamedDevice
-from rowwise_tasks.training.variables import Part, Source, Variables, no_rows, rows_a_slice
 
 
 class WholePart(NamedTuple):
@@ -23,35 +25,39 @@ class WholePart(NamedTuple):
     shape: Shape
     dtype: str
     rows: slice | None
-    follows: int | None
+    stack_index: int | None
 
 
 class ShardedVariables:
     def __init__(
         self,
         architecture: Architecture,
-        layout: Layout,
-        first: Source | None,
+        layout: OptimizerLayout,
+        initial: Source | None,
         servers: Sequence[str],
     ) -> None:
         self.servers, self.stacks = servers, plan_stacks(architecture, layout)
         self.changed = no_rows(self.stacks)
-        shares = [_share_of(stack, len(servers)) for stack in self.stacks]
-        self._starts = [tuple(map(_starts, pair)) for pair in zip(self.stacks, shares, strict=True)]
+        loss_weights = [_share_of(stack, len(servers)) for stack in self.stacks]
+        self._starts = [
+            tuple(map(_starts, pair)) for pair in zip(self.stacks, loss_weights, strict=True)
+        ]
         self.shards: list[Variables] = []
         for server in servers:
             dense = {} if self.shards else architecture.dense_shapes()
-            self.shards.append(Variables(layout, shares, dense, NamedDevice(server)))
-        if first:
-            self.load_weights(first)
+            self.shards.append(Variables(layout, loss_weights, dense, NamedDevice(server)))
+        if initial:
+            self.load_weights(initial)
         for shard in self.shards:
-            shard.build_optimizer()
+            shard.build_optimizers()
+        self.optimizers = self.shards[0].optimizers
+        """The first server's. Every server counts the same steps."""
         spans = {m.path: span for stack in self.stacks for m, span in stack.spans().items()}
         self.parts: dict[str, WholePart] = {}
         for name, part in self.shards[0].parts.items():
             rows = part.rows and spans[name if name in spans else name.rpartition(":")[0]]
             shape = (rows.stop - rows.start, *part.shape[1:]) if rows else part.shape
-            self.parts[name] = WholePart(shape, part.dtype, rows, part.follows)
+            self.parts[name] = WholePart(shape, part.dtype, rows, part.stack_index)
 
     def locate(self, stack: int, rows: Array) -> tuple[Array, Array]:
         """The server of each of a stack's rows, and its number there."""
@@ -59,9 +65,6 @@ class ShardedVariables:
         table = np.searchsorted(whole, rows, "right") - 1
         within, server = np.divmod(rows - whole[table], len(self.servers))
         return server, (share[table] + within).astype(np.int32)
-
-    def iterations(self) -> dict[str, int]:
-        return self.shards[0].iterations()
 
     def read(self, name: str) -> Array:
         return np.concatenate(list(self.slices(name)))
@@ -72,7 +75,7 @@ class ShardedVariables:
     def load(self, source: Source, total: int, children: Mapping[str, int]) -> None:
         self._load(source, [shard.parts for shard in self.shards])
         for shard in self.shards:
-            shard.set_counts(total, children)
+            shard.optimizers.set_iterations(total, children)
 
     def slices(self, name: str) -> Iterator[Array]:
         """A part's value, in runs of rows."""

@@ -1,49 +1,37 @@
 """A batch's ids as `DistributedEmbedding` takes them: for each stack, one feature of many bags."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from rowwise.arrays import Array
 from rowwise.backends.portable import Tensor
-from rowwise.embedding.lookups import Reader
-from rowwise.models.bags import spans
-from rowwise.models.numbers import Array
-from rowwise_tasks.data.batches import Bags, Batch
-from rowwise_tasks.training.reads import reads_of
+from rowwise.encoding.bags import Bags
+from rowwise_tasks.data.batches import Batch
+from rowwise_tasks.training.model.stacks import Reader
 from rowwise_tasks.training.runtimes.tensorflow.replicas import divided
+from rowwise_tasks.training.step.stack_ids import stack_bags
 
 
-class StackIds(NamedTuple):
-    """A batch's bags of one stack, end to end, example by example."""
-
-    rows: Array
-    weights: Array
-    lengths: Array
-
-
-def ids_of(batch: Batch, reader: Reader, cores: int) -> StackIds:
-    """Padded to a number of examples that the cores divide.
+def ids_of(batch: Batch, reader: Reader, cores: int) -> Bags:
+    """Return one stack's bags by example, padded to a number that the cores divide.
 
     The padding takes the real examples in turn, so it looks up no other row.
     """
-    reads, size = reads_of(batch.ids, reader), len(batch.labels)
+    size = len(batch.labels)
     examples = np.arange(size + -size % cores) % batch.size
-    bags = (examples[:, None] + size * np.arange(len(reader.features))).ravel()
-    lengths = np.diff(reads.starts)[bags]
-    places = spans(reads.starts[bags], lengths)
-    return StackIds(reads.rows[places], reads.weights[places], lengths)
+    bags = stack_bags(batch.ids, reader).transposed().take(examples)
+    return bags._replace(lengths=bags.lengths.ravel())
 
 
-def arrange(
-    steps: Sequence[tuple[Batch, list[StackIds]]], replicas: int, cores: int
-) -> dict[str, Any]:
+def arrange(steps: Sequence[tuple[Batch, list[Bags]]], replicas: int, cores: int) -> dict[str, Any]:
     """Some steps' inputs, as arrays whose first axes are the step and the replica."""
     batches, ids = zip(*steps, strict=True)
     examples = [
         np.stack([divided(np.concatenate(divided(x, cores)), replicas) for x in each])
-        for each in zip(*((b.numeric, b.labels, b.shares) for b in batches), strict=True)
+        for each in zip(*((b.numeric, b.labels, b.loss_weights) for b in batches), strict=True)
     ]
     arranged = _ragged if isinstance(batches[0].ids, Bags) else _single
     stacks = [arranged(each, replicas) for each in zip(*ids, strict=True)]
@@ -62,7 +50,7 @@ def signature(inputs: dict[str, Any]) -> dict[str, Any]:
 
 
 def of_replica(inputs: dict[str, Any], step: Tensor, replica: int) -> tuple[Any, ...]:
-    """In a graph: each stack's ids, their weights, the numeric inputs, labels and shares."""
+    """In a graph: each stack's ids, their weights, the numeric inputs, labels and loss weights."""
     own = tf.nest.map_structure(lambda x: x[step, replica], inputs)
 
     def feature(stack: dict[str, Tensor], name: str) -> Tensor:
@@ -77,15 +65,15 @@ def of_replica(inputs: dict[str, Any], step: Tensor, replica: int) -> tuple[Any,
     return ids, weights, *own["examples"]
 
 
-def _single(steps: Sequence[StackIds], replicas: int) -> dict[str, Array]:
-    return {"single": np.stack([each.rows.reshape(replicas, -1) for each in steps])}
+def _single(steps: Sequence[Bags], replicas: int) -> dict[str, Array]:
+    return {"single": np.stack([each.ids.reshape(replicas, -1) for each in steps])}
 
 
-def _ragged(steps: Sequence[StackIds], replicas: int) -> dict[str, Array]:
+def _ragged(steps: Sequence[Bags], replicas: int) -> dict[str, Array]:
     lengths = np.stack([each.lengths.reshape(replicas, -1) for each in steps])
     ends = np.pad(np.cumsum(lengths, 2, np.int32), ((0, 0), (0, 0), (1, 0)))
     is_real = np.arange(ends.max()) < ends[:, :, -1:]
     rows, weights = np.zeros(is_real.shape, np.int32), np.zeros(is_real.shape, np.float32)
-    rows[is_real] = np.concatenate([each.rows for each in steps])
+    rows[is_real] = np.concatenate([each.ids for each in steps])
     weights[is_real] = np.concatenate([each.weights for each in steps])
     return {"ends": ends, "rows": rows, "weights": weights}

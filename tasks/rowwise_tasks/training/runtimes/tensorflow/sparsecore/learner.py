@@ -11,31 +11,32 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from rowwise.arrays import Array
 from rowwise.backends.portable import Tensor
 from rowwise.backends.tf_distribute import already_summed
-from rowwise.models.numbers import Array
-from rowwise.settings.models import Architecture
-from rowwise.settings.stacks import Layout
+from rowwise.encoding.bags import Bags
+from rowwise.families.architecture import Architecture
+from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.job import Tpu
-from rowwise_tasks.training import host_lookups
-from rowwise_tasks.training.computation import Computation, narrow_dtype
-from rowwise_tasks.training.learner import AnyLearner, Outcome
-from rowwise_tasks.training.objective import Objective
-from rowwise_tasks.training.runtimes.active import runtime
+from rowwise_tasks.training.model.parts import Part, Source
+from rowwise_tasks.training.model.snapshot import Changes, InPlace
+from rowwise_tasks.training.model.variables import Variables
+from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.runtimes.tensorflow import strategies
 from rowwise_tasks.training.runtimes.tensorflow.devices import OneDevice, Replicas
 from rowwise_tasks.training.runtimes.tensorflow.replicas import run_on_each
 from rowwise_tasks.training.runtimes.tensorflow.sparsecore import inputs as sparsecore_inputs
-from rowwise_tasks.training.runtimes.tensorflow.sparsecore.inputs import StackIds
 from rowwise_tasks.training.runtimes.tensorflow.sparsecore.partitions import Limits
 from rowwise_tasks.training.runtimes.tensorflow.sparsecore.tables import (
     SparseCoreTables,
     feature_configs,
 )
-from rowwise_tasks.training.snapshot import Changes, InPlace
-from rowwise_tasks.training.variables import Part, Source, Variables
+from rowwise_tasks.training.step import host_lookups
+from rowwise_tasks.training.step.computation import Computation, narrow_dtype
+from rowwise_tasks.training.step.learner import AnyLearner, Outcome
+from rowwise_tasks.training.step.objective import Objective
 
 _PIPELINED_STEPS = 32
 """Only the steps of one loop on the TPU can overlap."""
@@ -47,15 +48,15 @@ class SparseCoreLearner(AnyLearner):
     def __init__(
         self,
         architecture: Architecture,
-        layout: Layout,
-        first: Source | None,
+        layout: OptimizerLayout,
+        initial: Source | None,
         devices: Replicas,
         settings: Tpu,
         sample: Iterable[Batch],
         precision: str = "float32",
     ) -> None:
         """The limits on ids that `settings` leaves open are estimated from `sample`."""
-        self.variables = Variables.of(architecture, layout, first, OneDevice("cpu"))
+        self.variables = Variables.of(architecture, layout, initial, OneDevice("cpu"))
         strategy = devices.strategy
         self._strategy, self._settings, self._cores = (
             strategy,
@@ -66,13 +67,13 @@ class SparseCoreLearner(AnyLearner):
         self._dtype = narrow_dtype(precision)
         self._steps_a_call = _PIPELINED_STEPS if settings.pipeline_execution_with_tensor_core else 1
         self._dense = Variables(layout, [], architecture.dense_shapes(), devices)
-        self._dense.build_optimizer()
+        self._dense.build_optimizers()
         with strategy.scope():
             self._losses = tf.Variable(tf.zeros(self._steps_a_call), trainable=False)
         needs = zip(*(self._needs(self._ids_of(batch)) for batch in sample), strict=True)
         self.limits = list(map(self._limits_for, needs))
         self.tables: SparseCoreTables | None = None
-        self._waiting: list[tuple[Batch, list[StackIds]]] = []
+        self._waiting: list[tuple[Batch, list[Bags]]] = []
         self._in_place: InPlace | None = None
         self._is_ahead_of_host = False
 
@@ -83,7 +84,7 @@ class SparseCoreLearner(AnyLearner):
     def submit(self, batch: Batch) -> list[Outcome]:
         ids, outcomes = self._ids_of(batch), []
         for index, needed in enumerate(self._needs(ids)):
-            self.variables.changed[index][ids[index].rows] = True
+            self.variables.changed[index][ids[index].ids] = True
             if not self.limits[index].allow(needed):
                 outcomes += self.drain()
                 self._pull()
@@ -104,8 +105,10 @@ class SparseCoreLearner(AnyLearner):
             self._place(inputs)
         self._is_ahead_of_host = True
         self.loop(inputs)
-        steps = int(self._dense.optimizer.iterations.numpy())
-        self.variables.set_counts(steps, dict.fromkeys(self.variables.children, steps))
+        steps = int(self._dense.optimizers.composite.iterations.numpy())
+        self.variables.optimizers.set_iterations(
+            steps, dict.fromkeys(self.variables.optimizers.children, steps)
+        )
         return [Outcome(float(loss)) for loss in self._losses.numpy()[: len(waiting)]]
 
     def score(self, batch: Batch) -> Array:
@@ -115,13 +118,13 @@ class SparseCoreLearner(AnyLearner):
         """
         self._pull()
         host, computation = self.variables, Computation(self._objective, self.variables.devices)
-        found = host_lookups.prepare(batch, self._objective.readers)
+        lookups = host_lookups.prepare(batch, self._objective.readers)
         rows = [
             Part(table).memory().take(lookup.rows, axis=0, mode="clip")
-            for table, lookup in zip(host.tables, found, strict=True)
+            for table, lookup in zip(host.tables, lookups, strict=True)
         ]
         with runtime.on_cpu():
-            scores = computation.scores(host.dense, rows, found, tf.constant(batch.numeric))
+            scores = computation.scores(host.dense, rows, lookups, tf.constant(batch.numeric))
         return scores.numpy()[: batch.size]
 
     def snapshot(self, changes: Changes | None = None) -> InPlace:
@@ -134,14 +137,14 @@ class SparseCoreLearner(AnyLearner):
         self._in_place = InPlace(slices)
         return self._in_place
 
-    def _ids_of(self, batch: Batch) -> list[StackIds]:
+    def _ids_of(self, batch: Batch) -> list[Bags]:
         return [
             sparsecore_inputs.ids_of(batch, reader, self._cores)
             for reader in self._objective.readers
         ]
 
-    def _needs(self, ids: Sequence[StackIds]) -> list[Limits]:
-        return [Limits.needed(each.rows, each.lengths, self._cores) for each in ids]
+    def _needs(self, ids: Sequence[Bags]) -> list[Limits]:
+        return [Limits.needed(each.ids, each.lengths, self._cores) for each in ids]
 
     def _limits_for(self, needs: Sequence[Limits]) -> Limits:
         given = {}
@@ -161,12 +164,12 @@ class SparseCoreLearner(AnyLearner):
         log.info("SparseCore's limits for each stack of tables: %s", self.limits)
         host, dense, size = self.variables, self._dense, inputs["examples"][0].shape[2]
         bags = [size * len(reader.features) for reader in self._objective.readers]
-        configs = feature_configs(host, bags, lambda: dense.optimizer.iterations)
+        configs = feature_configs(host, bags, lambda: dense.optimizers.composite.iterations)
         with self._strategy.scope():
             self.tables = SparseCoreTables(host, configs, self.limits, self._steps_a_call > 1)
         self.tables.push()
-        steps = int(host.optimizer.iterations.numpy())
-        dense.load(_CopyOf(host), steps, host.iterations())
+        steps = int(host.optimizers.composite.iterations.numpy())
+        dense.load(_CopyOf(host), steps, host.optimizers.iterations())
         self.loop = tf.function(self._loop, [sparsecore_inputs.signature(inputs)], autograph=False)
 
     def _pull(self) -> None:
@@ -194,23 +197,21 @@ class SparseCoreLearner(AnyLearner):
     ) -> None:
         assert self.tables
         tables, objective, dense = self.tables, self._objective, self._dense.read_dense()
-        numeric, labels, shares = examples
+        numeric, labels, loss_weights = examples
         with tf.GradientTape() as tape:
             tape.watch(dense)
             sums = tables.look_up(ids, weights)
             looked_up = [tf.reshape(x, (labels.shape[0], -1, x.shape[1])) for x in sums]
-            losses = objective.losses(
-                objective.scores(dense, looked_up, numeric, self._dtype), labels
-            )
+            losses = objective.losses(dense, looked_up, numeric, labels, dtype=self._dtype)
             if objective.l2:
                 losses += objective.l2 * tf.add_n([tf.reduce_sum(x * x, (1, 2)) for x in looked_up])
-            loss = tf.reduce_sum(losses * shares)
+            loss = tf.reduce_sum(losses * loss_weights)
         # Differentiating by the layer's one variable makes the cores update their rows.
         sources = list(dense.values()), tables.layer.trainable_variables
         gradients, _ = tape.gradient(loss, sources, unconnected_gradients="zero")
         loss, gradients = tf.distribute.get_replica_context().all_reduce("SUM", (loss, gradients))
         with already_summed():
-            self._dense.apply([], [], gradients)
+            self._dense.optimizers.apply([], [], gradients)
         self._losses.assign(tf.where(tf.range(self._steps_a_call) == step, loss, self._losses))
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rowwise.models.numbers import Array
+from rowwise.arrays import Array
 
 _HEADROOM = 1.25
 _GRAIN = 8

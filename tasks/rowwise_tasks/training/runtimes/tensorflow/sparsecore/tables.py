@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from rowwise.backends.portable import Tensor
 from rowwise.tpu import support
+from rowwise_tasks.training.model.parts import Part
+from rowwise_tasks.training.model.variables import Variables
 from rowwise_tasks.training.runtimes.tensorflow import strategies
 from rowwise_tasks.training.runtimes.tensorflow.sparsecore.partitions import Limits
-from rowwise_tasks.training.variables import Part, Variables
 
 _API = tf.tpu.experimental.embedding
 _USUAL_IDS_A_BAG = _API.SparseCoreEmbeddingConfig().max_ids_per_chip_per_sample
@@ -94,4 +95,4 @@ class SparseCoreTables:
         for name, stack, table in zip(self._names, host.stacks, host.tables, strict=True):
             yield Part(table), theirs[name]["parameters"]
             for ours, slot in support.rule_of(host.layout.optimizers[stack.owner]).slots.items():
-                yield Part(host.optimizer.get_slot(table, ours)), theirs[name][slot]
+                yield Part(host.optimizers.composite.get_slot(table, ours)), theirs[name][slot]

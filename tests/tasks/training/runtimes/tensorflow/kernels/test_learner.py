@@ -1,10 +1,11 @@
 import pytest
 
 import rowwise
+from rowwise.families.architecture import Architecture, TableShape
 from rowwise.families.mlp import Mlp
-from rowwise.settings.models import Architecture, Table
+from rowwise.families.tasks import BINARY
+from rowwise.settings.layout import OptimizerLayout
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
-from rowwise.settings.stacks import Layout
 from rowwise.settings.stock import Adam
 from rowwise_tasks.training.runtimes.tensorflow.kernels import learner, mlp_step
 from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import fastest_step
@@ -28,8 +29,8 @@ EAGER_ADAM = rowwise.AdamParameters(0.001, epsilon=1e-3, lazy_adam=False)
     ],
 )
 def test_the_kernels_take_large_batches_under_rules_that_see_one_row(settings, batch_size, kind):
-    architecture = Architecture(Mlp(), "binary", {"t": Table(9, 256)}, {"f": "t"}, 0)
-    layout = Layout({"all": settings}, dict.fromkeys(architecture.shapes(), "all"))
+    architecture = Architecture(Mlp(), BINARY, {"t": TableShape(9, 256)}, {"f": "t"}, 0)
+    layout = OptimizerLayout({"all": settings}, dict.fromkeys(architecture.shapes(), "all"))
     assert fastest_step(architecture, layout, batch_size) == kind
 
 
@@ -49,9 +50,9 @@ def test_the_kernels_take_large_batches_under_rules_that_see_one_row(settings, b
 def test_the_mlp_step_takes_a_costly_first_layer_of_whole_tiles(units, width, features, kind):
     columns = dict.fromkeys(map(str, range(features)), "t")
     architecture = Architecture(
-        Mlp(hidden_units=units), "binary", {"t": Table(9, width)}, columns, 0
+        Mlp(hidden_units=units), BINARY, {"t": TableShape(9, width)}, columns, 0
     )
-    layout = Layout({"all": DECAYING}, dict.fromkeys(architecture.shapes(), "all"))
+    layout = OptimizerLayout({"all": DECAYING}, dict.fromkeys(architecture.shapes(), "all"))
     assert fastest_step(architecture, layout, 2048) == kind
 
 

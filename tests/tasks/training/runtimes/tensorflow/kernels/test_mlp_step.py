@@ -6,17 +6,18 @@ import numpy as np
 import pytest
 
 import rowwise
+from rowwise.families.architecture import Architecture
 from rowwise.families.mlp import Mlp
-from rowwise.settings.models import Architecture
+from rowwise.families.tasks import BINARY, REGRESSION
 from rowwise_tasks.training.runtimes.tensorflow.kernels import products, step
 from tests.tasks.training.kit import FEATURES, TABLES, batches, learner_for, values
 
 ADAGRAD = rowwise.AdagradParameters(0.1, 1e-2)
 EVEN = {name: table._replace(width=8) for name, table in TABLES.items()}
-CLICKS = Architecture(Mlp(hidden_units=[64, 32]), "binary", EVEN, FEATURES, 2)
+CLICKS = Architecture(Mlp(hidden_units=[64, 32]), BINARY, EVEN, FEATURES, 2)
 RATINGS = Architecture(
     Mlp(hidden_units=[128], embedding_l2=0.1),
-    "regression",
+    REGRESSION,
     EVEN | {"a": TABLES["a"]._replace(width=16)},
     FEATURES,
     numeric=0,
@@ -34,14 +35,14 @@ def test_it_trains_as_the_xla_step_does(architecture, threads, monkeypatch):
     expected = values(plain.variables.parts)
     for name, value in values(ours.variables.parts).items():
         np.testing.assert_allclose(value, expected[name], 1e-5, 1e-5, err_msg=name)
-    assert ours.variables.iterations() == plain.variables.iterations()
+    assert ours.variables.optimizers.iterations() == plain.variables.optimizers.iterations()
     for one, other in zip(ours.changed_rows(), plain.changed_rows(), strict=True):
         np.testing.assert_array_equal(one[:-1], other[:-1])
     np.testing.assert_allclose(ours.score(batch), plain.score(batch), atol=1e-5)
 
 
 def test_a_row_that_is_nan_reaches_the_loss():
-    learner = learner_for(replace(CLICKS, task="regression"), ADAGRAD, "mlp")
+    learner = learner_for(replace(CLICKS, task=REGRESSION), ADAGRAD, "mlp")
     learner.variables.weights["tables/c/embeddings"].memory()[:] = np.nan
     assert np.isnan(learner.train(next(batches([8], 8))))
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rowwise
+from rowwise.encoding.bags import Bags
 from rowwise.families.mlp import Mlp
-from rowwise_tasks.data.batches import Bags
 from rowwise_tasks.training.runtimes.tensorflow.kernels import step
 from rowwise_tasks.training.runtimes.tensorflow.kernels.sorting import sorted_keys
 from tests.tasks.training.kit import (

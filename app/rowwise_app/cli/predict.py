@@ -1,0 +1,172 @@
+"""The commands that use a trained model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rowwise_app.cli import arguments as flags
+from rowwise_app.cli import following, naming, outputs, reports
+from rowwise_app.cli.connecting import connect
+from rowwise_app.cli.uploads import Uploads
+from rowwise_app.client import Client
+from rowwise_app.client.answers import Job
+from rowwise_app.client.progress import say
+from rowwise_tasks.errors import Refusal
+
+
+def predict(
+    context: typer.Context,
+    job_id: flags.JobId,
+    file: flags.File,
+    output: flags.Output = None,
+    as_json: flags.AsJson = False,
+    type_: flags.Type = None,
+    compression: flags.Compression = None,
+    delimiter: flags.Delimiter = None,
+    quotes: flags.Quotes = None,
+    sheet: flags.Sheet = None,
+    columns: flags.Columns = None,
+    skip_rows: flags.SkipRows = None,
+    encoding: flags.Encoding = None,
+    decimal: flags.Decimal = None,
+    missing: flags.Missing = None,
+) -> None:
+    """Write a file's rows as CSV, in order, each with the job's prediction."""
+    from rowwise_app.cli import csv_output, local_files, scoring
+
+    with (
+        connect() as client,
+        local_files.in_terms_of_flags(),
+        csv_output.writing(output, as_json) as out,
+    ):
+        scoring.score(client, _job(client, job_id), file, flags.format_flags(context.params), out)
+
+
+def recommend(
+    context: typer.Context,
+    job_id: flags.JobId,
+    file: flags.File,
+    k: Annotated[int, typer.Option("-k", "--k", min=1, help="The length of a list.")] = 10,
+    column: Annotated[
+        str | None,
+        typer.Option(help="What to list. By default, the id column that the file lacks."),
+    ] = None,
+    exclude_seen: Annotated[
+        bool,
+        typer.Option("--exclude-seen/--include-seen", help="What a user had in the training rows."),
+    ] = True,
+    candidates: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            help="A file of the ids to choose from, under a header with the listed column's name.",
+        ),
+    ] = None,
+    output: flags.Output = None,
+    as_json: flags.AsJson = False,
+    type_: flags.Type = None,
+    compression: flags.Compression = None,
+    delimiter: flags.Delimiter = None,
+    quotes: flags.Quotes = None,
+    sheet: flags.Sheet = None,
+    columns: flags.Columns = None,
+    skip_rows: flags.SkipRows = None,
+    encoding: flags.Encoding = None,
+    decimal: flags.Decimal = None,
+    missing: flags.Missing = None,
+) -> None:
+    """Write the best items for each row of a file of users, as CSV with a line for each item."""
+    from rowwise_app.cli import csv_output, local_files, scoring
+
+    if output and output.is_file() and any(map(output.samefile, (file, candidates or file))):
+        raise Refusal(f"The lists would replace {output}, which is read. Give another --output.")
+    wanted = scoring.Wanted(k, column, exclude_seen, candidates)
+    with (
+        connect() as client,
+        local_files.in_terms_of_flags(),
+        csv_output.writing(output, as_json) as out,
+    ):
+        scoring.recommend(
+            client, _job(client, job_id), file, flags.format_flags(context.params), wanted, out
+        )
+
+
+def evaluate(
+    context: typer.Context,
+    job_id: flags.JobId,
+    file: flags.File,
+    as_json: flags.AsJson = False,
+    type_: flags.Type = None,
+    compression: flags.Compression = None,
+    delimiter: flags.Delimiter = None,
+    quotes: flags.Quotes = None,
+    sheet: flags.Sheet = None,
+    columns: flags.Columns = None,
+    skip_rows: flags.SkipRows = None,
+    encoding: flags.Encoding = None,
+    decimal: flags.Decimal = None,
+    missing: flags.Missing = None,
+) -> None:
+    """Score a model on a file like its training files, as a job."""
+    with connect() as client:
+        job = _job(client, job_id)
+    with connect(1, job["spec"]["accelerator"]) as client:
+        with Uploads(client, Path()) as uploads:
+            source = {"source": str(file), "format": flags.format_flags(context.params)}
+            evaluation = client.evaluate(job["id"], uploads.resolve(source))
+        following.see_through(client, evaluation, as_json)
+
+
+def download(
+    job_id: flags.JobId,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, the job's id and .rowwise.")
+    ] = None,
+    histories: Annotated[
+        bool, typer.Option("--histories", help="Include what each user had, for exclude_seen.")
+    ] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Save a job's best model as one file, for rowwise.load_model."""
+    with connect() as client:
+        job = _job(client, job_id)
+        with outputs.writing(path := output or Path(f"{job['id']}.rowwise")) as file:
+            client.download(job["id"], file, histories)
+    say(f"Saved {path}.")
+    if as_json:
+        reports.show({"job_id": job["id"], "path": str(path)}, as_json, [])
+
+
+def model(
+    name: Annotated[str, typer.Argument(help="A lasting name, such as shop.")],
+    job_id: Annotated[
+        str | None, typer.Argument(metavar="[JOB]", help="The job to point it at.")
+    ] = None,
+    rollback: Annotated[
+        bool, typer.Option("--rollback", help="Point it where it pointed before.")
+    ] = False,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Show a model's name with its history, or point it at a job."""
+    if job_id and rollback:
+        raise Refusal("Give a job or --rollback, and not both.")
+    with connect() as client:
+        if job_id:
+            named = client.point_model(name, naming.resolved(client, job_id))
+        else:
+            named = client.roll_back(name) if rollback else client.model(name)
+    history = (f"  {x['version']}  {x['job_id']}  {x['created_at']}" for x in named["history"])
+    reports.show(named, as_json, [f"{name} points at {named['job_id']}.", *history])
+
+
+def _job(client: Client, job_or_name: str) -> Job:
+    """A name is looked up once, so that one model serves all of a file."""
+    job = client.job(naming.resolved(client, job_or_name))
+    if not job["ended_at"]:
+        say("Warning: the job has not ended, so its best model may change meanwhile.")
+    return job
+
+
+COMMANDS = predict, recommend, evaluate, download, model

@@ -1,0 +1,1 @@
+"""Turns raw values into a model's inputs, with vocabularies, numeric transforms and bags."""

@@ -1,0 +1,101 @@
+"""Features with any number of ids in an example."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rowwise.arrays import Array, spans, starts_of
+from rowwise.encoding.transforms import FARTHEST
+from rowwise.settings.tables import Combiner
+
+
+class Bags(NamedTuple):
+    """A matrix of bags, each of which has any number of weighted ids.
+
+    The bags lie end to end in the row-major order of `lengths`. Encoded rows have a matrix of
+    (examples, inputs). A training batch has its transpose, so that a feature's ids lie together.
+
+    Attributes:
+        ids: Each id's row in its table, as int32.
+        weights: Each id's float32 weight. A bag's embedding is the weighted sum of its rows.
+        lengths: The int32 matrix of how many ids each bag has.
+    """
+
+    ids: Array
+    weights: Array
+    lengths: Array
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Self | Array]) -> Self:
+        """A part that is an array has one id for each example."""
+        bags = [part if isinstance(part, Bags) else cls.of(part[:, None]) for part in parts]
+        totals = np.stack([part.lengths.sum(axis=1) for part in bags], axis=1)
+        ids, weights = np.empty(totals.sum(), np.int32), np.empty(totals.sum(), np.float32)
+        for part, starts, lengths in zip(bags, starts_of(totals).T, totals.T, strict=True):
+            places = spans(starts, lengths)
+            ids[places], weights[places] = part.ids, part.weights
+        return cls(ids, weights, np.hstack([part.lengths for part in bags]))
+
+    @classmethod
+    def of(cls, ids: Array) -> Self:
+        """An array of (examples, inputs) has one id in each bag."""
+        return cls(ids.ravel(), np.ones(ids.size, np.float32), np.ones(ids.shape, np.int32))
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, examples: Array, inputs: Sequence[int] | None = None) -> "Bags":
+        chosen = examples if inputs is None else np.ix_(examples, np.array(inputs, int))
+        places = spans(starts_of(self.lengths)[chosen], self.lengths[chosen])
+        return Bags(self.ids[places], self.weights[places], self.lengths[chosen])
+
+    def transposed(self) -> "Bags":
+        """Return the same bags, ordered by the other axis."""
+        lengths = np.ascontiguousarray(self.lengths.T)
+        places = spans(starts_of(self.lengths).T, lengths)
+        return Bags(self.ids[places], self.weights[places], lengths)
+
+    def offsets(self) -> Array:
+        """Return where each bag starts in `ids`, and then where the last one ends."""
+        offsets = np.zeros(self.lengths.size + 1, np.int32)
+        np.cumsum(self.lengths, dtype=np.int32, out=offsets[1:])
+        return offsets
+
+
+class MultiValued(NamedTuple):
+    separator: str | None = None
+    weight_column: str | None = None
+    max_sequence_length: int = 0
+    combiner: Combiner = "mean"
+
+    def arrange(self, ids: Array, weights: Array, counts: Array) -> Bags:
+        """From each example's ids and their weights as given, of which a missing one is 1."""
+        weights = np.where(np.isfinite(weights), weights, 1.0)
+        if places := self.max_sequence_length:
+            kept = spans(starts_of(counts), np.minimum(counts, places))
+            ids, weights = ids[kept], weights[kept]
+            lengths = np.arange(places) < counts[:, None]
+        else:
+            weights, lengths = self._combined(weights, counts), counts[:, None]
+        capped = np.clip(weights, -FARTHEST, FARTHEST).astype(np.float32)
+        return Bags(ids.astype(np.int32), capped, lengths.astype(np.int32))
+
+    def _combined(self, weights: Array, counts: Array) -> Array:
+        if self.combiner == "sum":
+            return weights
+        owners = np.repeat(np.arange(len(counts)), counts)
+        with np.errstate(over="ignore"):
+            sums = np.bincount(owners, weights if self.combiner == "mean" else weights**2)
+            divisors = (sums if self.combiner == "mean" else np.sqrt(sums))[owners]
+            return np.divide(weights, divisors, out=np.zeros_like(weights), where=divisors != 0)
+
+
+def inputs_of(features: Mapping[str, str], multi: Mapping[str, MultiValued]) -> dict[str, str]:
+    """The table of each of the model's inputs. A sequence gives one for each of its places."""
+    return {
+        f"{column}\0{place}" if place else column: table
+        for column, table in features.items()
+        for place in range(multi.get(column, MultiValued()).max_sequence_length or 1)
+    }

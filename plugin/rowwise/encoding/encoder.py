@@ -1,0 +1,229 @@
+"""What a model learns about its columns before training, and how raw rows become its inputs."""
+
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from rowwise.arrays import Array
+from rowwise.encoding.bags import Bags, MultiValued, inputs_of
+from rowwise.encoding.frames import Row
+from rowwise.encoding.notation import Notation, number_of
+from rowwise.encoding.numbering import Numbering
+from rowwise.encoding.roles import Roles
+from rowwise.encoding.spelling import spellings
+from rowwise.encoding.transforms import Transform, one_hot
+from rowwise.encoding.vocabulary import Vocabulary
+from rowwise.families.architecture import UNKNOWN_ROW, Architecture, TableShape
+from rowwise.families.base import ModelFamily, Side
+from rowwise.families.tasks import Scale, Task
+from rowwise.settings.faults import Fault
+
+Known = Vocabulary | Numbering
+_FAULTS_SHOWN = 20
+_MOST_FAULTS = 101
+"""One more than the API lists, so that it can say that there are more."""
+
+
+class BadRows(ValueError):
+    def __init__(self, faults: list[Fault]) -> None:
+        shown = faults[:_FAULTS_SHOWN]
+        super().__init__(" ".join(f"Row {row}, {column!r}: {why}" for (row, column), why in shown))
+        self.faults = faults
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    features: Mapping[str, str]
+    """The table of each id column, in the order of the model's inputs."""
+    vocabularies: Mapping[str, Known]
+    numeric: Mapping[str, Transform]
+    label: Scale
+    multi: Mapping[str, MultiValued] = field(default_factory=dict)
+    missing: Sequence[str] = ()
+    """The texts that stand for a blank in any column."""
+    roles: Roles | None = None
+    classes: Sequence[str] = ()
+    """The text labels of the training rows."""
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+    """By column, for those that the training files did not write plainly."""
+
+    def architecture(
+        self, family: ModelFamily, task: Task, widths: Mapping[str, int]
+    ) -> Architecture:
+        tables = {
+            name: TableShape(known.rows, widths[name]) for name, known in self.vocabularies.items()
+        }
+        inputs = inputs_of(self.features, self.multi)
+        sides = self.sides(self.roles) if self.roles else None
+        return Architecture(family, task, tables, inputs, sum(self.numeric_widths), sides)
+
+    def sides(self, roles: Roles) -> tuple[Side, Side]:
+        numeric = dict(zip(self.numeric, self.numeric_widths, strict=True))
+        return roles.sides(inputs_of(self.features, self.multi), numeric)
+
+    @property
+    def single_valued(self) -> list[str]:
+        return [column for column in self.features if column not in self.multi]
+
+    def known_in(self, column: str) -> Known:
+        return self.vocabularies[self.features[column]]
+
+    def shares_table(self, column: str) -> bool:
+        return list(self.features.values()).count(self.features[column]) > 1
+
+    def roles_for(self, item: str) -> Roles:
+        """In lists of this column's ids. If no user is named, it is the column with most ids."""
+        if self.roles:
+            if item == self.roles.item:
+                return self.roles
+            return Roles(self.roles.item if item == self.roles.user else self.roles.user, item)
+        others = [column for column in self.single_valued if column != item]
+        return Roles(max(others, key=lambda c: len(self.known_in(c)), default=None), item)
+
+    @property
+    def numeric_widths(self) -> list[int]:
+        return [transform.width for transform in self.numeric.values()]
+
+    def encode(self, rows: Sequence[Row]) -> tuple[Array | Bags, Array]:
+        """Row numbers and numeric inputs for rows of JSON values."""
+        faults: list[Fault] = []
+
+        def cells(column: str, parse: Callable[[Row, str], Any]) -> list[Any]:
+            values: list[Any] = []
+            for index, row in enumerate(rows):
+                if len(faults) == _MOST_FAULTS and (index,) > faults[-1].path:
+                    break  # No fault from here on could be among the first.
+                try:
+                    values.append(parse(row, column))
+                except KeyError as lacking:
+                    detail = "Add this column; null is allowed."
+                    faults.append(Fault((index, lacking.args[0]), detail))
+                except ValueError as error:
+                    faults.append(Fault((index, column), str(error)))
+                if len(faults) >= _MOST_FAULTS:
+                    faults[:] = sorted(faults)[:_MOST_FAULTS]
+            return values
+
+        found = {c: cells(c, self._bag if c in self.multi else self._id) for c in self.features}
+        numbers = {column: cells(column, self._number) for column in self.numeric}
+        if faults:
+            raise BadRows(sorted(faults))
+        codes = np.empty((len(rows), len(self.numeric)), np.float32)
+        for index, (column, transform) in enumerate(self.numeric.items()):
+            codes[:, index] = transform.code(np.array(numbers[column], np.float64))
+        ids = self.joined([self._column(column, values) for column, values in found.items()])
+        return ids, one_hot(codes, self.numeric_widths)
+
+    def row_of(self, column: str, value: Any) -> int | None:
+        """None for a blank."""
+        texts = spellings(value)
+        if not texts or texts[0] in self.missing:
+            return None
+        return next(filter(None, map(self.known_in(column).row, texts)), UNKNOWN_ROW)
+
+    def joined(self, columns: Sequence[Any]) -> Array | Bags:
+        """If any feature is multi-valued, all become bags."""
+        return Bags.side_by_side(columns) if self.multi else np.stack(columns, axis=1)
+
+    def unknown_ids(self, ids: Array | Bags) -> dict[str, tuple[int, int]]:
+        """For each column, how many of its ids have the unknown row, and how many it has."""
+        if isinstance(ids, Bags):
+            examples, inputs = ids.lengths.shape
+            owners = np.repeat(np.tile(np.arange(inputs), examples), ids.lengths.ravel())
+            unknown = np.bincount(owners[ids.ids == UNKNOWN_ROW], minlength=inputs)
+            counts = np.stack([unknown, ids.lengths.sum(axis=0)])
+        else:
+            counts = np.stack([(ids == UNKNOWN_ROW).sum(axis=0), np.full(ids.shape[1], len(ids))])
+        names = inputs_of(self.features, self.multi)
+        firsts = [index for index, name in enumerate(names) if name in self.features]
+        by_column = np.add.reduceat(counts, firsts, axis=1).T.tolist()
+        return dict(zip(self.features, map(tuple, by_column), strict=True))
+
+    def to_arrays(self) -> dict[str, Array]:
+        numbered = {t: k.kind for t, k in self.vocabularies.items() if isinstance(k, Numbering)}
+        summary = {
+            "features": list(self.features.items()),
+            "numeric": list(self.numeric.items()),
+            "label": self.label,
+            "multi": dict(sorted(self.multi.items())),
+            "missing": self.missing,
+            "numbered": dict(sorted(numbered.items())),
+            "roles": self.roles,
+            "classes": self.classes,
+            "notations": dict(sorted(self.notations.items())),
+        }
+        arrays: dict[str, Array] = {
+            "summary": np.frombuffer(json.dumps(summary).encode(), np.uint8)
+        }
+        for table, known in sorted(self.vocabularies.items()):
+            if isinstance(known, Numbering):
+                arrays[f"{table}/seen"] = known.seen
+            else:
+                arrays |= {f"{table}/text": known.text, f"{table}/offsets": known.offsets}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, read: Callable[[str], Array]) -> Self:
+        """Earlier formats lack the summary's later keys."""
+        summary = json.loads(read("summary").tobytes())
+        features = dict(summary["features"])
+
+        def known(table: str) -> Known:
+            if kind := summary.get("numbered", {}).get(table):
+                return Numbering(kind, read(f"{table}/seen"))
+            return Vocabulary(read(f"{table}/text"), read(f"{table}/offsets"))
+
+        return cls(
+            features,
+            {table: known(table) for table in sorted(set(features.values()))},
+            {column: Transform(*learnt) for column, learnt in summary["numeric"]},
+            Scale(*summary["label"]),
+            {column: MultiValued(*how) for column, how in summary.get("multi", {}).items()},
+            summary.get("missing", []),
+            Roles(*summary["roles"]) if summary.get("roles") else None,
+            summary.get("classes", []),
+            {column: Notation(*how) for column, how in summary.get("notations", {}).items()},
+        )
+
+    def _number(self, row: Row, column: str) -> float:
+        return number_of(row[column], self.missing, self.notations.get(column))
+
+    def _id(self, row: Row, column: str) -> int:
+        return self.row_of(column, row[column]) or UNKNOWN_ROW
+
+    def _bag(self, row: Row, column: str) -> list[tuple[int, float]]:
+        how = self.multi[column]
+        split = partial(_elements, separator=how.separator)
+        given = split(row[how.weight_column]) if how.weight_column else []
+        notation = self.notations.get(how.weight_column or "")
+        ids, weights = split(row[column]), [number_of(x, self.missing, notation) for x in given]
+        if len(weights) < 2 and not any(map(math.isfinite, weights)):
+            weights = [1.0] * len(ids)
+        elif len(weights) != len(ids):
+            raise ValueError(mismatch(len(ids), len(weights), how.weight_column))
+        rows = (self.row_of(column, value) for value in ids)
+        return [(row, x) for row, x in zip(rows, weights, strict=True) if row is not None]
+
+    def _column(self, column: str, values: list[Any]) -> Array | Bags:
+        if column not in self.multi:
+            return np.array(values, np.int32)
+        pairs = np.array([pair for bag in values for pair in bag], np.float64).reshape(-1, 2)
+        counts = np.array([len(bag) for bag in values], np.int64)
+        return self.multi[column].arrange(pairs[:, 0], pairs[:, 1], counts)
+
+
+def mismatch(ids: int, weights: int, weight_column: str | None) -> str:
+    return f"It has {ids} ids, and {weight_column!r} has {weights} weights. Give one for each id."
+
+
+def _elements(value: Any, separator: str | None) -> list[Any]:
+    """Of a list or a text. Blanks stay, so that ids and weights pair by their places."""
+    found: list[Any] = []
+    for each in value if isinstance(value, list | tuple | np.ndarray) else [value]:
+        found += each.split(separator) if separator and isinstance(each, str) else [each]
+    return found

@@ -1,0 +1,51 @@
+"""Tables whose rows go by a number: the id itself, or its hash."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from farmhash import Fingerprint64
+from numpy.typing import NDArray
+
+from rowwise.encoding.spelling import plain
+from rowwise.families.architecture import UNKNOWN_ROW
+
+Kind = Literal["hash", "integer"]
+
+INTEGER = r"^0*[0-9]{1,18}$"
+
+
+def hashed(id_: str, size: int) -> int:
+    """The bucket that `tf.strings.to_hash_bucket_fast` gives."""
+    return Fingerprint64(id_.encode(errors="surrogatepass")) % size
+
+
+def out_of_range(id_: str, size: int) -> str:
+    return (
+        f"{id_!r} is no whole number from 0 to {size - 1}. Raise the table's vocabulary_size, or "
+        "set its ids to 'vocabulary' or 'hash'."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Numbering:
+    """Number n has row n + 1 if the training rows had it. Else that row is noise, and is unused."""
+
+    kind: Kind
+    seen: NDArray[np.uint8]
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.seen))
+
+    @property
+    def rows(self) -> int:
+        return len(self.seen) + 1
+
+    def row(self, id_: str) -> int:
+        id_, size = plain(id_), len(self.seen)
+        if self.kind == "hash":
+            number = hashed(id_, size)
+        elif not re.match(INTEGER, id_) or (number := int(id_)) >= size:
+            raise ValueError(out_of_range(id_, size))
+        return number + 1 if self.seen[number] else UNKNOWN_ROW

@@ -1,0 +1,138 @@
+"""The logical names and shapes of a model's variables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple
+
+from rowwise.families.base import Inputs, ModelFamily, Side, Tensor, Tower, Weights
+from rowwise.families.tasks import Task
+from rowwise.settings.optimizers import Shape
+
+TablePart = Literal["embeddings", "bias"]
+MAX_ROWS = 2**31 - 2
+"""The most rows in one variable. Ids are int32, and the one past the last row marks padding."""
+UNKNOWN_ROW = 0
+"""The row of each table that stands for any id which training never saw."""
+
+
+class TableShape(NamedTuple):
+    rows: int
+    width: int
+
+
+class TableVariable(NamedTuple):
+    table: str
+    part: TablePart
+    shape: Shape
+
+    @property
+    def path(self) -> str:
+        return f"tables/{self.table}/{self.part}"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that decides a model's variables."""
+
+    family: ModelFamily
+    task: Task
+    tables: Mapping[str, TableShape]
+    features: Mapping[str, str]
+    """The table of each of the model's inputs, in order. A sequence gives one for each place."""
+    numeric: int
+    sides: tuple[Side, Side] | None = None
+    """The user's inputs and the item's, if the spec names those columns."""
+
+    @property
+    def table_parts(self) -> tuple[TablePart, ...]:
+        return ("embeddings", "bias") if self.family.has_biases else ("embeddings",)
+
+    def table_variables(self) -> list[TableVariable]:
+        return [
+            TableVariable(name, part, (table.rows, table.width if part == "embeddings" else 1))
+            for name, table in sorted(self.tables.items())
+            for part in self.table_parts
+        ]
+
+    @cached_property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(self.tables[table].width for table in self.features.values())
+
+    @property
+    def embedded_width(self) -> int:
+        return sum(self.widths)
+
+    def dense_shapes(self) -> dict[str, Shape]:
+        shapes = self.family.variables(self.widths, self.numeric) if self.widths else {}
+        if self.family.needs_sides and self.sides:
+            shapes |= self.family.tower_variables(self.widths, self.sides)
+        return {f"dense/{name}": tuple(shape) for name, shape in shapes.items()}
+
+    def shapes(self) -> dict[str, Shape]:
+        """Every variable, by its logical name."""
+        tables = {variable.path: variable.shape for variable in self.table_variables()}
+        return tables | self.dense_shapes()
+
+    def score(self, ops: Any, dense: Weights, **inputs: Any) -> Tensor:
+        """One for each example, from the dense variables by logical name and from `Inputs`."""
+        if self.has_fixed_sides:
+            user, item = self.towers(ops, dense, **inputs)
+            return (
+                ops.sum(user.vectors * item.vectors, axis=1) + (user.offsets + item.offsets)[:, 0]
+            )
+        return self.family.score(ops, _own(dense), Inputs(widths=self.widths, **inputs))[:, 0]
+
+    def outputs(self, ops: Any, dense: Weights, **inputs: Any) -> Any:
+        """Compute what the task's loss takes: both towers if it ranks items, else the scores."""
+        if self.task.ranks_items:
+            return self.towers(ops, dense, **inputs)
+        return ops.cast(self.score(ops, dense, **inputs), "float32")
+
+    @property
+    def has_fixed_sides(self) -> bool:
+        """A factorization of labels is a dot product however its inputs are divided."""
+        return self.task.ranks_items or self.family.needs_sides
+
+    def towers(
+        self,
+        ops: Any,
+        dense: Weights,
+        embeddings: Tensor,
+        numeric: Tensor,
+        bias: Tensor = None,
+        **_: Any,
+    ) -> list[Tower]:
+        """The user's and the item's, from all inputs."""
+        assert self.sides
+        starts = [0, *accumulate(self.widths)]
+
+        def columns(x: Tensor, spans: list[tuple[int, int]]) -> Tensor:
+            return ops.concatenate([x[:, start:stop] for start, stop in spans or [(0, 0)]], axis=1)
+
+        return [
+            self.tower(
+                ops,
+                dense,
+                side,
+                embeddings=columns(embeddings, [(starts[i], starts[i + 1]) for i in side.features]),
+                bias=None if bias is None else columns(bias, [(i, i + 1) for i in side.features]),
+                numeric=columns(numeric, [(i, i + 1) for i in side.numeric]),
+            )
+            for side in self.sides
+        ]
+
+    def tower(self, ops: Any, dense: Weights, side: Side, **inputs: Any) -> Tower:
+        """From that side's inputs alone."""
+        weights, widths = _own(dense), tuple(self.widths[index] for index in side.features)
+        vectors, offsets = self.family.tower(ops, weights, Inputs(widths=widths, **inputs), side)
+        if side.name == "item":
+            return Tower(vectors, offsets)
+        if self.task.ranks_items:  # A softmax over items learns nothing of the user alone.
+            return Tower(vectors, ops.zeros_like(offsets))
+        return Tower(vectors, offsets + weights.get("output/bias", 0))
+
+
+def _own(dense: Weights) -> Weights:
+    return {path.removeprefix("dense/"): value for path, value in dense.items()}

@@ -1,0 +1,75 @@
+"""A model's first weights. Each variable's depend on the seed and its logical name alone."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rowwise.arrays import Array
+from rowwise.families.architecture import UNKNOWN_ROW, Architecture
+from rowwise.families.tasks import Scale
+from rowwise.settings.optimizers import Shape
+
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class InitialWeights:
+    architecture: Architecture
+    label: Scale
+    seed: int
+    biases: Mapping[str, Array] = field(default_factory=dict)
+    """By table, for any whose biases do not start at zero."""
+
+    def __call__(self, path: str, out: Array | None = None) -> Array:
+        """Given `out`, it fills that, so that a table is never held twice."""
+        shape = self.architecture.shapes()[path] if out is None else out.shape
+        value = np.empty(shape, np.float32) if out is None else out
+        if path.startswith("tables/"):
+            for rows, values in self._table(path, shape):
+                value[rows[0] : rows[-1] + 1] = values
+        elif path == "dense/output/bias":
+            value[...] = self.architecture.task.baseline_score(self.label)
+        else:
+            name = path.removeprefix("dense/")
+            value[...] = self.architecture.family.first_value(name, shape, self._rng(path))
+        return value
+
+    def runs(self, path: str) -> Iterator[tuple[Array, Array]]:
+        """A table as row numbers and their values, a few megabytes at a time."""
+        return self._table(path, self.architecture.shapes()[path])
+
+    def _table(self, path: str, shape: Shape) -> Iterator[tuple[Array, Array]]:
+        (count, width), rng = shape, self._rng(path)
+        for table, values in self.biases.items():
+            if path == f"tables/{table}/bias":
+                yield np.arange(count), values[:, None]
+                return
+        is_random, done, left = path.endswith("/embeddings"), 0, np.empty(0, np.float32)
+        for start in range(0, count * width, _BLOCK):
+            size = min(_BLOCK, count * width - start)
+            drawn = _truncated_normal(size, rng) if is_random else np.zeros(size, np.float32)
+            drawn *= self.architecture.family.table_stddev(width)
+            drawn = np.append(left, drawn)  # A block may end within a row.
+            values, left = np.split(drawn, [len(drawn) // width * width])
+            rows, values = (
+                np.arange(done, done := done + len(values) // width),
+                values.reshape(-1, width),
+            )
+            # Training may never touch it, and an unseen id must not be scored by noise.
+            values[rows == UNKNOWN_ROW] = 0
+            if len(rows):
+                yield rows, values
+
+    def _rng(self, path: str) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *hashlib.sha256(path.encode()).digest()])
+
+
+def _truncated_normal(size: int, rng: np.random.Generator) -> Array:
+    block = rng.standard_normal(size, np.float32)
+    far = np.flatnonzero(np.abs(block) > 2)
+    while far.size:
+        block[far] = rng.standard_normal(far.size, np.float32)
+        far = far[np.abs(block[far]) > 2]
+    return block

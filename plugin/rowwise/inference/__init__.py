@@ -1,0 +1,1 @@
+"""Uses a trained model: scoring, ranking, the model file and exports."""

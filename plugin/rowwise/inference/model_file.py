@@ -1,0 +1,84 @@
+"""A model as one file. This is a stored format: see `docs/architecture.md` to change it."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+
+from rowwise.arrays import Array
+from rowwise.encoding.encoder import Encoder
+from rowwise.families.architecture import Architecture
+from rowwise.families.registry import family_named
+from rowwise.families.tasks import TASKS
+from rowwise.inference.catalog import Catalog
+from rowwise.inference.trained import TrainedModel
+
+FORMAT_VERSION = 3
+_INDEX = "model.json"
+
+
+def write(
+    file: IO[bytes],
+    family: str,
+    architecture: Architecture,
+    encoder: Encoder,
+    read: Callable[[str], Array],
+    origin: Mapping[str, Any],
+    catalog: Catalog,
+) -> None:
+    """`read` gives a weight by its logical name. Only one is held at a time."""
+    learnt, items = encoder.to_arrays(), catalog.to_arrays()
+    # Members go by number, as a table's name may be any text.
+    names = {
+        "encoder": list(learnt),
+        "catalog": list(items),
+        "weights": sorted(architecture.shapes()),
+    }
+    index = {
+        "format_version": FORMAT_VERSION,
+        "family": family,
+        "arguments": architecture.family.arguments(),
+        "task": architecture.task.name,
+        "widths": {name: table.width for name, table in architecture.tables.items()},
+        "origin": origin,
+        **names,
+    }
+    with ZipFile(file, "w") as archive:
+        archive.writestr(_INDEX, json.dumps(index, indent=2))
+        for group, get in zip(names, (learnt.__getitem__, items.__getitem__, read), strict=True):
+            for number, name in enumerate(names[group]):
+                with archive.open(f"{group}/{number}.npy", "w", force_zip64=True) as member:
+                    np.save(member, get(name), allow_pickle=False)
+
+
+def load_model(path: str | os.PathLike[str]) -> TrainedModel:
+    """Read a job's model file. Loading runs no code from it."""
+    try:
+        with ZipFile(path) as archive:
+            index = json.loads(archive.read(_INDEX))
+            if index["format_version"] > FORMAT_VERSION:
+                raise ValueError(
+                    f"{path} has format {index['format_version']}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade Rowwise."
+                )
+            learnt, weights = (_arrays(archive, index, group) for group in ("encoder", "weights"))
+            catalog = Catalog()
+            if "catalog" in index:  # Format 1 has none.
+                catalog = Catalog.from_arrays(_arrays(archive, index, "catalog").__getitem__)
+    except (BadZipFile, KeyError, EOFError) as error:
+        raise ValueError(f"{path} is no Rowwise model file, or is damaged: {error}") from None
+    encoder = Encoder.from_arrays(learnt.__getitem__)
+    family = family_named(index["family"])(**index["arguments"])
+    architecture = encoder.architecture(family, TASKS[index["task"]], index["widths"])
+    return TrainedModel(architecture, encoder, weights, catalog)
+
+
+def _arrays(archive: ZipFile, index: dict[str, Any], group: str) -> dict[str, Array]:
+    arrays = {}
+    for number, name in enumerate(index[group]):
+        with archive.open(f"{group}/{number}.npy") as member:
+            arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
+    return arrays

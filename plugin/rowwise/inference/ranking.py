@@ -1,0 +1,171 @@
+"""The best items for encoded rows: by one matrix product if the model allows, else in batches."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from rowwise.arrays import Array, spans
+from rowwise.encoding.encoded_rows import EncodedRows
+from rowwise.encoding.numbering import Numbering
+from rowwise.families.base import Side, Tower
+from rowwise.inference.catalog import Items
+from rowwise.inference.scorer import Activations, Scorer
+
+_SCORES_AT_ONCE = 1 << 23
+
+Found = tuple[Activations, Array]
+"""One side's activations and numeric inputs."""
+
+
+def top(scores: Array, k: int) -> Array:
+    """The places of the k highest, but for any at -inf. Of equal ones, the earlier comes first."""
+    # The k-th highest of a sample is no higher than that of all, and leaves few to sort.
+    sample = scores[:: max(1, math.isqrt(len(scores) // k))]
+    least = np.partition(sample, -k)[-k] if len(sample) > k else -np.inf
+    places = np.flatnonzero(scores >= least if least > -np.inf else scores > -np.inf)
+    return places[np.argsort(-scores[places], kind="stable")[:k]]
+
+
+def places_of(rows: Array, candidates: Array) -> Array:
+    """Where these rows are among the sorted `candidates`. Any that are not there are left out."""
+    first, last = (np.searchsorted(candidates, rows, side) for side in ("left", "right"))
+    return spans(first, last - first)
+
+
+def top_unseen(scores: Array, candidates: Array, seen: Array, k: int) -> Array:
+    """`scores`, which it changes, are those of the sorted rows `candidates`."""
+    scores[places_of(seen, candidates)] = -np.inf
+    return top(scores, k)
+
+
+class Ranker:
+    """Ranks the ids of one column, which are called items here."""
+
+    def __init__(self, model: Scorer, column: str, items: Items | None) -> None:
+        self._model, self._features = model, items.features if items else None
+        self._sides = model.encoder.sides(model.encoder.roles_for(column))
+        known = model.encoder.known_in(column)
+        is_item = np.append(
+            False, known.seen if isinstance(known, Numbering) else np.ones(len(known))
+        )
+        # A table may serve other columns too.
+        self.rows = np.flatnonzero(is_item * (items.counts if items else 1)).astype(np.int32)
+        """The rows that may be recommended."""
+        self._towers = self._sides_as_trained()
+
+    @property
+    def is_dot_product(self) -> bool:
+        return self._towers is not None
+
+    def rank(
+        self, queries: EncodedRows, k: int, seen: Iterable[Array], candidates: Array | None = None
+    ) -> Iterator[tuple[Array, Array]]:
+        """For each query, its best places in the sorted rows `candidates`, and their scores."""
+        rows = self.rows if candidates is None else candidates
+        if not len(rows):
+            each: Iterable[tuple[Array, float]] = [(np.empty(0), 0.0)] * len(queries)
+        elif self._towers:
+            each = self._products(queries, self._all if candidates is None else self._items(rows))
+        else:
+            each = self._in_batches(queries, rows)
+        for (scores, offset), had in zip(each, seen, strict=False):
+            places = top_unseen(scores, rows, had, k)
+            yield places, scores[places].astype(np.float64) + offset
+
+    def towers(self, queries: EncodedRows) -> tuple[Tower, Tower]:
+        """The vectors and offsets of the queries and of all items. It needs `is_dot_product`."""
+        return self._users(queries), self._all
+
+    def _sides_as_trained(self) -> tuple[Side, Side] | None:
+        architecture = self._model.architecture
+        if not architecture.family.has_towers or not self._sides[0].features:
+            return None
+        if not architecture.has_fixed_sides:
+            return self._sides
+        assert architecture.sides
+        for query, item in (architecture.sides, architecture.sides[::-1]):
+            if item[1:] == self._sides[1][1:]:
+                return query, item
+        return None
+
+    @cached_property
+    def _all(self) -> Tower:
+        return self._items(self.rows)
+
+    def _users(self, queries: EncodedRows) -> Tower:
+        assert self._towers
+        side = self._towers[0]
+        return self._tower(side, lambda x: self._of(queries, side, x), np.arange(len(queries)))
+
+    def _items(self, rows: Array) -> Tower:
+        assert self._towers
+        return self._tower(self._towers[1], self._of_items, rows)
+
+    def _tower(self, side: Side, find: Callable[[Array], Found], rows: Array) -> Tower:
+        count, vectors = self._model.rows_at_once, np.empty((0, 0), "f")
+        offsets = np.empty((len(rows), 1), "f")
+        for first in range(0, len(rows), count):
+            span = slice(first, first + count)
+            some, offsets[span] = self._model.tower(side, *find(rows[span]))
+            if not first:  # Only now is the towers' width known.
+                vectors = np.empty((len(rows), some.shape[1]), "f")
+            vectors[span] = some
+        return Tower(vectors, offsets)
+
+    def _products(self, queries: EncodedRows, items: Tower) -> Iterator[tuple[Array, float]]:
+        users = self._users(queries)
+        count = max(1, _SCORES_AT_ONCE // len(items.vectors))
+        for first in range(0, len(queries), count):
+            scores = users.vectors[first : first + count] @ items.vectors.T
+            scores += items.offsets.T
+            yield from zip(scores, users.offsets[first : first + count, 0].tolist(), strict=True)
+
+    def _in_batches(self, queries: EncodedRows, rows: Array) -> Iterator[tuple[Array, float]]:
+        pairs = self._model.rows_at_once
+        count = max(1, pairs // len(rows))
+        for first in range(0, len(queries), count):
+            group = np.arange(first, min(first + count, len(queries)))
+            scores = [
+                self._pair_scores(queries, np.repeat(group, len(some)), np.tile(some, len(group)))
+                for some in np.split(rows, range(pairs, len(rows), pairs))
+            ]
+            yield from (
+                (each, 0.0) for each in np.hstack([x.reshape(len(group), -1) for x in scores])
+            )
+
+    def _pair_scores(self, queries: EncodedRows, places: Array, rows: Array) -> Array:
+        user, item = self._sides
+        (of_user, numbers), (of_item, own) = self._of(queries, user, places), self._of_items(rows)
+        found = {
+            part: _in_order([*user.features, *item.features], [*of_user[part], *of_item[part]])
+            for part in of_item
+        }
+        numeric = np.hstack([numbers, own])[:, np.argsort([*user.numeric, *item.numeric])]
+        return self._model.score_activations(found, numeric)
+
+    def _of(self, queries: EncodedRows, side: Side, places: Array) -> Found:
+        found = {
+            part: [queries.look_up(self._model.table(part, i), i, places) for i in side.features]
+            for part in self._model.architecture.table_parts
+        }
+        return found, queries.numeric[places][:, list(side.numeric)]
+
+    def _of_items(self, rows: Array) -> Found:
+        (own, *others), table, features = self._sides[1].features, self._model.table, self._features
+
+        def described(part: str) -> Iterator[Array]:
+            for place, index in enumerate(others):
+                assert features is not None
+                yield features.look_up(table(part, index), place, rows)
+
+        found = {
+            part: [table(part, own)[rows], *described(part)]
+            for part in self._model.architecture.table_parts
+        }
+        return found, np.empty((len(rows), 0), "f") if features is None else features.numeric[rows]
+
+
+def _in_order(places: Sequence[int], values: Sequence[Array]) -> list[Array]:
+    return [values[index] for index in np.argsort(places)]

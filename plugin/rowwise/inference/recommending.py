@@ -1,0 +1,175 @@
+"""From raw rows and a request's options to lists of ids."""
+
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from numbers import Integral
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+
+from rowwise.arrays import Array
+from rowwise.encoding.encoded_rows import EncodedRows
+from rowwise.encoding.encoder import Encoder
+from rowwise.encoding.frames import Row
+from rowwise.encoding.numbering import Numbering
+from rowwise.encoding.roles import column_to_list, why_unlistable
+from rowwise.encoding.spelling import spellings
+from rowwise.inference.catalog import Catalog
+from rowwise.inference.ranking import Ranker
+from rowwise.inference.scorer import Scorer
+from rowwise.settings.checks import suggest
+
+MOST_IN_BATCHES = 1_000_000
+"""The candidates of a model whose score is no dot product."""
+
+
+class Recommendation(TypedDict):
+    id: str
+    score: float
+
+
+class BadOption(ValueError):
+    def __init__(self, path: tuple[str | int, ...], detail: str) -> None:
+        super().__init__(f"{'/'.join(map(str, path))}: {detail}")
+        self.path, self.detail = path, detail
+
+
+class Candidates(NamedTuple):
+    rows: Array
+    """Sorted."""
+    texts: list[str]
+    unknown: int
+
+
+def column_for(encoder: Encoder, rows: Sequence[Row], column: str | None) -> str:
+    """The column to recommend: the one that is asked for, or else the one that the rows lack."""
+    choices, roles = encoder.single_valued, encoder.roles
+    if column is not None:
+        if detail := why_unlistable(column, choices):
+            raise BadOption(("column",), detail)
+        return column
+    lacking = [name for name in choices if not any(name in row for row in rows)]
+    if found := column_to_list(lacking, roles.item if roles else None):
+        return found
+    if lacking and not rows:
+        return lacking[0]
+    if not lacking:
+        detail = "The rows have every id column. Leave out the one to recommend, or name it here."
+        raise BadOption(("column",), f"{detail} {suggest('', choices)}")
+    raise BadOption(
+        ("column",),
+        f"The rows lack {' and '.join(map(repr, lacking))}. Give all but the one to recommend. If "
+        "some describe the item, train with data.user, data.item and data.item_features.",
+    )
+
+
+class Recommender:
+    def __init__(self, model: Scorer, catalog: Catalog, column: str) -> None:
+        self._model, self._catalog, self._encoder = model, catalog, model.encoder
+        self.roles, self._known = model.encoder.roles_for(column), model.encoder.known_in(column)
+        if histories := catalog.histories.get(column):
+            self.roles = self.roles._replace(user=histories.column)
+        self.ranker = Ranker(model, column, catalog.items.get(column))
+
+    @property
+    def lacks_histories(self) -> bool:
+        return self.roles.user is not None and self.roles.item not in self._catalog.histories
+
+    @property
+    def lacks_items(self) -> bool:
+        """Whether it cannot tell the column's ids from the others of their table."""
+        column = self.roles.item
+        return self._encoder.shares_table(column) and column not in self._catalog.items
+
+    def encode(self, rows: Sequence[Row]) -> EncodedRows:
+        """The item's own columns are not read."""
+        own = [self.roles.item, *self.roles.item_features]
+        own += [
+            how.weight_column or name for name, how in self._encoder.multi.items() if name in own
+        ]
+        blanks = dict.fromkeys(own)
+        return EncodedRows(*self._encoder.encode([{**row, **blanks} for row in rows]))
+
+    def unknown_ids(self, queries: EncodedRows) -> dict[str, int]:
+        own, counts = (
+            (self.roles.item, *self.roles.item_features),
+            self._encoder.unknown_ids(queries.ids),
+        )
+        return {name: count for name, (count, _) in counts.items() if count and name not in own}
+
+    def candidates(self, given: Iterable[Any] | None) -> Candidates | None:
+        """Those of the given ids that the model knows, each once. None stands for all."""
+        chosen = None if given is None else self._known_among(given)
+        if chosen is None and self._is_hashed:
+            raise BadOption(
+                ("candidates",),
+                f"The ids of {self.roles.item!r} are hashed, so the model does not have their "
+                "texts. List the candidates.",
+            )
+        if chosen is None and self.lacks_items:
+            raise BadOption(
+                ("candidates",),
+                f"{self.roles.item!r} shares its table, and the model does not know which ids are "
+                "its own. List the candidates, or download the model with histories.",
+            )
+        count = len((chosen or self.ranker).rows)
+        if count > MOST_IN_BATCHES and not self.ranker.is_dot_product:
+            raise BadOption(
+                ("candidates",),
+                f"This model scores each pair in turn, and so at most {MOST_IN_BATCHES:,} "
+                f"candidates, not {count:,}. List fewer, or train a factorization or a two_tower.",
+            )
+        return chosen
+
+    def lists(
+        self,
+        rows: Sequence[Row],
+        queries: EncodedRows,
+        k: int,
+        exclude_seen: bool,
+        candidates: Candidates | None,
+    ) -> list[list[Recommendation]]:
+        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
+            raise BadOption(("k",), f"It must be a whole number of 1 or more, not {k!r}.")
+        seen: Iterable[Array] = repeat(np.empty(0, np.int32))
+        if exclude_seen and (user := self.roles.user):
+            histories = self._catalog.histories[self.roles.item]
+            seen = (histories.of(row[user], self._encoder.known_in(user)) for row in rows)
+        found = []
+        for places, scores in self.ranker.rank(queries, k, seen, candidates and candidates.rows):
+            if candidates:
+                ids = [candidates.texts[place] for place in places]
+            else:
+                ids = list(map(self._text_of, self.ranker.rows[places].tolist()))
+            pairs = zip(ids, self._model.predictions(scores), strict=True)
+            found.append([Recommendation(id=id_, score=score) for id_, score in pairs])
+        return found
+
+    @property
+    def _is_hashed(self) -> bool:
+        return isinstance(self._known, Numbering) and self._known.kind == "hash"
+
+    def _text_of(self, row: int) -> str:
+        if isinstance(self._known, Numbering):
+            return str(row - 1)
+        return self._known[row - 1].decode(errors="surrogatepass")
+
+    def _known_among(self, given: Iterable[Any]) -> Candidates:
+        if isinstance(given, str | bytes):
+            raise BadOption(("candidates",), "Give a list of ids, and not one text.")
+        values, rows = list(given), []
+        for index, value in enumerate(values):
+            try:
+                rows.append(self._encoder.row_of(self.roles.item, value) or 0)
+            except ValueError as error:
+                raise BadOption(("candidates", index), str(error)) from None
+        is_known = np.isin(rows, self.ranker.rows)
+        pairs = sorted(
+            {
+                (row, spellings(value)[0] if self._is_hashed else self._text_of(row))
+                for row, value, is_kept in zip(rows, values, is_known, strict=True)
+                if is_kept
+            }
+        )
+        kept = np.array([row for row, _ in pairs], np.int32)
+        return Candidates(kept, [text for _, text in pairs], int(np.sum(~is_known)))

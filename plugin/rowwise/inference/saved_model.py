@@ -1,0 +1,189 @@
+"""A model as a SavedModel that takes raw values. It restates the encoder in TensorFlow's ops."""
+
+import os
+import re
+from typing import Any
+
+import keras
+
+from rowwise.encoding.numbering import INTEGER, Numbering
+from rowwise.encoding.spelling import TRUTHS, WHOLE, WHOLE_WITH_POINT
+from rowwise.encoding.transforms import FARTHEST, MISSING, Transform, missing_numbers
+from rowwise.families.architecture import UNKNOWN_ROW
+from rowwise.families.base import Tensor
+from rowwise.inference.trained import TrainedModel
+
+if keras.backend.backend() != "tensorflow":
+    raise ImportError(
+        "A SavedModel needs TensorFlow. Install it, and set KERAS_BACKEND=tensorflow."
+    )
+
+import tensorflow as tf
+
+_DEFAULT_SEPARATOR = "\t"
+_PADDING = r"^[\s\pZ]+|[\s\pZ]+$"
+
+
+def export(model: TrainedModel, path: str | os.PathLike[str]) -> dict[str, str]:
+    encoder, server = model.encoder, _Server(model)
+    weight_columns = filter(None, (how.weight_column for how in encoder.multi.values()))
+    # A column that is both a number and an id comes as text.
+    kinds = dict.fromkeys(encoder.numeric, tf.float64)
+    kinds |= dict.fromkeys([*encoder.features, *weight_columns], tf.string)
+    names: dict[str, str] = {}
+    for column in kinds:
+        name = re.sub(r"^[^A-Za-z0-9]+|[^\w.-]+", "_", column, flags=re.ASCII)
+        name = f"x{name}" if name.startswith("_") else name
+        while name.lower() in map(str.lower, names.values()):
+            name += "_"
+        names[column] = name
+    specs = [tf.TensorSpec([None], kind, names[column]) for column, kind in kinds.items()]
+
+    @tf.function(input_signature=specs, autograph=False)
+    def serve(*columns: Tensor) -> dict[str, Tensor]:
+        return {"predictions": server.predict(dict(zip(kinds, columns, strict=True)))}
+
+    root = tf.Module()
+    root.state = [*server.weights.values(), *server.known.values()]
+    tf.saved_model.save(root, os.fspath(path), signatures=serve)
+    return names
+
+
+class _Server:
+    def __init__(self, model: TrainedModel) -> None:
+        self._model, self._encoder = model, model.encoder
+        # Variables and mutable tables lie outside the graph, which may not pass 2 GB.
+        self.weights = {name: tf.Variable(value) for name, value in model.weights.items()}
+        self.known: dict[str, Any] = {}
+        for name, known in model.encoder.vocabularies.items():
+            if isinstance(known, Numbering):
+                self.known[name] = tf.Variable(known.seen.astype(bool))
+                continue
+            table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, UNKNOWN_ROW)
+            ids = tf.constant([known[index] for index in range(len(known))], tf.string)
+            table.insert(ids, tf.range(1, known.rows, dtype=tf.int64))
+            self.known[name] = table
+
+    def predict(self, columns: dict[str, Tensor]) -> Tensor:
+        model, label = self._model.architecture, self._encoder.label
+        count = tf.size(next(iter(columns.values())))
+        numeric = [
+            _inputs(how, self._numbers(columns[c])) for c, how in self._encoder.numeric.items()
+        ]
+        found = [self._activations(column, columns, count) for column in self._encoder.features]
+        inputs: dict[str, Any] = {
+            part: tf.concat([each[part] for each in found], 1) for part in model.table_parts
+        }
+        inputs["numeric"] = tf.concat([tf.zeros((count, 0)), *numeric], 1)
+        dense = {path: self.weights[path].read_value() for path in model.dense_shapes()}
+        scores = tf.cast(model.score(keras.ops, dense, **inputs), tf.float64)
+        scores = tf.where(tf.math.is_finite(scores), scores, _double(self._model.baseline_score))
+        return model.task.link(tf.experimental.numpy, scores, label)
+
+    def _activations(
+        self, column: str, columns: dict[str, Tensor], count: Tensor
+    ) -> dict[str, Any]:
+        table, parts = self._encoder.features[column], self._model.architecture.table_parts
+        matrices = {part: self.weights[f"tables/{table}/{part}"] for part in parts}
+        if (how := self._encoder.multi.get(column)) is None:
+            rows = self._rows(column, _trimmed(columns[column]))
+            return {part: tf.gather(matrix, rows) for part, matrix in matrices.items()}
+        ids = _elements(columns[column], how.separator)
+        weights = tf.ones_like(ids.values, tf.float64)
+        if how.weight_column:
+            weights = self._given_weights(ids, _elements(columns[how.weight_column], how.separator))
+        kept = ~self._is_blank(ids.values)
+        ids, weights = tf.ragged.boolean_mask(ids, ids.with_values(kept)), weights[kept]
+        bags, places = ids.value_rowids(), how.max_sequence_length or 1
+        if how.max_sequence_length:
+            place = tf.ragged.range(ids.row_lengths()).values
+            bags = tf.where(place < places, bags * places + place, -1)  # Sums drop a negative.
+        elif how.combiner != "sum":
+            terms = weights if how.combiner == "mean" else weights**2
+            sums = tf.gather(tf.math.unsorted_segment_sum(terms, bags, count), bags)
+            weights = tf.math.divide_no_nan(weights, sums if how.combiner == "mean" else sums**0.5)
+        weights = tf.cast(tf.clip_by_value(weights, -FARTHEST, FARTHEST), tf.float32)[:, None]
+        rows = self._rows(column, ids.values)
+        activations: dict[str, Any] = {}
+        for part, matrix in matrices.items():
+            sums = tf.math.unsorted_segment_sum(
+                tf.gather(matrix, rows) * weights, bags, count * places
+            )
+            activations[part] = tf.reshape(sums, (count, places * matrix.shape[1]))
+        return activations
+
+    def _given_weights(self, ids: Tensor, given: Tensor) -> Tensor:
+        values = self._numbers(given.values)
+        is_finite = tf.math.is_finite(values)
+        is_used = (given.row_lengths() > 1) | tf.reduce_any(given.with_values(is_finite), axis=1)
+        fits = ~is_used | (given.row_lengths() == ids.row_lengths())
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(fits), ["Give one weight an id."])]):
+            values = tf.where(is_finite, values, 1)[tf.gather(is_used, given.value_rowids())]
+            places = tf.where(tf.gather(is_used, ids.value_rowids()))
+            return tf.tensor_scatter_nd_update(tf.ones_like(ids.values, tf.float64), places, values)
+
+    def _rows(self, column: str, ids: Tensor) -> Tensor:
+        table = self._encoder.features[column]
+        known, stored = self._encoder.vocabularies[table], self.known[table]
+        lower, is_blank = tf.strings.lower(ids), self._is_blank(ids)
+        is_truth = _is_in(lower, list(TRUTHS))
+        plain = tf.where(is_truth, lower, tf.strings.regex_replace(ids, WHOLE_WITH_POINT, r"\1"))
+        if not isinstance(known, Numbering):
+            rows = stored.lookup(ids)
+            for other in (
+                tf.where(tf.strings.regex_full_match(ids, WHOLE), ids + ".0", plain),
+                tf.where(is_truth, tf.where(lower == "true", "True", "False"), ids),
+                tf.where(is_truth, tf.strings.upper(ids), ids),
+            ):
+                rows = tf.where(rows == UNKNOWN_ROW, stored.lookup(other), rows)
+            return tf.ensure_shape(tf.where(is_blank, tf.zeros_like(rows), rows), [None])
+        size = len(known.seen)
+        if known.kind == "hash":
+            numbers = tf.strings.to_hash_bucket_fast(plain, size)
+        else:
+            is_whole = tf.strings.regex_full_match(plain, INTEGER)
+            numbers = tf.strings.to_number(tf.where(is_whole, plain, "0"), tf.int64)
+            wrong = ids[~is_blank & ~(is_whole & (numbers < size))]
+            message = f"{column!r} takes whole numbers from 0 to {size - 1}, not"
+            with tf.control_dependencies([tf.Assert(tf.size(wrong) == 0, [message, wrong])]):
+                numbers = tf.where(is_blank, tf.zeros_like(numbers), numbers)
+        return tf.where(~is_blank & tf.gather(stored, numbers), numbers + 1, UNKNOWN_ROW)
+
+    def _is_blank(self, texts: Tensor) -> Tensor:
+        return _is_in(texts, ["", *self._encoder.missing])
+
+    def _numbers(self, values: Tensor) -> Tensor:
+        if values.dtype == tf.string:
+            texts = _trimmed(values)
+            is_missing = self._is_blank(texts) | _is_in(tf.strings.lower(texts), list(MISSING))
+            values = tf.strings.to_number(tf.where(is_missing, "nan", texts), tf.float64)
+        is_marker = _is_in(values, missing_numbers(self._encoder.missing))
+        return tf.where(is_marker, _double(float("nan")), values)
+
+
+def _inputs(transform: Transform, values: Tensor) -> Tensor:
+    is_finite = tf.math.is_finite(values)
+    if transform.buckets:
+        below = tf.reduce_sum(tf.cast(values[:, None] >= _double(transform.edges), tf.int32), 1)
+        return tf.one_hot(tf.where(is_finite, below + 1, 0), transform.width)
+    if transform.type == "signed_log":
+        values = tf.sign(values) * tf.math.log1p(tf.abs(values))
+    scaled = tf.clip_by_value((values - transform.mean) / transform.stddev, -FARTHEST, FARTHEST)
+    return tf.cast(tf.where(is_finite, scaled, 0), tf.float32)[:, None]
+
+
+def _elements(texts: Tensor, separator: str | None) -> Tensor:
+    pieces = tf.strings.split(texts, separator or _DEFAULT_SEPARATOR)
+    return pieces.with_values(_trimmed(pieces.values))
+
+
+def _trimmed(texts: Tensor) -> Tensor:
+    return tf.strings.regex_replace(texts, _PADDING, "")
+
+
+def _is_in(values: Tensor, choices: list[Any]) -> Tensor:
+    return tf.reduce_any(values[:, None] == tf.constant(choices, values.dtype), axis=1)
+
+
+def _double(value: Any) -> Tensor:
+    return tf.constant(value, tf.float64)

@@ -1,0 +1,93 @@
+"""A model's scores for rows that are already encoded."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from rowwise.arrays import Array, power_of_two_above
+from rowwise.encoding.encoded_rows import EncodedRows
+from rowwise.encoding.encoder import Encoder
+from rowwise.families.architecture import Architecture, TablePart
+from rowwise.families.base import Side, Tower
+
+_FLOATS_AT_ONCE = 1 << 22
+
+Activations = Mapping[TablePart, Sequence[Array]]
+"""For each part of a table, one array for each input."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scorer:
+    architecture: Architecture
+    encoder: Encoder
+    weights: Mapping[str, Array]
+    """By logical name."""
+
+    @property
+    def rows_at_once(self) -> int:
+        return max(1, _FLOATS_AT_ONCE // self.architecture.embedded_width)
+
+    @property
+    def baseline_score(self) -> float:
+        return self.architecture.task.baseline_score(self.encoder.label)
+
+    def scores(self, rows: EncodedRows) -> Array:
+        """Logits or standardized labels."""
+        scores, inputs = np.empty(len(rows)), range(len(self.architecture.features))
+        for first in range(0, len(rows), self.rows_at_once):
+            span = slice(first, first + self.rows_at_once)
+            found = {
+                part: [rows.look_up(self.table(part, index), index, span) for index in inputs]
+                for part in self.architecture.table_parts
+            }
+            scores[span] = self.score_activations(found, rows.numeric[span])
+        return scores
+
+    def score_activations(self, found: Activations, numeric: Array) -> Array:
+        ops, inputs = self._ops, self._tensors(found, numeric)
+        scores = ops.convert_to_numpy(self.architecture.score(ops, self._dense, **inputs))
+        scores = scores[: len(numeric)]
+        # Far outliers can overflow a deep model.
+        return np.where(np.isfinite(scores), scores.astype(np.float64), self.baseline_score)
+
+    def tower(self, side: Side, found: Activations, numeric: Array) -> Tower:
+        ops, inputs = self._ops, self._tensors(found, numeric)
+        tower = self.architecture.tower(ops, self._dense, side, **inputs)
+        return Tower(*(ops.convert_to_numpy(x)[: len(numeric)] for x in tower))
+
+    def predictions(self, scores: Array) -> list[float]:
+        """As users see them: probabilities, or values on the label's scale."""
+        return self.architecture.task.link(np, scores, self.encoder.label).tolist()
+
+    def table(self, part: str, index: int) -> Array:
+        """The one that this input reads."""
+        return self.weights[f"tables/{self._tables[index]}/{part}"]
+
+    @cached_property
+    def _tables(self) -> list[str]:
+        return list(self.architecture.features.values())
+
+    @property
+    def _ops(self) -> Any:
+        return import_module("keras").ops  # The API writes model files, and must not load it.
+
+    @cached_property
+    def _dense(self) -> dict[str, Any]:
+        paths = self.architecture.dense_shapes()
+        return {path: self._ops.convert_to_tensor(self.weights[path]) for path in paths}
+
+    def _tensors(self, found: Activations, numeric: Array) -> dict[str, Any]:
+        arrays: dict[str, Array] = {
+            part: np.concatenate(each, axis=1) for part, each in found.items()
+        }
+        arrays["numeric"] = numeric
+        if import_module("keras").backend.backend() == "jax":
+            # JAX compiles each op for each shape, so the rows are padded to one of a few counts.
+            count = len(numeric)
+            extra = max(count, min(power_of_two_above(max(count, 16)), self.rows_at_once)) - count
+            arrays = {name: np.pad(array, ((0, extra), (0, 0))) for name, array in arrays.items()}
+        return {name: self._ops.convert_to_tensor(array) for name, array in arrays.items()}

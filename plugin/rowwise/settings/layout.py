@@ -1,0 +1,18 @@
+"""An optimizer layout: which optimizer owns which of a model's variables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rowwise.settings.optimizers import OptimizerSettings
+
+
+@dataclass(frozen=True)
+class OptimizerLayout:
+    """Which optimizer owns each variable."""
+
+    optimizers: Mapping[str, OptimizerSettings]
+    owners: Mapping[str, str]
+    """The optimizer's name for each logical variable name."""
+    rates: Mapping[str, Any] = field(default_factory=dict)
+    """For some optimizers, a Keras schedule in place of the learning rate."""

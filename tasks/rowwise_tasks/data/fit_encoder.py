@@ -1,0 +1,173 @@
+"""Learns vocabularies, transforms and the label's scale, from the training rows alone."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from rowwise.arrays import Array
+from rowwise.encoding.encoder import Encoder, Known
+from rowwise.encoding.numbering import Numbering
+from rowwise.encoding.transforms import Transform, signed_log
+from rowwise.encoding.vocabulary import Vocabulary
+from rowwise.families.tasks import TASKS, Scale
+from rowwise_tasks.data.columns import flat_ids
+from rowwise_tasks.data.ids import grown, numbers_of, vocabulary_of
+from rowwise_tasks.data.parsed import Parsed
+from rowwise_tasks.data.progress import Progress, unwatched
+from rowwise_tasks.data.splits import Splits
+from rowwise_tasks.errors import Refusal
+from rowwise_tasks.spec.data import Data, TransformSpec
+from rowwise_tasks.spec.job import JobSpec, TableSpec
+
+
+def learn(
+    spec: JobSpec, splits: Splits, progress: Progress = unwatched, parent: Encoder | None = None
+) -> Encoder:
+    """A warm start's `parent` keeps its ids and its transforms, and gains the new ids."""
+    _check_splits(spec, splits)
+    train, data, features = splits.train, spec.data, spec.embedding.table_of
+    done, total = 0, len(train) * (len(features) + len(data.numeric))
+
+    def advance(rows: int) -> None:
+        nonlocal done
+        progress("learning ids and scales", (done := done + rows) / total)
+
+    def ids_of(table: str) -> Iterator[pa.Array]:
+        for index in (i for i, owner in enumerate(features.values()) if owner == table):
+            for piece in train.column(f"id_{index}"):
+                yield flat_ids(piece)
+                advance(len(piece))
+
+    known = {name: _known(ids_of(name), table) for name, table in spec.embedding.all_tables.items()}
+    given = Encoder(
+        features,
+        known,
+        {},
+        Scale(0, 1),
+        spec.embedding.multi,
+        data.missing,
+        data.roles,
+        splits.classes,
+        splits.notations,
+    )
+    if parent:
+        return replace(
+            given,
+            vocabularies={name: _grown(parent.vocabularies[name], known[name]) for name in known},
+            numeric=parent.numeric,
+            label=parent.label,
+            missing=sorted({*parent.missing, *given.missing}),
+            classes=sorted({*parent.classes, *given.classes}),
+            notations={**given.notations, **parent.notations},
+        )
+    numeric = {}
+    for index, column in enumerate(data.numeric):
+        numeric[column] = _transform(column, train, f"numeric_{index}", data.transform_of(column))
+        advance(len(train))
+    label = _scale(data.label, lambda: _labels(train)) if data.label else given.label
+    return replace(given, numeric=numeric, label=label)
+
+
+def _grown(before: Known, found: Known) -> Known:
+    if isinstance(before, Vocabulary) and isinstance(found, Vocabulary):
+        return grown(before, found)
+    assert isinstance(before, Numbering) and isinstance(found, Numbering)
+    return Numbering(found.kind, found.seen | np.pad(before.seen, (0, found.rows - before.rows)))
+
+
+def _known(pieces: Iterable[pa.Array], table: TableSpec) -> Known:
+    if table.ids == "vocabulary":
+        return vocabulary_of(pieces, table.min_count)
+    assert table.vocabulary_size
+    counts = np.zeros(table.vocabulary_size + 1, np.int64)  # The last is for blanks.
+    for ids in pieces:
+        np.add.at(counts, numbers_of(table.ids, table.vocabulary_size, ids), 1)
+    return Numbering(table.ids, (counts[:-1] >= table.min_count).view(np.uint8))
+
+
+def _transform(column: str, train: Parsed, field: str, spec: TransformSpec) -> Transform:
+    if buckets := spec.bucket_count:
+        return Transform(
+            type=spec.type, buckets=buckets, edges=_edges(train.sample(field), buckets)
+        )
+
+    def pieces() -> Iterator[tuple[Array, Array]]:
+        for values in train.numbers(field):
+            present = values[~np.isnan(values)]
+            yield (
+                signed_log(present) if spec.type == "signed_log" else present,
+                np.ones(len(present)),
+            )
+
+    return Transform(*_scale(column, pieces), spec.type)
+
+
+def _edges(values: Array, buckets: int) -> list[float]:
+    """Of buckets with equal shares of the rows, except that no one value uses up several."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) <= buckets:
+        return distinct[1:].tolist()
+    # With the k commonest values in buckets of their own, this is the share of each other one.
+    common = np.sort(counts)[::-1][:buckets]
+    shares = (counts.sum() - np.cumsum(common) + common) / np.arange(buckets, 0, -1)
+    capped = np.minimum(counts, share := shares[np.argmax(common <= shares)])
+    bucket = np.minimum((np.cumsum(capped) - capped / 2) // share, buckets - 1)
+    return distinct[1:][np.diff(bucket) > 0].tolist()
+
+
+def _labels(rows: Parsed) -> Iterator[tuple[Array, Array]]:
+    """With their weights. In retrieval each is 1."""
+    present = {"label", "weight"}.intersection(rows.schema.names)
+    for batch in rows.batches(*present or ["id_0"]):
+        labels, weights = (
+            batch[name].to_numpy() if name in present else np.ones(len(batch))
+            for name in ("label", "weight")
+        )
+        yield labels, weights
+
+
+def _scale(name: str, weighted: Callable[[], Iterable[tuple[Array, Array]]]) -> Scale:
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = sum(
+            (np.array([x.sum(), (x * values).sum()]) for values, x in weighted()), np.zeros(2)
+        )
+        mean = float(sums[1] / (sums[0] or 1))
+        squares = sum((x * (values - mean) ** 2).sum() for values, x in weighted())
+        stddev = math.sqrt(squares / (sums[0] or 1))
+    if not math.isfinite(stddev):
+        raise Refusal(f"The values of {name!r} are too large to standardize. Scale them down.")
+    # Rounding gives a constant column a tiny spread, which must not be divided by.
+    return Scale(mean, stddev if stddev > 1e-12 * abs(mean) else 1.0)
+
+
+def _check_splits(spec: JobSpec, splits: Splits) -> None:
+    data, needed = spec.data, {"training": splits.train}
+    if data.validation_fraction != 0:
+        needed["validation"] = splits.validation
+    if data.test:
+        needed["test"] = splits.test
+    for split, rows in needed.items():
+        if not len(rows) and data.holds_out and split != "test":
+            mend = "Add rows, or change data.validation_fraction."
+            if data.leave_last_out:
+                mend = f"No {data.user!r} has two rows. Use data.validation_fraction."
+            elif data.time_column:
+                mend = f"All have the same {data.time_column!r}. Split by another column."
+            total = len(splits.train) + len(splits.validation)
+            raise Refusal(f"None of the {total} rows is left for {split}. {mend}")
+        check_labels(data, split, rows)
+
+
+def check_labels(data: Data, split: str, rows: Parsed) -> None:
+    values = {x for y, weights in _labels(rows) for x in np.unique(y[weights > 0])[:2].tolist()}
+    if not values:
+        raise Refusal(f"There is no {split} row{' with a weight above 0' * bool(len(rows))}.")
+    if TASKS[data.task].has_classes and len(values) < 2:
+        raise Refusal(
+            f"{data.label!r} is {values.pop():g} in all {len(rows)} {split} rows, and a binary "
+            "task needs one of each class. Add rows of the other class"
+            + (", or correct data.positive_label." if data.positive_label is not None else ".")
+        )

@@ -1,0 +1,1 @@
+"""Creates jobs: submitting, restoring, idempotency keys, and the broker that wakes workers."""

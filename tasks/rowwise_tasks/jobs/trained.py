@@ -1,0 +1,111 @@
+"""Reads the model that a job has trained from one of its checkpoints."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from rowwise.encoding.encoder import Encoder
+from rowwise.encoding.notation import Notation
+from rowwise.families.architecture import Architecture
+from rowwise.families.base import ModelFamily
+from rowwise.families.registry import NoFamily
+from rowwise.inference.catalog import Catalog
+from rowwise.inference.trained import TrainedModel
+from rowwise_tasks.config import Config
+from rowwise_tasks.data import cataloguing, splits
+from rowwise_tasks.data.cache import Cache
+from rowwise_tasks.data.encoding import counts_of
+from rowwise_tasks.data.notations import as_known
+from rowwise_tasks.data.sources import Sources
+from rowwise_tasks.errors import Conflict
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.store import checkpoints, jobs, model_names
+from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.deltas import VariableReader
+from rowwise_tasks.store.manifest import Manifest
+from rowwise_tasks.store.packs import PackReader
+from rowwise_tasks.store.schema import Job
+
+Finder = Callable[[Session], Job]
+
+
+def of_job(job_id: str) -> Finder:
+    return lambda session: jobs.get(session, job_id)
+
+
+def of_name(name: str) -> Finder:
+    return lambda session: jobs.get(session, model_names.get(session, name).job_id)
+
+
+def best(database: Database, find: Finder) -> dict[str, Any]:
+    """The `job_id`, its `spec`, and the `manifest` of its best checkpoint, as they are stored."""
+    with database.read() as session:
+        job = find(session)
+        manifest = checkpoints.best(session, job).manifest
+        return {"job_id": job.id, "spec": job.spec, "manifest": manifest}
+
+
+def family_of(spec: JobSpec) -> ModelFamily:
+    try:
+        return spec.model.family()
+    except NoFamily as error:
+        raise Conflict(str(error)) from None
+
+
+def architecture_of(spec: JobSpec, encoder: Encoder) -> Architecture:
+    return encoder.architecture(family_of(spec), spec.task, spec.embedding.widths)
+
+
+def encoder_of(database: Database, manifest: Manifest) -> Encoder:
+    return Encoder.from_arrays(PackReader(database, manifest.encoder))
+
+
+def reading_of(database: Database, manifest: Manifest) -> tuple[list[str], dict[str, Any]]:
+    """The training rows' text labels and their `data.notations`, with no vocabulary read."""
+    summary = json.loads(PackReader(database, manifest.encoder)("summary").tobytes())
+    learnt = {column: Notation(*how) for column, how in summary.get("notations", {}).items()}
+    return summary.get("classes", []), as_known(learnt)
+
+
+def catalog_of(database: Database, manifest: Manifest, histories: bool = True) -> Catalog:
+    if manifest.catalog is None:
+        return Catalog()
+    return Catalog.from_arrays(PackReader(database, manifest.catalog), histories)
+
+
+def load(database: Database, spec: JobSpec, manifest: Manifest) -> TrainedModel:
+    encoder = encoder_of(database, manifest)
+    architecture, read = architecture_of(spec, encoder), VariableReader(database, manifest)
+    weights = {path: read(path) for path in sorted(architecture.shapes())}
+    return TrainedModel(architecture, encoder, weights, catalog_of(database, manifest))
+
+
+def reread_catalog(
+    database: Database,
+    config: Config,
+    spec: JobSpec,
+    saved: Manifest,
+    encoder: Encoder,
+    columns: list[str],
+) -> Catalog:
+    """From the job's training files, for columns that the checkpoint's catalog lacks."""
+    most, catalog = cataloguing.MOST_ROWS_UNASKED, Catalog()
+    if not columns:
+        return catalog
+    lacks = f"The job kept no histories for {columns[0]!r}, and"
+    mend = "To keep them, train with it as data.item."
+    if spec.warm_start:
+        raise Conflict(f"{lacks} its files lack its parent's rows. {mend}")
+    if (saved.state.steps_per_epoch - 1) * spec.training.batch_size > most:
+        raise Conflict(f"{lacks} has over {most:,} rows to read them from. {mend}")
+    sources = Sources(database, config)
+    files = splits.hashes(sources, spec)
+    splits.require_unchanged(files, saved.files, "so it no longer tells what each user had.")
+    rows = splits.load(sources, Cache(config.folder), spec, files).train
+    for column in columns:
+        catalog.items[column] = cataloguing.bare_items(counts_of(rows, column, encoder, False))
+        if encoder.roles_for(column).user:
+            catalog.histories[column] = cataloguing.histories_of(rows, encoder, column)
+    return catalog

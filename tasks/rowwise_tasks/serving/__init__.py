@@ -1,0 +1,1 @@
+"""Answers for trained models: predictions, recommendations and downloads."""

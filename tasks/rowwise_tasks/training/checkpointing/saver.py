@@ -1,0 +1,156 @@
+"""Writes a run's checkpoints on a thread of their own, each as a full copy or as a delta."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from rowwise.arrays import Array
+from rowwise_tasks.errors import Unreachable
+from rowwise_tasks.store import deltas, packs
+from rowwise_tasks.store.blobs import DamagedBlob
+from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.training.journal import Journal
+from rowwise_tasks.training.model.snapshot import AnySnapshot, Changes
+from rowwise_tasks.training.start import Start
+
+LARGEST_DELTA = 0.5
+"""As a share of a full copy. A restore reads both, and must not take twice as long as one."""
+
+
+class NotFinite(Exception):
+    def __init__(self, what: str, value: float, step: int) -> None:
+        became = "NaN" if math.isnan(value) else "infinite (on its way to NaN)"
+        super().__init__(f"{what} became {became} at step {step}.")
+
+
+class Saver:
+    """One checkpoint is written at a time. An error in one is raised by the next call here."""
+
+    def __init__(self, start: Start, journal: Journal) -> None:
+        self.saved = start.checkpoint
+        """The newest that is committed."""
+        self._start, self._learner, self._journal = start, start.learner, journal
+        self._thread = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] | None = None
+        self._snapshot: AnySnapshot | None = None
+        self._begun_at = time.monotonic()
+
+    def begin(self, state: RunState) -> None:
+        """Start on the checkpoint of this step, once the one before is done."""
+        self.wait()
+        self._snapshot, self._begun_at = None, time.monotonic()
+        state, saved = state.model_copy(deep=True), self.saved
+        if saved and saved.state.iterations == state.iterations:
+            if saved.state != state:  # An evaluation came after it. The arrays are the same.
+                self._commit(saved.model_copy(update={"state": state, "best": None}))
+            return
+        changed, changes = self._learner.changed_rows(), None
+        if saved and self._delta_bytes(changed) <= LARGEST_DELTA * saved.variables.size:
+            rows = {
+                name: np.flatnonzero(changed[part.stack_index][part.rows]).astype(np.int32)
+                for name, part in self._learner.variables.parts.items()
+                if part.stack_index is not None
+            }
+            changes = Changes(rows, _reader_of(self._journal.database, saved))
+        else:
+            for flags in changed:
+                flags[:] = False
+        self._snapshot = self._learner.snapshot(changes)
+        self._begun_at = time.monotonic()  # A copy from a device is no training.
+        self._writing = self._thread.submit(self._write, state, self._snapshot, changes)
+
+    @property
+    def seconds_unsaved(self) -> float:
+        """Of work since the last checkpoint's step. Waiting for that checkpoint is none."""
+        waited = self._snapshot.seconds_waited if self._snapshot else 0.0
+        return time.monotonic() - self._begun_at - waited
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writing is not None and not self._writing.done()
+
+    def check(self) -> None:
+        if not self.is_writing:
+            self.wait()
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _delta_bytes(self, changed: list[Array]) -> int:
+        floats = 0
+        for part in self._learner.variables.parts.values():
+            if part.stack_index is None:
+                floats += math.prod(part.shape)
+            else:
+                rows = np.count_nonzero(changed[part.stack_index][part.rows])
+                floats += int(rows) * (math.prod(part.shape[1:]) + 1)  # With the row's number.
+        return 4 * floats
+
+    def _write(self, state: RunState, snapshot: AnySnapshot, changes: Changes | None) -> None:
+        database, lease, saved = self._journal.database, self._journal.lease, self.saved
+        stored: dict[str, Any] = {}
+        with closing(snapshot):
+            parts = self._learner.variables.parts
+            arrays = {
+                name: packs.Pieces(p.dtype, p.shape, _finite(snapshot, name, state))
+                for name, p in parts.items()
+            }
+            if saved is None or changes is None:
+                stored["variables"] = packs.write(database, lease, arrays)
+            else:
+                base = saved.base_iterations
+                stored["variables"] = saved.variables
+                stored["delta"] = deltas.write(database, lease, arrays, changes.rows, base)
+        if saved:
+            stored |= {"encoder": saved.encoder, "catalog": saved.catalog}
+        else:
+            stored["encoder"] = packs.write_whole(database, lease, self._start.encoder.to_arrays())
+            if (catalog := self._start.catalog).items:
+                stored["catalog"] = packs.write_whole(database, lease, catalog.to_arrays())
+        stored |= {"files": self._start.files, "made_with": self._start.made_with}
+        self._commit(Manifest(state=state, step=self._learner.kind, **stored))
+
+    def _commit(self, manifest: Manifest) -> None:
+        if self.saved and self.saved.state.iterations == manifest.state.iterations:
+            how = "now with its evaluation"
+        elif manifest.delta:
+            how = f"as the rows changed since step {manifest.base_iterations}"
+        else:
+            how = "as a full copy"
+        self._journal.commit(manifest, self._start.spec.training.keep_checkpoints, how)
+        self.saved = manifest
+
+
+def _reader_of(database: Database, saved: Manifest) -> Callable[[str], Iterator[Array]]:
+    """Reads the parts of the full copy that a checkpoint is, or rests on."""
+    reader = cache(lambda: packs.PackReader(database, saved.variables))
+
+    def pieces(name: str) -> Iterator[Array]:
+        try:
+            yield from reader().pieces(name)
+        except DamagedBlob as error:  # The next attempt passes over what rests on it.
+            step = saved.base_iterations
+            raise Unreachable(f"The full copy of step {step} is damaged: {error}") from None
+
+    return pieces
+
+
+def _finite(snapshot: AnySnapshot, name: str, state: RunState) -> Iterator[Array]:
+    """A step's loss comes before its update, so a finite loss does not vouch for these."""
+    for piece in snapshot.slices(name):
+        if not np.isfinite(piece).all():
+            value = float(np.ravel(piece)[np.argmin(np.isfinite(piece))])
+            raise NotFinite(name, value, state.iterations)
+        yield piece

@@ -1,0 +1,1 @@
+"""Computes a model's metrics on validation and test rows."""

@@ -1,0 +1,1 @@
+"""A model in training: its stacked tables, dense variables, optimizers and snapshots."""

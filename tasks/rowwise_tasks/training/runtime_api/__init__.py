@@ -1,0 +1,1 @@
+"""What the step needs from TensorFlow or JAX, as an interface that `runtimes` implements."""

@@ -1,0 +1,142 @@
+"""The interface between the step, which is written in `keras.ops`, and the library that runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from rowwise.arrays import Array
+from rowwise.backends.portable import DistinctRows, Tensor, Variable
+from rowwise.settings.optimizers import Shape
+from rowwise_tasks.config import Backend
+from rowwise_tasks.store.workers import Device
+
+Loop = Callable[[Sequence[Tensor], int, int], Tensor]
+"""Takes a window of stacked inputs, and runs its steps from `start` up to `stop`.
+
+It returns a loss for each place in the window, possibly before the device has computed them.
+"""
+
+
+class NewVariables(NamedTuple):
+    """Variables that have just been made, by how several devices may hold them."""
+
+    by_row: Sequence[Variable]
+    """Those with an entry for each row of a stack. They may be sharded."""
+    others: Sequence[Variable] = ()
+
+
+class Devices(ABC):
+    """The device, or the devices, that hold a job's variables and run its compiled code.
+
+    Attributes:
+        accelerator: `cpu`, `gpu` or `tpu`.
+        count: How many devices there are.
+        shards: Into how many parts each table is split by rows.
+        is_host: Whether the variables lie in this process's memory, where NumPy can view them.
+        scatters_in_order: Whether a scatter adds its terms in the same order in every run. A GPU's
+            threads add theirs as they come.
+    """
+
+    def __init__(self, accelerator: str, count: int, is_host: bool, shards: int = 1) -> None:
+        self.accelerator, self.count = accelerator, count
+        self.is_host, self.shards = is_host, shards
+        self.scatters_in_order = accelerator != "gpu"
+
+    @abstractmethod
+    def create(self, make: Callable[[], NewVariables], given: Sequence[Variable] = ()) -> None:
+        """Call `make`, and put its variables on these devices. It may read the `given` ones."""
+
+    @abstractmethod
+    def assign(self, variable: Variable, value: Array) -> None:
+        """Set the whole of a variable."""
+
+    @abstractmethod
+    def read_rows(self, variable: Variable, rows: Array) -> Array:
+        """Copy some rows of a variable to the host, and nothing else of it."""
+
+    @abstractmethod
+    def write_rows(self, variable: Variable, rows: Array, values: Array) -> None:
+        """Set some distinct rows of a variable in place."""
+
+    @abstractmethod
+    def upload(self, arrays: Sequence[Array]) -> Sequence[Tensor]:
+        """Copy arrays to the devices. The caller must not change them afterwards."""
+
+    @abstractmethod
+    def compile(
+        self,
+        function: Callable[..., Any],
+        variables: Sequence[Variable] = (),
+        assigns: bool = False,
+    ) -> Callable[..., Any]:
+        """Compile a function of tensors with XLA.
+
+        Args:
+            variables: Those that it reads.
+            assigns: Whether it also changes them. If not, another thread may read them meanwhile.
+        """
+
+    @abstractmethod
+    def compile_loop(self, step: Callable[..., Tensor], variables: Sequence[Variable]) -> Loop:
+        """Compile a loop over `step`, which takes one batch's inputs and returns its loss.
+
+        The loop's bounds are arguments of the program. So one program runs any number of steps,
+        and how they are grouped into calls changes no bit.
+        """
+
+    def split(self, examples: Tensor) -> Tensor:
+        """Within compiled code, let the devices divide a tensor's first axis among themselves."""
+        return examples
+
+
+class Runtime(ABC):
+    """TensorFlow or JAX. Making one claims no device, so an idle trainer holds no device memory."""
+
+    name: Backend
+    version: str
+
+    @abstractmethod
+    def set_threads(self, count: int) -> None:
+        """Set the threads of one operation on a CPU. Call it before the first operation."""
+
+    @abstractmethod
+    def list_devices(self, accelerator: str) -> list[Device]:
+        """Describe the devices of one kind, or raise a `Refusal` if there is none."""
+
+    @abstractmethod
+    def device(self, accelerator: str = "cpu", index: int = 0) -> Devices:
+        """One device, counted among those of its kind."""
+
+    @abstractmethod
+    def on_cpu(self) -> AbstractContextManager[Any]:
+        """Within this, operations that are not compiled run on the CPU."""
+
+    @abstractmethod
+    def value_and_grad(
+        self, function: Callable[[Any], Tensor], sources: Any, scale: int = 1
+    ) -> tuple[Tensor, Any]:
+        """A function's value at a tree of tensors, and `scale` times its gradient there."""
+
+    @abstractmethod
+    def view(self, variable: Variable) -> Array:
+        """A NumPy view of a variable on the host.
+
+        Drop the view before the next step, which would otherwise have to copy the variable.
+        """
+
+    @abstractmethod
+    def tensorfloat32(self, is_allowed: bool) -> AbstractContextManager[Any]:
+        """Code that is first called within this may multiply matrices in TensorFloat-32."""
+
+    @abstractmethod
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        """Whether the error says that an allocation failed."""
+
+    def int64(self) -> AbstractContextManager[Any]:
+        """Within this, tensors may be 64-bit integers."""
+        return nullcontext()
+
+    def sparse_gradient(self, values: Tensor, rows: Tensor, shape: Shape) -> DistinctRows:
+        """The gradient of some distinct rows of a table, as the plugin's optimizers take it."""
+        return DistinctRows(values, rows, shape)

@@ -1,0 +1,152 @@
+"""Sets an attempt up: from the newest checkpoint that verifies, or else from step 0."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+
+import pyarrow as pa
+
+from rowwise.encoding.encoder import Encoder
+from rowwise.families.initial_weights import InitialWeights
+from rowwise.inference.catalog import Catalog
+from rowwise_tasks.config import Config
+from rowwise_tasks.data import encoding, fit_encoder
+from rowwise_tasks.data.cataloguing import Inheritance, catalog_of
+from rowwise_tasks.data.progress import Progress
+from rowwise_tasks.errors import Refusal
+from rowwise_tasks.jobs import trained
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.spec.layout import layout_of
+from rowwise_tasks.store import checkpoints
+from rowwise_tasks.store.blobs import DamagedBlob
+from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.training import placement
+from rowwise_tasks.training.checkpointing import warm_start
+from rowwise_tasks.training.checkpointing.loading import load_checkpoint, steps_of
+from rowwise_tasks.training.evaluation.held_out import HeldOut
+from rowwise_tasks.training.journal import Journal
+from rowwise_tasks.training.model.schedule import rates_of
+from rowwise_tasks.training.setup import report
+from rowwise_tasks.training.setup.job_data import JobData
+from rowwise_tasks.training.start import Start
+
+_SAMPLED_BATCHES = 100
+
+
+@contextmanager
+def started(journal: Journal, config: Config, progress: Progress) -> Iterator[Start]:
+    """Any processes that it starts end with the block."""
+    with journal.held() as (session, job):
+        spec, is_restore = JobSpec.model_validate(job.spec), job.kind == "restore"
+        saved = [Manifest.load(row.manifest) for row in checkpoints.newest_first(session, job)]
+        parent = Manifest.load(job.origin) if job.origin else None
+    with placement.opened(spec, config, partial(journal.note, "warning"), progress) as place:
+        data = JobData(spec, journal.database, config, progress, saved[0].files if saved else {})
+        starter = _Starter(journal, place, data)
+        start = starter.from_newest(saved)
+        if start is None and is_restore:
+            raise Refusal(
+                "The checkpoint to restore is damaged. Restore an earlier one or, if the damage "
+                "is in a full copy that they share, one with another base_iterations."
+            )
+        start = start or starter.afresh(parent)
+        report.report_start(journal, start, data.planned_steps)
+        yield start
+
+
+class _Starter:
+    """Builds a `Start` on the job's devices, from a checkpoint or from initial weights."""
+
+    def __init__(self, journal: Journal, place: placement.Placement, data: JobData) -> None:
+        self._journal, self._database = journal, journal.database
+        self._place, self._data = place, data
+        self._spec, self._progress = place.spec, place.progress
+
+    def from_newest(self, saved: list[Manifest]) -> Start | None:
+        for checkpoint in saved:
+            try:
+                return self._from(checkpoint)
+            except DamagedBlob as error:
+                step = checkpoint.state.iterations
+                warning = f"The checkpoint of step {step} is passed over: {error}"
+                self._journal.note("warning", warning)
+            gc.collect()  # Or its tables would lie beside those of the next.
+        return None
+
+    def afresh(self, parent: Manifest | None) -> Start:
+        """At step 0: from initial weights, or from those of a warm start's parent."""
+        spec, rows, progress, heritage = self._spec, self._data.rows, self._progress, None
+        earlier = trained.encoder_of(self._database, parent) if parent else None
+        encoder = fit_encoder.learn(spec, rows, progress, earlier)
+        examples = self._data.encode(encoder)
+        state = RunState(steps_per_epoch=self._data.order.steps_per_epoch)
+        if parent and earlier:
+            had = warm_start.parents_catalog(
+                self._journal, self._place.config, parent, earlier, encoder
+            )
+            heritage = Inheritance.of(earlier, had, encoder)
+            state.inherited_steps = steps_of(parent)
+        catalog = catalog_of(rows.train, examples.train, encoder, heritage, progress)
+        architecture, biases = trained.architecture_of(spec, encoder), {}
+        if spec.task.ranks_items and (item := spec.data.item):
+            biases = {encoder.features[item]: catalog.items[item].log_shares}
+        initial = InitialWeights(architecture, encoder.label, spec.training.seed, biases)
+        start = self._start(encoder, catalog, examples, state, initial)
+        if parent and heritage:
+            variables = start.learner.variables
+            warm_start.inherit(variables, architecture, self._database, parent, heritage.moved)
+        return start
+
+    def _from(self, saved: Manifest) -> Start:
+        encoder, catalog = trained.encoder_of(self._database, saved), Catalog()
+        if self._spec.task.ranks_items:
+            catalog = trained.catalog_of(self._database, saved)
+        examples = self._data.encode(encoder)
+        start = self._start(encoder, catalog, examples, saved.state.model_copy(deep=True), saved)
+        load_checkpoint(start.learner.variables, self._database, saved)
+        return start
+
+    def _start(
+        self,
+        encoder: Encoder,
+        catalog: Catalog,
+        examples: encoding.Encoded,
+        state: RunState,
+        source: InitialWeights | Manifest,
+    ) -> Start:
+        spec, architecture = self._spec, trained.architecture_of(self._spec, encoder)
+        initial, saved = (None, source) if isinstance(source, Manifest) else (source, None)
+        model = architecture, encoder, catalog, self._place.devices
+        validation = HeldOut(self._data.rows.validation, examples.validation, *model)
+        test = HeldOut(self._data.rows.test, examples.test, *model)
+        pa.default_memory_pool().release_unused()  # What preparing took, before the tables come.
+        rates = rates_of(spec, self._data.planned_steps, state.inherited_steps)
+        layout = replace(layout_of(spec, architecture.shapes()), rates=rates)
+        sample = islice(examples.train.shuffled(self._data.order, 0), _SAMPLED_BATCHES)
+        learner = self._place.learner(
+            architecture,
+            layout,
+            initial,
+            saved.step if saved else None,
+            sample,
+            examples.train.ids_a_bag,
+        )
+        made_with = report.made_with(learner.kind, self._place.description)
+        return Start(
+            spec,
+            encoder,
+            catalog,
+            learner,
+            examples,
+            validation,
+            test,
+            self._data.order,
+            state,
+            saved,
+            self._data.files,
+            made_with,
+            self._data.rows.notes,
+        )

@@ -1,0 +1,122 @@
+"""The middle of a step: from a batch's distinct rows to their gradients. It reads no variable."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from keras import ops, tree
+
+from rowwise.backends.portable import Tensor
+from rowwise_tasks.training.runtime_api.active import runtime
+from rowwise_tasks.training.runtime_api.base import Devices
+from rowwise_tasks.training.step.lookups import AnyLookup, BagLookup
+from rowwise_tasks.training.step.objective import Dense, Objective
+from rowwise_tasks.training.step.sums import SegmentSum, fixed_point_sum
+
+_LARGEST_SCALE = 1024
+
+
+class Gradients(NamedTuple):
+    rows: list[Tensor]
+    """For each stack, the summed gradient of each row of its lookup."""
+    dense: list[Tensor]
+
+
+class Computation:
+    """The loss, the gradients and the scores of a model, on any device of either runtime."""
+
+    def __init__(self, objective: Objective, devices: Devices, precision: str = "float32") -> None:
+        self.objective, self._split = objective, devices.split
+        self._dtype = narrow_dtype(precision)
+        self._sum: SegmentSum = ops.segment_sum if devices.scatters_in_order else fixed_point_sum
+
+    def gradients(
+        self,
+        dense: Dense,
+        rows: Sequence[Tensor],
+        lookups: Sequence[AnyLookup],
+        numeric: Tensor,
+        labels: Tensor,
+        loss_weights: Tensor,
+    ) -> tuple[Tensor, Gradients]:
+        """The loss, in which each example has its share, and its gradients."""
+        sources = _looked_up(rows, lookups), list(dense.values())
+
+        def differentiate(dtype: str, scale: int = 1) -> tuple[Tensor, Any]:
+            def loss_of(sources: Any) -> Tensor:
+                looked_up, weights = sources[0], dict(zip(dense, sources[1], strict=True))
+                losses = self._losses(
+                    weights, looked_up, lookups, numeric, labels, loss_weights, dtype
+                )
+                return ops.sum(losses * loss_weights)
+
+            loss, scaled = runtime.value_and_grad(loss_of, sources, scale)
+            return loss, tree.map_structure(lambda x: x if scale == 1 else x / scale, scaled)
+
+        if self._dtype == "float16":
+            # Under a mean loss, small gradients would vanish. A step that overflows is computed
+            # again, where a scale that adapts would skip it, and be state to save.
+            narrow = differentiate("float16", min(labels.shape[0], _LARGEST_SCALE))
+            is_finite = ops.isfinite(reduce(ops.add, map(ops.sum, tree.flatten(narrow))))
+            result = ops.cond(is_finite, lambda: narrow, lambda: differentiate("float32"))
+        else:
+            result = differentiate(self._dtype)
+        loss, (each, of_dense) = result
+        summed = [
+            self._sum(ops.reshape(x, (-1, x.shape[-1])), ops.ravel(f.places), f.rows.shape[0])
+            for x, f in zip(each, lookups, strict=True)
+        ]
+        return loss, Gradients(summed, of_dense)
+
+    def scores(
+        self, dense: Dense, rows: Sequence[Tensor], lookups: Sequence[AnyLookup], numeric: Tensor
+    ) -> Tensor:
+        """Each example's score, in float32 at any precision, as predictions are."""
+        pooled = self._pooled(_looked_up(rows, lookups), lookups, numeric.shape[0])
+        return self.objective.scores(dense, pooled, self._split(numeric))
+
+    def _losses(
+        self,
+        dense: Dense,
+        looked_up: Sequence[Tensor],
+        lookups: Sequence[AnyLookup],
+        numeric: Tensor,
+        labels: Tensor,
+        loss_weights: Tensor,
+        dtype: str,
+    ) -> Tensor:
+        size, objective = labels.shape[0], self.objective
+        inputs = dense, self._pooled(looked_up, lookups, size), self._split(numeric)
+        losses = objective.losses(*inputs, labels, loss_weights > 0, dtype)
+        if objective.l2:
+            squares = self._pooled([x * x for x in looked_up], lookups, size, weighted=False)
+            norms = [ops.sum(x, (1, 2)) for x in objective.penalized(squares)]
+            losses += objective.l2 * reduce(ops.add, norms)
+        return losses
+
+    def _pooled(
+        self,
+        looked_up: Sequence[Tensor],
+        lookups: Sequence[AnyLookup],
+        size: int,
+        weighted: bool = True,
+    ) -> list[Tensor]:
+        """(batch, features, width) for each stack. Single ids have that shape already."""
+        pooled = []
+        for x, lookup, reader in zip(looked_up, lookups, self.objective.readers, strict=True):
+            if isinstance(lookup, BagLookup):
+                features = len(reader.features)
+                terms = x * lookup.weights[:, None] if weighted else x
+                sums = self._sum(terms, lookup.bags, size * features + 1)
+                x = ops.reshape(sums[:-1], (size, features, x.shape[1]))
+            pooled.append(self._split(x))
+        return pooled
+
+
+def narrow_dtype(precision: str) -> str:
+    """The type in which the model computes under a `training.precision`."""
+    return precision.removeprefix("mixed_") if precision.startswith("mixed_") else "float32"
+
+
+def _looked_up(rows: Sequence[Tensor], lookups: Sequence[AnyLookup]) -> list[Tensor]:
+    return [ops.take(x, lookup.places, axis=0) for x, lookup in zip(rows, lookups, strict=True)]

@@ -1,0 +1,74 @@
+"""From the rows that a batch looked up to its scores and its loss. Nothing here reads a table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from keras import ops, tree
+
+from rowwise.backends.portable import Tensor
+from rowwise.families.architecture import Architecture
+from rowwise_tasks.training.model.stacks import Stack, reader_of
+
+Dense = Mapping[str, Tensor]
+"""The dense variables or their values, by logical name."""
+
+
+class Objective:
+    """`looked_up` is a (batch, features, width) tensor for each stack."""
+
+    def __init__(
+        self, architecture: Architecture, stacks: Sequence[Stack], is_large: bool = False
+    ) -> None:
+        self.architecture, self._stacks, self._is_large = architecture, stacks, is_large
+        self.readers = [reader_of(stack, architecture) for stack in stacks]
+        self.l2 = architecture.family.embedding_l2
+
+    def scores(
+        self, dense: Dense, looked_up: Sequence[Tensor], numeric: Tensor, dtype: str = "float32"
+    ) -> Tensor:
+        """The model computes in `dtype`. What goes in and what comes out is float32."""
+        dense, inputs = self._inputs(dense, looked_up, numeric, dtype)
+        return ops.cast(self.architecture.score(ops, dense, **inputs), "float32")
+
+    def losses(
+        self,
+        dense: Dense,
+        looked_up: Sequence[Tensor],
+        numeric: Tensor,
+        labels: Tensor,
+        is_real: Tensor = None,
+        dtype: str = "float32",
+    ) -> Tensor:
+        """Return each example's loss, without the L2 term. The model computes in `dtype`."""
+        dense, inputs = self._inputs(dense, looked_up, numeric, dtype)
+        outputs = self.architecture.outputs(ops, dense, **inputs)
+        return self.architecture.task.losses(ops, outputs, labels, is_real)
+
+    def penalized(self, looked_up: Sequence[Tensor]) -> list[Tensor]:
+        """What L2 acts on. In retrieval a bias is the log of a share, and far from 0."""
+        spared = "bias" if self.architecture.task.ranks_items else None
+        return [x for x, stack in zip(looked_up, self._stacks, strict=True) if stack.part != spared]
+
+    def _inputs(
+        self, dense: Dense, looked_up: Sequence[Tensor], numeric: Tensor, dtype: str
+    ) -> tuple[Dense, dict[str, Any]]:
+        if dtype != "float32":
+            inputs = dict(dense), list(looked_up), numeric
+            dense, looked_up, numeric = tree.map_structure(lambda x: ops.cast(x, dtype), inputs)
+        parts: dict[str, list[tuple[tuple[int, ...], Tensor]]] = {}
+        for stack, reader, x in zip(self._stacks, self.readers, looked_up, strict=True):
+            parts.setdefault(stack.part, []).append((reader.features, x))
+        joined = {part: _side_by_side(x) for part, x in parts.items()}
+        return dense, joined | {"numeric": numeric, "is_costly_to_join": self._is_large}
+
+
+def _side_by_side(stacks: Sequence[tuple[tuple[int, ...], Tensor]]) -> Tensor:
+    """(batch, summed width) in the features' order, from each stack's (batch, features, width)."""
+    if len(stacks) == 1:
+        # The usual case. XLA would not see that splitting and joining it changes nothing.
+        ((_, x),) = stacks
+        return ops.reshape(x, (x.shape[0], -1))
+    by_feature: dict[int, Tensor] = {}
+    for features, x in stacks:
+        by_feature |= zip(features, ops.unstack(x, axis=1), strict=True)
+    return ops.concatenate([by_feature[index] for index in sorted(by_feature)], axis=1)

@@ -1,0 +1,190 @@
+"""The rules that tie a spec's fields to each other."""
+
+from collections.abc import Iterator
+
+from rowwise.families.base import ModelFamily
+from rowwise.families.registry import NoFamily, family_named
+from rowwise.families.tasks import TASKS
+from rowwise.settings.checks import suggest
+from rowwise.settings.faults import Fault
+from rowwise_tasks.data import labels
+from rowwise_tasks.spec.data import ANY_COLUMN, Data
+from rowwise_tasks.spec.fields import Path
+from rowwise_tasks.spec.job import OPTIMIZERS, Embedding, JobSpec, Model, Optimizer, Schedule
+from rowwise_tasks.spec.parsing import UNREADABLE
+from rowwise_tasks.validation.roles import role_faults
+
+
+def column_uses(spec: JobSpec) -> dict[Path, str]:
+    """Each column that the spec reads, by the field that names it."""
+    uses: dict[Path, str | None] = {("data", "label"): spec.data.label}
+    uses |= {("data", "numeric", index): name for index, name in enumerate(spec.data.numeric)}
+    uses |= {("embedding", "features", name): name for name in spec.embedding.features}
+    uses |= {("embedding", "columns", i): name for i, name in enumerate(spec.embedding.columns)}
+    uses |= {("data", x): getattr(spec.data, x) for x in ("weight_column", "time_column")}
+    for name, feature in spec.embedding.features.items():
+        uses["embedding", "features", name, "weight_column"] = feature.weight_column
+    return {path: name for path, name in uses.items() if name and name != UNREADABLE}
+
+
+def argument_faults(entry: Model | Optimizer) -> list[Fault]:
+    if isinstance(entry, Optimizer) and entry.type not in OPTIMIZERS:
+        return [Fault(("type",), f"Unknown type {entry.type!r}. {suggest(entry.type, OPTIMIZERS)}")]
+    try:
+        kind = family_named(entry.type) if isinstance(entry, Model) else OPTIMIZERS[entry.type]
+    except NoFamily as error:
+        return [Fault(("type",), str(error))]
+    return kind.faults(entry.arguments)
+
+
+def consistency_faults(spec: JobSpec) -> Iterator[Fault]:
+    yield from _column_faults(spec)
+    yield from _validation_faults(spec)
+    yield from role_faults(spec)
+    if spec.training.max_steps == 0 and not spec.warm_start:
+        yield Fault(("training", "max_steps"), "It must be 1 or more, but in a warm start.")
+    yield from (
+        fault.under("data") for fault in (*_label_faults(spec.data), *_transform_faults(spec.data))
+    )
+    yield from (fault.under("embedding") for fault in _table_faults(spec.embedding))
+    yield from (fault.under("embedding") for fault in _embedding_faults(spec.embedding))
+    yield from (fault.under("model") for fault in argument_faults(spec.model))
+    for name, entry in spec.optimizers.items():
+        yield from (fault.under("optimizer", name) for fault in argument_faults(entry))
+        if entry.schedule:
+            faults = _schedule_faults(entry.schedule)
+            yield from (fault.under("optimizer", name, "schedule") for fault in faults)
+
+
+def width_faults(spec: JobSpec, family: ModelFamily) -> Iterator[Fault]:
+    widths = spec.embedding.widths
+    if family.needs_equal_widths and len(set(widths.values())) > 1:
+        given = ", ".join(f"{name} has {width}" for name, width in widths.items())
+        yield Fault(
+            ("embedding", "tables"),
+            f"A {spec.model.type} model multiplies its tables' rows, so they need one "
+            f"embedding_dim, but {given}. Make them equal, or use the type 'mlp'.",
+        )
+
+
+def _column_faults(spec: JobSpec) -> Iterator[Fault]:
+    seen = set()
+    for path, column in column_uses(spec).items():
+        # Headers match in any case, so these would be one column.
+        name = column.strip().casefold()
+        if name == (spec.data.label or "").strip().casefold() and path != ("data", "label"):
+            yield Fault(path, f"{column!r} is the label, and cannot be an input too. Remove it.")
+        elif path[-1] in ("weight_column", "time_column") and len(path) % 2 == 0:
+            continue  # These may be inputs too.
+        elif (path[0], column) in seen:
+            yield Fault(path, f"{column!r} is listed twice. Remove one.")
+        seen.add((path[0], column))
+
+
+def _validation_faults(spec: JobSpec) -> Iterator[Fault]:
+    if spec.data.validation is not None and spec.data.validation_fraction is not None:
+        yield Fault(
+            ("data", "validation_fraction"),
+            "data.validation and data.validation_fraction exclude each other. Remove one.",
+        )
+    elif spec.data.leave_last_out:
+        if spec.data.validation is not None or spec.data.validation_fraction is not None:
+            detail = "It excludes data.validation and data.validation_fraction. Remove one."
+            yield Fault(("data", "leave_last_out"), detail)
+        elif not (spec.data.time_column and spec.data.user):
+            detail = "It holds out each user's latest row. Set data.user and data.time_column."
+            yield Fault(("data", "leave_last_out"), detail)
+    elif spec.data.time_column and not spec.data.validation_fraction:
+        yield Fault(
+            ("data", "time_column"),
+            "It chooses the rows that data.validation_fraction holds out, and there are none. "
+            "Remove it, or set that fraction or data.leave_last_out in place of data.validation.",
+        )
+    if spec.data.validation is None and spec.data.validation_fraction == 0:
+        for field in ("eval_every_steps", "early_stopping_patience"):
+            if getattr(spec.training, field) is not None:
+                yield Fault(
+                    ("training", field),
+                    f"{field} needs validation rows. Remove it, or raise data.validation_fraction.",
+                )
+
+
+def _label_faults(data: Data) -> Iterator[Fault]:
+    task = TASKS[data.task]
+    if task.ranks_items and data.label is not None:
+        yield Fault(("label",), "In retrieval each row is a positive, with no label. Remove it.")
+    if not task.ranks_items and data.label is None:
+        yield Fault(("label",), "label is missing. Set it to the column to predict.")
+    if data.positive_label is not None and not task.has_classes:
+        yield Fault(("positive_label",), "It needs the task 'binary'. Set that, or remove it.")
+    if data.negative_label is not None and data.positive_label is None:
+        yield Fault(("negative_label",), "It needs a positive_label. Add one, or remove it.")
+    if both := labels.spellings(data.positive_label) & labels.spellings(data.negative_label):
+        yield Fault(("negative_label",), f"{labels.listed(both)} is positive too. Choose one.")
+
+
+def _transform_faults(data: Data) -> Iterator[Fault]:
+    for column, transform in (data.transforms or {}).items():
+        if column not in data.numeric and (column != ANY_COLUMN or not data.numeric):
+            yield Fault(
+                ("transforms", column), "It matches no column of data.numeric. Add it there."
+            )
+        if transform.buckets and not transform.bucket_count:
+            yield Fault(("transforms", column, "buckets"), "It needs the type 'quantile_buckets'.")
+
+
+def _schedule_faults(schedule: Schedule) -> Iterator[Fault]:
+    for field in ("decay_steps", "final_fraction"):
+        if schedule.type == "constant" and getattr(schedule, field) is not None:
+            yield Fault((field,), "A constant rate does not decay. Set the schedule's type too.")
+    if schedule.type == "exponential" and not schedule.final_fraction:
+        yield Fault(("final_fraction",), "An exponential decay needs one above 0, such as 0.1.")
+
+
+def _table_faults(embedding: Embedding) -> Iterator[Fault]:
+    pooled = {
+        embedding.features[c].table
+        for c, how in embedding.multi.items()
+        if not how.max_sequence_length
+    }
+    for name, table in embedding.tables.items():
+        if (table.ids == "vocabulary") != (table.vocabulary_size is None):
+            detail = (
+                "A vocabulary takes the size of the data. Raise min_count, or set ids to 'hash'."
+            )
+            if table.vocabulary_size is None:
+                detail = f"{table.ids} ids need one. Set it to the number of rows."
+            yield Fault(("tables", name, "vocabulary_size"), detail)
+        if table.combiner and name not in pooled:
+            detail = "No feature combines rows of this table. Give one a separator, or remove it."
+            yield Fault(("tables", name, "combiner"), detail)
+    if embedding.min_count and not embedding.columns:
+        yield Fault(("min_count",), "It is for embedding.columns. Set it on each table instead.")
+
+
+def _embedding_faults(embedding: Embedding) -> Iterator[Fault]:
+    tables, used = embedding.all_tables, set(embedding.table_of.values())
+    if not used:
+        yield Fault(
+            ("features",),
+            "The model needs an id column. List some in embedding.columns, or give "
+            "embedding.features and embedding.tables.",
+        )
+    for column, feature in embedding.features.items():
+        if feature.table not in tables:
+            choices = f" {suggest(feature.table, tables)}" if tables else ""
+            yield Fault(
+                ("features", column, "table"),
+                f"There is no table {feature.table!r}. Add it to embedding.tables, or name "
+                f"another.{choices}",
+            )
+    for name in embedding.tables:
+        if name in embedding.columns:
+            yield Fault(
+                ("tables", name),
+                f"embedding.columns already makes a table {name!r}. Move that column to "
+                "embedding.features, or remove this table.",
+            )
+        # A misspelt table leaves the right one unused, which is no fault of its own.
+        elif name not in used and used and used <= tables.keys():
+            yield Fault(("tables", name), "No feature reads this table. Add one, or remove it.")

@@ -1,0 +1,148 @@
+"""How much of a GPU's or a TPU's memory a job needs, and whether some devices have it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from rowwise.arrays import power_of_two_above, power_of_two_below
+from rowwise.families.architecture import Architecture
+from rowwise.settings.faults import Fault
+from rowwise.settings.layout import OptimizerLayout
+from rowwise_tasks.data.order import BLOCK_ROWS
+from rowwise_tasks.errors import Invalid
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.store.workers import Device
+from rowwise_tasks.validation import accelerators, memory
+from rowwise_tasks.validation.memory import spelt
+
+WINDOW_BYTES = 32 << 20
+"""The most that a window of batches takes, unless one batch is larger."""
+WINDOWS_IN_FLIGHT = 3
+RANKED_USERS, RANKED_ITEMS = 512, 1 << 17
+"""The block of scores from which one call of a top-k picks."""
+
+_EVALUATED_FLOATS = 1 << 25
+_MOST_EVALUATED_ROWS = 1 << 16
+_BYTES_A_ROW = 8
+"""For the cell by which a step finds repeated ids."""
+_COPIES_OF_LOOKUPS = 6
+"""A step holds its rows, their slots, their gradients, and those again as 64-bit integers."""
+_COPIES_IN_SCORING = 4
+
+
+def evaluation_batch(architecture: Architecture, accelerator: str, ids_a_bag: float = 1) -> int:
+    """The rows that are scored in one call: a power of two, and a whole number of blocks."""
+    most = memory.EVALUATION_BATCH if accelerator == "cpu" else _MOST_EVALUATED_ROWS
+    rows = min(_EVALUATED_FLOATS // _floats_an_example(architecture, ids_a_bag), most)
+    return power_of_two_below(max(rows, BLOCK_ROWS))
+
+
+def _looked_up_floats(architecture: Architecture, ids_a_bag: float) -> int:
+    """Of one example. A step pads every bag to the power of two that holds the fullest."""
+    return architecture.embedded_width * power_of_two_above(math.ceil(ids_a_bag))
+
+
+def _floats_an_example(architecture: Architecture, ids_a_bag: float) -> int:
+    pooled = memory.floats_an_example(architecture) - architecture.embedded_width
+    return max(1, pooled + _looked_up_floats(architecture, ids_a_bag))
+
+
+def room_of(devices: Sequence[Device]) -> int | None:
+    """The memory of the smallest device, or None if none tells."""
+    return min(filter(None, (device["memory_bytes"] for device in devices)), default=None)
+
+
+@dataclass(frozen=True)
+class Need:
+    """An estimate of what a job needs on each of the devices that one worker would give it."""
+
+    spec: JobSpec
+    architecture: Architecture
+    layout: OptimizerLayout
+    devices: Sequence[Device]
+    on_sparsecore: bool = False
+    ids_a_bag: float = 1
+    """Only the trainer has counted them."""
+
+    @cached_property
+    def state_bytes(self) -> int:
+        """The weights and slots."""
+        tables, dense = memory.state_bytes(self.architecture, self.layout)
+        tables += _BYTES_A_ROW * sum(table.rows for table in self.architecture.tables.values())
+        strategy = self.spec.distribution.strategy
+        if strategy == "parameter_server":
+            return dense
+        is_divided = strategy == "sharded" or self.on_sparsecore
+        count = accelerators.devices_asked(self.spec) or len(self.devices) or 1
+        return dense + (-(-tables // count) if is_divided else tables)
+
+    @cached_property
+    def working_bytes(self) -> int:
+        """The batches and activations of a step or of an evaluation, whichever are larger."""
+        architecture, batch_size = self.architecture, self.spec.training.batch_size
+        step = memory.activation_bytes(architecture, batch_size)
+        step += (
+            4 * _COPIES_OF_LOOKUPS * batch_size * _looked_up_floats(architecture, self.ids_a_bag)
+        )
+        evaluation = 4 * 2 * RANKED_USERS * RANKED_ITEMS
+        if not architecture.task.ranks_items:
+            rows = evaluation_batch(architecture, self.spec.accelerator, self.ids_a_bag)
+            evaluation = (
+                4 * _COPIES_IN_SCORING * rows * _floats_an_example(architecture, self.ids_a_bag)
+            )
+        return max(step + WINDOWS_IN_FLIGHT * WINDOW_BYTES, evaluation)
+
+    @property
+    def total_bytes(self) -> int:
+        return self.state_bytes + self.working_bytes
+
+    @property
+    def fits(self) -> bool:
+        room = room_of(self.devices)
+        return room is None or self.total_bytes <= room
+
+    def explain(self) -> str:
+        """The sizes, and the ways to make the job smaller."""
+        kind, room = self.spec.accelerator.upper(), room_of(self.devices)
+        has = f", and a {kind} there has {spelt(room)} free" if room else ""
+        ways = "Lower embedding_dim or batch_size, keep fewer rows by min_count or vocabulary_size"
+        spread = (
+            "give it more devices"
+            if self.spec.distribution.strategy == "sharded"
+            else "split the tables over several devices with distribution.strategy 'sharded'"
+        )
+        return (
+            f"It needs about {spelt(self.total_bytes)} on each device: {spelt(self.state_bytes)} "
+            f"of weights and slots and {spelt(self.working_bytes)} to work in{has}. "
+            f"{memory.largest_variable(self.architecture)} {ways}, choose an optimizer with "
+            f"smaller slots (sm3), or {spread}."
+        )
+
+
+def check_against(
+    workers: Sequence[Sequence[Device]],
+    spec: JobSpec,
+    architecture: Architecture,
+    layout: OptimizerLayout,
+) -> tuple[int, list[str]]:
+    """Hold a job against each live worker's devices, and refuse it if it fits none of them.
+
+    Returns:
+        The bytes that it needs on a device, and a warning if some workers are too small.
+    """
+    on_cores, count = (
+        accelerators.wants_sparsecore(spec, architecture),
+        accelerators.devices_asked(spec),
+    )
+    needs = [Need(spec, architecture, layout, x[:count], on_cores) for x in workers or [[]]]
+    short = [need for need in needs if not need.fits]
+    kind, warnings = spec.accelerator, []
+    if len(short) == len(needs):
+        nearest = min(short, key=lambda need: need.total_bytes - (room_of(need.devices) or 0))
+        detail = f"The job fits no {kind} worker that is running. {nearest.explain()}"
+        raise Invalid([Fault(("accelerator",), detail)])
+    if short:
+        detail = f"The job will fail on {len(short)} of the {len(needs)} {kind} workers."
+        warnings.append(str(Fault(("accelerator",), f"{detail} {short[0].explain()}")))
+    return min(need.total_bytes for need in needs), warnings

@@ -1,0 +1,37 @@
+"""The spec of an evaluation: that of its model's job, with the rows to score as `data.test`."""
+
+from typing import Any
+
+from rowwise.settings.faults import Fault
+from rowwise_tasks.data.sources import Sources
+from rowwise_tasks.errors import Invalid
+from rowwise_tasks.spec import parsing
+from rowwise_tasks.spec.defaults import with_notations
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.validation.survey import expanded, survey_of_test
+
+
+def validate_evaluation(
+    sources: Sources,
+    stored: dict[str, Any],
+    request: dict[str, Any],
+    classes: list[str],
+    notations: dict[str, Any],
+) -> tuple[JobSpec, list[str]]:
+    """The spec and its warnings. Faults point into the request."""
+    data = stored["data"] | {"test": request["data"]}
+    document = with_notations(stored | {"data": data}, notations)
+    document["accelerator"] = request.get("accelerator") or stored["accelerator"]
+    try:
+        spec, faults = parsing.parse(document)
+    except Invalid as error:
+        raise Invalid(list(map(_in_request, error.faults))) from None
+    if faults or (faults := (survey := survey_of_test(sources, spec, classes)).faults):
+        raise Invalid(list(dict.fromkeys(map(_in_request, faults))))
+    return expanded(sources, spec, ["test"]), [str(_in_request(x)) for x in survey.warnings]
+
+
+def _in_request(fault: Fault) -> Fault:
+    """A column that the file lacks is at fault in the file here, and not in the spec."""
+    inner = fault.path[2:] if fault.path[:2] == ("data", "test") else ()
+    return Fault(("data", *inner), fault.detail)

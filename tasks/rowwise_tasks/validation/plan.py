@@ -1,0 +1,120 @@
+"""Checks a whole spec before anything is queued, and lists every fault."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rowwise.encoding.bags import inputs_of
+from rowwise.families.architecture import Architecture, TableShape
+from rowwise.families.base import ModelFamily
+from rowwise.families.mlp import Mlp
+from rowwise.families.registry import family_named
+from rowwise.settings.faults import Fault
+from rowwise.settings.layout import OptimizerLayout
+from rowwise.settings.optimizers import OptimizerSettings
+from rowwise_tasks.data.sources import Sources
+from rowwise_tasks.errors import Invalid
+from rowwise_tasks.spec import layout, parsing
+from rowwise_tasks.spec.defaults import with_defaults
+from rowwise_tasks.spec.job import JobSpec, WarmStart
+from rowwise_tasks.validation import accelerators, consistency, memory
+from rowwise_tasks.validation.advice import advise
+from rowwise_tasks.validation.ownership import layout_faults
+from rowwise_tasks.validation.roles import role_advice
+from rowwise_tasks.validation.survey import expanded, survey_of
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A valid spec, and what follows from it."""
+
+    spec: JobSpec
+    architecture: Architecture
+    """Its tables' sizes are estimates. The trainer counts the ids, and checks again."""
+    layout: OptimizerLayout
+    memory_bytes: int
+    warnings: list[str]
+    parent: WarmStart | None = None
+    """A warm start's, by its job: a name may move on."""
+    device_memory_bytes: int | None = None
+    """On each GPU or TPU, once the plan has been held against the live workers."""
+
+
+def validate(
+    sources: Sources, document: Any, memory_limit: int, saved_rows: Mapping[str, int] | None = None
+) -> Plan:
+    """`saved_rows` are the sizes of the tables that the job starts from."""
+    spec, unreadable = parsing.parse(document)
+    spec = with_defaults(spec)
+    survey = survey_of(sources, spec, [fault.path for fault in unreadable])
+    faults = [*survey.faults, *consistency.consistency_faults(spec)]
+    family, is_whole = _family(spec)
+    if not any(fault.path[-1:] == ("embedding_dim",) for fault in unreadable):
+        faults += consistency.width_faults(spec, family)
+
+    tables = {
+        name: TableShape(max(survey.table_rows[name], (saved_rows or {}).get(name, 0)), width)
+        for name, width in spec.embedding.widths.items()
+    }
+    features = {c: table for c, table in spec.embedding.table_of.items() if table in tables}
+    inputs = inputs_of(features, spec.embedding.multi)
+    numeric = {name: spec.data.transform_of(name).bucket_count + 1 for name in spec.data.numeric}
+    roles = spec.data.roles
+    sides = roles.sides(inputs, numeric) if roles else None
+    if sides and not all(side.features for side in sides):  # Its fault is listed.
+        sides = None
+    is_whole &= bool(sides) or not family.needs_sides
+    architecture = Architecture(family, spec.task, tables, inputs, sum(numeric.values()), sides)
+    try:
+        variables = architecture.shapes()
+    except ValueError as error:
+        faults.append(Fault(("model",), str(error)))
+        architecture, is_whole = replace(architecture, family=Mlp()), False
+        variables = architecture.shapes()
+    is_whole &= bool(inputs) and not any(_hides_variables(fault) for fault in unreadable)
+    if not is_whole:
+        variables = {path: shape for path, shape in variables.items() if path.startswith("tables/")}
+    faults += layout_faults(spec, variables, is_whole)
+    faults += accelerators.placement_faults(spec, architecture)
+
+    faults = [*unreadable, *parsing.unexplained(faults, unreadable)]
+    # Slots count only once the layout is sound. The weights alone may already be too large.
+    owned = _without_slots(architecture) if faults else layout.layout_of(spec, variables)
+    needed = memory.job_bytes(spec, architecture, owned)
+    faults += memory.memory_faults(spec, architecture, needed, memory_limit)
+    if faults:
+        raise Invalid(list(dict.fromkeys(faults)))
+    spec = expanded(sources, spec)
+    advice = [
+        *advise(spec, architecture, owned),
+        *accelerators.placement_advice(spec, architecture),
+    ]
+    advice += role_advice(spec, architecture)
+    advice += memory.local_cluster_advice(spec, architecture, owned, memory_limit)
+    warnings = [*survey.warnings, *advice]
+    return Plan(spec, architecture, owned, needed, [str(warning) for warning in warnings])
+
+
+def _family(spec: JobSpec) -> tuple[ModelFamily, bool]:
+    """The model's family from its sound arguments, and whether its variables are certain."""
+    try:
+        kind = family_named(spec.model.type)
+        wrong = {fault.path[0] for fault in kind.faults(spec.model.arguments)}
+        family = kind(**{name: x for name, x in spec.model.arguments.items() if name not in wrong})
+    except (ValueError, TypeError):  # Its fault is listed elsewhere.
+        return Mlp(), False
+    return family, not wrong & (family.arguments().keys() - ModelFamily().arguments().keys())
+
+
+def _hides_variables(fault: Fault) -> bool:
+    return fault.path in (
+        ("model",),
+        ("model", "type"),
+        ("data",),
+        ("data", "numeric"),
+        ("embedding", "tables"),
+    ) or fault.path[:2] == ("embedding", "columns")
+
+
+def _without_slots(architecture: Architecture) -> OptimizerLayout:
+    return OptimizerLayout({"": OptimizerSettings(0.0)}, dict.fromkeys(architecture.shapes(), ""))

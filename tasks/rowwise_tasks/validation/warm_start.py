@@ -1,0 +1,135 @@
+"""What a warm start takes from its parent's spec, and what it may not change."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import json_merge_patch
+
+from rowwise.settings.faults import Fault
+from rowwise_tasks.data.sources import Sources
+from rowwise_tasks.errors import Invalid
+from rowwise_tasks.spec import parsing
+from rowwise_tasks.spec.data import SPLITS
+from rowwise_tasks.spec.defaults import with_defaults, with_notations
+from rowwise_tasks.spec.fields import Path
+from rowwise_tasks.spec.job import Embedding, JobSpec
+from rowwise_tasks.store.manifest import Manifest
+from rowwise_tasks.validation import compatibility
+from rowwise_tasks.validation.plan import Plan, validate
+
+_MEND = "Keep it as it was, or remove warm_start."
+_SPLITTING = ("validation_fraction", "leave_last_out", "time_column")
+
+
+def validate_warm_start(
+    sources: Sources,
+    stored: dict[str, Any],
+    given: dict[str, Any],
+    saved: Manifest,
+    notations: dict[str, Any],
+    limit: int,
+) -> Plan:
+    """`stored` is the parent's spec, and `notations` are those that its model learnt."""
+    document = with_notations(inherited(stored, given), notations)
+    parsed, unreadable = parsing.parse(document)
+    parent, spec = JobSpec.model_validate(stored), with_defaults(parsed)
+    fixed = [
+        *_data_faults(parent, spec),
+        *_embedding_faults(parent.embedding, spec.embedding),
+        *(
+            _misfit(path, "its weights belong to this model")
+            for path in compatibility.model_changes(parent, spec)
+        ),
+    ]
+    misfits = [*fixed, *compatibility.slot_faults(parent, spec, _MEND)]
+    try:
+        plan = validate(sources, document, limit, saved.table_rows(parent.embedding.widths))
+    except Invalid as error:
+        known = {fault.path for fault in error.faults}
+        further = [x for x in parsing.unexplained(misfits, unreadable) if x.path not in known]
+        raise Invalid([*further, *error.faults]) from None
+    if not fixed:  # Otherwise the variables themselves may be others.
+        misfits += compatibility.ownership_faults(parent, plan.layout, "A warm start", _MEND)
+    if misfits:
+        raise Invalid(misfits)
+    return replace(plan, warnings=[*plan.warnings, *map(str, _advice(document, given))])
+
+
+def _advice(document: dict[str, Any], given: dict[str, Any]) -> Iterator[Fault]:
+    epochs = (document.get("training") or {}).get("epochs") or 0
+    if epochs > 1 and not {"epochs", "max_steps"} & (given.get("training") or {}).keys():
+        yield Fault(
+            ("training", "epochs"),
+            f"It is the parent's {epochs}, in which a few new rows are learnt by heart. Set it: 1 "
+            "suits a day's rows.",
+        )
+
+
+def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A spec with no `data.task` is a merge patch on the parent's, but for that one's sources."""
+    data = given.get("data", {})
+    if not isinstance(data, dict) or "task" in data:
+        return {key: stored[key] for key in ("embedding", "model", "optimizer")} | given
+    base = copy.deepcopy(stored)
+    base.pop("warm_start", None)
+    dropped: set[str] = set(SPLITS)
+    if "validation" in data:
+        dropped.update(_SPLITTING)
+    elif data.keys() & set(_SPLITTING[:2]):
+        dropped.update(_SPLITTING[:2])
+    if data.get("validation_fraction") == 0:  # These would have no rows to work on.
+        dropped.add("time_column")
+        for field in ("eval_every_steps", "early_stopping_patience"):
+            base["training"].pop(field, None)
+    base["data"] = {key: value for key, value in base["data"].items() if key not in dropped}
+    if base["training"].get("max_steps") == 0:
+        del base["training"]["max_steps"]
+    return json_merge_patch.merge(base, copy.deepcopy(given))
+
+
+def _misfit(path: Path, reason: str) -> Fault:
+    return Fault(path, f"It differs from the parent's, and {reason}. {_MEND}")
+
+
+def _data_faults(parent: JobSpec, spec: JobSpec) -> Iterator[Fault]:
+    old, new = parent.data, spec.data
+    if old.task != new.task:
+        yield _misfit(("data", "task"), f"its weights are for {old.task}")
+    if old.numeric != new.numeric:
+        yield _misfit(("data", "numeric"), f"its weights take {old.numeric}, in that order")
+    elif any(
+        (before.type, before.bucket_count) != (after.type, after.bucket_count)
+        for before, after in ((old.transform_of(c), new.transform_of(c)) for c in old.numeric)
+    ):
+        yield _misfit(("data", "transforms"), "the transforms that it learnt are kept")
+    for field in ("user", "item") if old.roles else ():
+        if getattr(old, field) != getattr(new, field):
+            yield _misfit(("data", field), f"its histories go by {getattr(old, field)!r}")
+    if set(old.item_features or ()) != set(new.item_features or ()):
+        yield _misfit(("data", "item_features"), "it has kept only its own for each item")
+
+
+def _embedding_faults(old: Embedding, new: Embedding) -> Iterator[Fault]:
+    """The short form and the long one are alike here."""
+    if old.table_of != new.table_of:
+        reads = ", ".join(f"{column!r} from {table!r}" for column, table in old.table_of.items())
+        field = "columns" if new.columns else "features"
+        yield _misfit(("embedding", field), f"its weights read {reads}")
+        return
+    for column in sorted(old.multi.keys() | new.multi.keys()):
+        ways = (each.multi.get(column) for each in (old, new))
+        if len({how and how._replace(separator=None) for how in ways}) > 1:
+            yield _misfit(("embedding", "features", column), "its ids were combined another way")
+    for name, before in old.all_tables.items():
+        if (after := new.all_tables.get(name)) is None:
+            continue
+        place: Path = ("embedding", "tables", name) if name in new.tables else ("embedding",)
+        if old.widths[name] != new.widths[name]:
+            yield _misfit((*place, "embedding_dim"), f"{name!r} has rows of {old.widths[name]}")
+        size, wanted = before.vocabulary_size or 0, after.vocabulary_size or 0
+        if before.ids != after.ids:
+            yield _misfit((*place, "ids"), f"the rows of {name!r} go by {before.ids!r}")
+        elif wanted < size or (wanted > size and before.ids == "hash"):
+            yield _misfit((*place, "vocabulary_size"), f"its ids have their rows among {size:,}")
