@@ -17,16 +17,18 @@ def test_the_commands_of_each_page_run(tmp_path):
         missing("The manual's commands need curl and jq.")
     tutorial = ROOT / "docs/tutorial.md"
     pages = [tutorial, ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {tutorial})]
-    script = [
-        code if language == "sh" else f"python - <<'PYTHON'\n{code}PYTHON\n"
-        for page in pages
-        for language, code in BLOCK.findall(page.read_text())
-    ]
+    blocks = {"sh": "", "py": ""}
+    for page in pages:
+        for language, code in BLOCK.findall(page.read_text()):
+            blocks[language] += code
+    # All the Python shares one process, since each would spend seconds on loading TensorFlow.
+    script = f"{blocks['sh']}python - <<'PYTHON'\n{blocks['py']}PYTHON\n"
     env = environment(tmp_path) | {"PYTHONPATH": str(ROOT), "no_proxy": "127.0.0.1"}
-    with serving(tmp_path, env, workers=1) as (_, api):
+    # With two workers, one loads its next trainer while the other trains.
+    with serving(tmp_path, env, workers=2) as (_, api):
         env["PATH"] = f"{ROWWISE.parent}:{env['PATH']}"
         env["ROWWISE_URL"] = str(api.http.base_url).rstrip("/")
-        command = ["bash", "-exo", "pipefail", "-c", "".join(script)]
+        command = ["bash", "-exo", "pipefail", "-c", script]
         ran = subprocess.run(
             command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=1200
         )
