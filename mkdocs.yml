@@ -2,7 +2,7 @@ site_name: Rowwise
 site_description: Row-sparse Keras optimizers for large embedding tables, and a service that trains with them.
 site_dir: build/site
 strict: true
-use_directory_urls: false # So that the site also works from the disk, with no server.
+use_directory_urls: false # So that links also work from the disk. Search needs a server.
 
 exclude_docs: |
   *.py
@@ -27,6 +27,8 @@ theme:
       scheme: default
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
+
+extra_css: [style.css]
 
 plugins:
   - search
