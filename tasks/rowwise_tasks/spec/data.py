@@ -1,4 +1,4 @@
-"""A spec's `data`: its sources, their formats, and what the columns mean."""
+"""The `data` section of a spec: its sources, their formats, and what the columns mean."""
 
 import codecs
 import re
@@ -25,76 +25,101 @@ _NOT_FOR_FILES = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")
 
 
 def is_dataset_id(source: str) -> bool:
+    """Return whether a source is the id of an uploaded data set, and not a path or a URL."""
     return re.fullmatch("data_[0-9a-f]{22}", source) is not None
 
 
 def _text_encoding(name: str) -> str:
+    """Check that Python can read files in an encoding, and return its canonical name."""
     try:
         "".encode(name)
     except LookupError:
-        raise ValueError("Name an encoding such as 'utf-8', 'utf-16' or 'cp1252'") from None
-    if (known := codecs.lookup(name).name) in _NOT_FOR_FILES:
-        raise ValueError("That is no encoding of files. Name one such as 'utf-8' or 'cp1252'")
-    return known
+        raise ValueError(
+            "encoding must name a text encoding, such as 'utf-8', 'utf-16' or 'cp1252'"
+        ) from None
+    if (canonical := codecs.lookup(name).name) in _NOT_FOR_FILES:
+        raise ValueError(
+            "encoding must be one that files are saved in, such as 'utf-8' or 'cp1252'"
+        )
+    return canonical
 
 
 def _delimiter(text: str) -> str:
+    """Check a delimiter, and return it in the form that the reader splits at."""
     if text == "\\t":  # As it is typed in a shell, or in YAML's single quotes.
         return "\t"
     if not 0 < len(text) <= 8 or not text.isascii() or set(text) & set('"\r\n\0'):
-        raise ValueError("Give one ASCII character, such as ';', or a few, such as '::'")
+        raise ValueError(
+            "delimiter must be one ASCII character, such as ';', or a few, such as '::'"
+        )
     # A space beside a delimiter is padding, and quotes still count there.
     return text.strip(" ") or " "
 
 
 class Format(Section):
+    """How to read a data file. Most settings are detected if you leave them out."""
+
     type: Literal["csv", "parquet", "jsonl", "xlsx"] | None = None
-    """By default by the file's name, and else `csv`, which is any delimited text. `jsonl` reads a
-    JSON array too, and `xlsx` any workbook."""
+    """The file's format. By default it follows the file's name, and is otherwise `csv`, which means
+    any delimited text. `jsonl` also reads a JSON array, and `xlsx` reads any workbook."""
     compression: Literal["none", "gzip", "bz2", "xz", "zip", "zstd"] | None = None
-    """By default by the file's name. A `zip` holds one file."""
+    """How the file is compressed. By default it follows the file's name. A `zip` archive must hold
+    one file."""
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
-    """By default the usual one that fits. With several characters, quotes have no meaning."""
+    """The text between the cells of a row. By default it is the common delimiter that fits the
+    file. If it has several characters, quotes have no special meaning."""
     quotes: bool | None = None
-    """`false` reads `"` as any other character. `true` allows a quoted cell whose lines look like
-    rows, which is otherwise taken for a stray quote."""
+    """Whether `"` quotes a cell. `false` reads it as an ordinary character. `true` also allows a
+    quoted cell whose lines look like rows, which by default is refused as a stray quote."""
     sheet: Name | None = None
-    """The sheet of a workbook. By default the largest visible one."""
+    """The sheet of a workbook to read. By default it is the largest visible one."""
     columns: list[Name] | None = None
-    """The names, for a file with no header."""
+    """The names of the columns, in order, for a file that has no header."""
     skip_rows: Annotated[int, Field(ge=0, lt=2**31)] | None = None
-    """Lines to pass over at the top."""
+    """How many lines to skip at the top of the file."""
     decimal: Literal["auto", ".", ","] = "auto"
-    """The decimal mark. With `auto`, each column's values settle it."""
+    """The decimal mark of the file's numbers. With `auto`, it is detected from each column's
+    values."""
     date_order: DateOrder | None = None
-    """How to read `03/04/2024` or `03/04/24`. By default the column's values settle it."""
+    """The order of day, month and year in dates such as `03/04/2024` or `03/04/24`. By default it
+    is detected from the column's values."""
     encoding: Annotated[Name, AfterValidator(_text_encoding)] = "utf-8"
-    """Such as `cp1252`. A byte-order mark at the start of the file comes before this."""
+    """The file's text encoding, such as `cp1252`. A byte-order mark at the start of the file
+    overrides it."""
     missing: list[Text] | None = None
-    """Texts that stand for a blank in any column, such as `?` or `-999`."""
+    """Texts that stand for a missing value in any column, such as `?` or `-999`."""
 
     def under(self, other: "Format") -> "Format":
-        """With the fields that `other` sets, null included."""
+        """Return this format, overridden by each field that `other` sets, even to null."""
         return self.model_copy(update=other.model_dump(exclude_unset=True))
 
 
 class NotationSpec(Section):
+    """How one column writes its numbers or dates, for values that can be read in two ways."""
+
     decimal: DecimalMark | None = None
-    """The column's decimal mark."""
+    """The decimal mark of the column's numbers."""
     date_order: DateOrder | None = None
-    """The order of its day, month and year."""
+    """The order of day, month and year in the column's dates."""
 
 
 class Entry(Section):
+    """A source of rows that has format settings of its own."""
+
     source: Location
+    """The id of an uploaded data set, or a file, folder, glob or URL under `ROWWISE_DATA_ROOTS`."""
     format: Format = Format()
+    """Format settings for this source alone. They override those in `data.format`."""
 
     @field_serializer("format")
     def _as_given(self, form: Format) -> dict[str, Any]:
+        """Leave out the unset fields, whose defaults would otherwise override `data.format`."""
         return form.model_dump(exclude_unset=True)
 
 
 class Input(NamedTuple):
+    """A source, and the format that it is read with once all overrides are applied."""
+
     source: str
     format: Format
 
@@ -116,7 +141,9 @@ def _one_fault(value: Any, handler: Any) -> Any:
     try:
         return handler(value)
     except ValueError:  # A union would report one for each of its branches.
-        raise ValueError("Give a label as the file spells it, or a list of them") from None
+        raise ValueError(
+            "A positive or negative label must be spelled as in the file, alone or in a list"
+        ) from None
 
 
 _Label = Name | bool | int | float
@@ -124,64 +151,80 @@ Labels = Annotated[_Label | Annotated[list[_Label], Field(min_length=1)], WrapVa
 
 
 class TransformSpec(Section):
+    """How a numeric column becomes an input of the model."""
+
     type: TransformType = "standardize"
-    """How the number becomes an input."""
+    """The transform to apply. `standardize` scales to a mean of 0 and a standard deviation of 1,
+    `signed_log` takes a logarithm first, and `quantile_buckets` gives a one-hot vector."""
     buckets: Annotated[int, Field(ge=2, le=1024)] | None = None
-    """For `quantile_buckets`. By default 32."""
+    """The number of buckets for the `quantile_buckets` transform. The default is 32."""
 
     @property
     def bucket_count(self) -> int:
+        """The number of buckets, or 0 for a transform that has none."""
         return (self.buckets or DEFAULT_BUCKETS) if self.type == "quantile_buckets" else 0
 
 
 class Data(Section):
+    """A job's data: where its rows come from, how they are split, and what the columns mean."""
+
     train: Sources
-    """The training rows: a source, or a list of them."""
+    """The source of the training rows, or a list of sources. A source is the id of an uploaded data
+    set, or a file, folder, glob or URL under `ROWWISE_DATA_ROOTS`."""
     validation: Sources | None = None
-    """The same, for the validation rows."""
+    """The source of the validation rows, or a list of sources. By default the validation rows are
+    held out from `train`."""
     validation_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """Without `validation`, the share of `train` to hold out. By default 0.1. At 0 the job has no
-    evaluations."""
+    """The share of the `train` rows to hold out for validation, when `validation` is not given. The
+    default is 0.1. At 0 the job is not evaluated while it trains."""
     time_column: Name | None = None
-    """Holds out the latest rows, and not a random share."""
+    """The column with each row's time. If it is set, the latest rows are held out for validation
+    instead of random ones."""
     leave_last_out: bool | None = None
-    """Holds out each user's latest row. It needs `user` and `time_column`."""
+    """Whether to hold out each user's latest row for validation. It needs `user` and
+    `time_column`."""
     test: Sources | None = None
-    """Sources that are scored once, from the best checkpoint, into `test_metrics`."""
+    """The source of the test rows, or a list of sources. They are scored once, with the best
+    checkpoint, and the results are the job's `test_metrics`."""
     label: Name | None = None
-    """The column to predict. Retrieval has none."""
+    """The column to predict. Leave it out for retrieval, which has no label."""
     task: TaskName
-    """A number, one of two classes, or the items that a user goes for."""
+    """What the model predicts: a number (`regression`), one of two classes (`binary`), or the items
+    that a user will choose (`retrieval`)."""
     user: Name | None = None
-    """The id column of users. Retrieval and `two_tower` need it."""
+    """The column of user ids. Retrieval and the `two_tower` model need it."""
     item: Name | None = None
-    """Likewise, of items."""
+    """The column of item ids. Retrieval and the `two_tower` model need it."""
     item_features: list[Name] | None = None
-    """The inputs that describe the item. All others go with the user."""
+    """The input columns that describe the item. All other inputs count as describing the user."""
     positive_label: Labels | None = None
-    """For text labels: a value, or a list."""
+    """The label, or list of labels, that counts as positive in a `binary` task whose labels are
+    text. Every other label in the training rows counts as negative."""
     negative_label: Labels | None = None
-    """The labels that are known to be negative."""
+    """The label, or list of labels, that is known to be negative. A label listed here is accepted
+    even if the training rows lack it, or it resembles a `positive_label`."""
     weight_column: Name | None = None
-    """Sample weights."""
+    """The column of sample weights, which weight each row in the loss and the metrics."""
     numeric: list[Name] = []
-    """Columns of numbers."""
+    """The columns that the model reads as numbers."""
     transforms: dict[Name, TransformSpec] | None = None
-    """By numeric column, or `*` for the rest."""
+    """The transform of each numeric column, by the column's name. The key `*` stands for all other
+    numeric columns. By default a column is standardized."""
     format: Format = Format()
-    """How the files are read."""
+    """How to read the data files."""
     notations: dict[Name, NotationSpec] | None = None
-    """By column, how to read values that a file leaves open to two readings. A warm start and an
-    evaluation get those of their model."""
+    """How to read numbers and dates that a file leaves ambiguous, such as `1,479`, by the column's
+    name. A warm start and an evaluation inherit the notations of their model."""
 
     def entries(self, split: Split) -> dict[Path, str | Entry]:
-        """As they were given, by their place in the spec."""
+        """Return a split's sources as the user gave them, by their path in the spec."""
         given = getattr(self, split) or []
         if not isinstance(given, list):
             return {("data", split): given}
         return {("data", split, index): entry for index, entry in enumerate(given)}
 
     def inputs(self, split: Split) -> dict[Path, Input]:
+        """Return a split's sources with their effective formats, by their path in the spec."""
         return {
             path: Input(entry, self.format)
             if isinstance(entry, str)
@@ -190,10 +233,12 @@ class Data(Section):
         }
 
     def sources(self, *splits: Split) -> list[str]:
+        """Return the data set ids, paths and URLs that these splits name."""
         return [each.source for split in splits for each in self.inputs(split).values()]
 
     @property
     def all_sources(self) -> list[str]:
+        """The sources of all three splits."""
         return self.sources(*SPLITS)
 
     @property
@@ -203,22 +248,25 @@ class Data(Section):
 
     @property
     def roles(self) -> Roles | None:
+        """The user, the item and the item's features, or None unless both columns are named."""
         if self.user is None or self.item is None:
             return None
         return Roles(self.user, self.item, sorted(self.item_features or ()))
 
     @property
     def dataset_ids(self) -> list[str]:
+        """The uploaded data sets among the sources."""
         return list(filter(is_dataset_id, self.all_sources))
 
     @property
     def missing(self) -> list[str]:
-        """The training files' marks for a blank, which the model keeps."""
+        """The texts that mean a missing value in the training files. The model keeps them."""
         marks = (
             mark for each in self.inputs("train").values() for mark in each.format.missing or ()
         )
         return sorted({mark.strip() for mark in marks})
 
     def transform_of(self, column: str) -> TransformSpec:
+        """Return a numeric column's transform: its own, or that of `*`, or the default."""
         given = self.transforms or {}
         return given.get(column) or given.get(ANY_COLUMN) or TransformSpec()

@@ -1,4 +1,4 @@
-"""What a job gets where its spec is silent. The stored spec shows it."""
+"""The defaults for what a spec leaves out. They are written into the stored spec."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ _VALIDATION_FRACTION = 0.1
 
 
 def with_defaults(spec: JobSpec) -> JobSpec:
+    """Return the spec with its default optimizers, length, split and table widths filled in."""
     changes: dict[str, Any] = {}
     if spec.optimizer is None:
         changes["optimizer"] = default_layout(spec)
@@ -33,7 +34,7 @@ def with_defaults(spec: JobSpec) -> JobSpec:
 
 
 def with_notations(document: dict[str, Any], notations: dict[str, Any]) -> dict[str, Any]:
-    """A spec that is not parsed yet, with a model's `data.notations` under any of its own."""
+    """Return an unparsed spec with a model's notations added. The spec's own entries win."""
     data = document.get("data")
     if not notations or not isinstance(data, dict):
         return document
@@ -43,14 +44,17 @@ def with_notations(document: dict[str, Any], notations: dict[str, Any]) -> dict[
 
 
 def suitable_accumulator(batch_size: int, examples: float = 10) -> float:
-    """As if each row had seen so many examples, so that a rare id's first few do not throw it.
+    """Return an initial Adagrad accumulator that suits a batch size.
 
-    Under a mean loss, an example's gradient is 1 / batch_size of its own.
+    The value is what a row would accumulate from `examples` examples, so that a rare id's first few
+    gradients do not throw its row far. It depends on the batch size because the loss is a mean,
+    which scales each example's gradient by 1 / batch_size.
     """
     return float(f"{examples / batch_size**2:.1e}")
 
 
 def default_layout(spec: JobSpec) -> dict[str, Optimizer]:
+    """Return the default optimizers: sparse Adagrad for the tables, and Yogi for the rest."""
     is_deep = spec.model.type != "factorization"
     examples = 1 if spec.task.ranks_items else 10  # A softmax has smaller gradients.
     tables = {

@@ -23,74 +23,99 @@ OPTIMIZERS: dict[str, type[OptimizerSettings]] = {
     "yogi": YogiSettings,
     **STOCK,
 }
+"""The settings class of each optimizer `type` that a spec may name."""
 
 DEFAULT_EMBEDDING_DIM = 32
 Devices = Annotated[int, Field(ge=1, le=2**14)]
 
 
 class TableSpec(Section):
+    """An embedding table: its width, and how ids map to its rows."""
+
     embedding_dim: Count | None = None
-    """The width of a row. By default `embedding.embedding_dim`."""
+    """The width of the table's rows. The default is `embedding.embedding_dim`."""
     ids: Literal["vocabulary", "hash", "integer"] = "vocabulary"
-    """How an id finds its row."""
+    """How an id maps to a row: `vocabulary` gives each id in the training data its own row, `hash`
+    hashes it into one of `vocabulary_size` rows, and `integer` uses the id itself."""
     vocabulary_size: Count | None = None
-    """The number of rows, for `hash` and `integer` ids."""
+    """The number of hash buckets for `hash` ids, or of possible values for `integer` ids. Both need
+    it, and a `vocabulary` table takes none."""
     min_count: Count = 1
-    """An id with fewer training rows gets the unknown row."""
+    """How often an id must appear in the training data to get its own row. Rarer ids share the row
+    for unknown ids."""
     combiner: Combiner | None = None
-    """How the rows of several ids in a cell become one. By default `mean`."""
+    """How the embeddings of several ids in one cell are pooled into one vector. The default is
+    `mean`."""
 
 
 class FeatureSpec(Section):
+    """An id column: the table that it looks up, and how to read a cell with several ids."""
+
     table: Name
-    """The table that this column reads. Features may share one."""
+    """The name of the table in which this column's ids are looked up. Several features may share a
+    table."""
     separator: Name | None = None
-    """What stands between several ids in a cell."""
+    """The text between the ids of a cell that holds several, such as `|`."""
     weight_column: Name | None = None
-    """The column with a weight for each of those ids."""
+    """The column that holds a weight for each id in this feature's cell. By default each weight is
+    1."""
     max_sequence_length: Annotated[int, Field(ge=0, le=4096)] | None = None
-    """Keeps this many ids in order, and does not combine them."""
+    """How many of a cell's ids to keep as a sequence, in order, instead of pooling them. A longer
+    sequence is cut, and a shorter one is padded with zeros."""
 
 
 class Tpu(Section):
+    """The TPU that a job expects, and the settings of its SparseCores."""
+
     num_hosts: Devices | None = None
-    """The TPU's hosts."""
+    """The number of hosts that the TPU must have."""
     num_tensor_cores: Devices | None = None
-    """Its cores, which must divide the batch."""
+    """The number of cores that the TPU must have. It must divide `training.batch_size`."""
     pipeline_execution_with_tensor_core: bool | None = None
-    """Overlaps SparseCore's steps with those of the dense part."""
+    """Whether to overlap SparseCore's lookups with the dense part of the model. A step may then
+    read rows that are two steps old."""
     max_ids_per_partition: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    """The most that one SparseCore sends to another in a step. By default it follows the data."""
+    """The most ids that one SparseCore may send to another in a step. By default the limit is set
+    from the data."""
     max_unique_ids_per_partition: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    """The same for distinct ids."""
+    """The most distinct ids that one SparseCore may send to another in a step. By default the limit
+    is set from the data."""
 
 
 class Embedding(Section):
+    """The id columns of a model and their embedding tables."""
+
     tables: dict[Name, TableSpec] = {}
-    """By name."""
+    """The embedding tables, by a name of your choice."""
     features: dict[Name, FeatureSpec] = {}
-    """By id column."""
+    """The id columns that look up `tables`, by the column's name."""
     columns: list[Name] = []
-    """The short form: one table for each of these columns, named after it. With no id column at
-    all, `data.user` and `data.item`."""
+    """Id columns that each get a table of their own, named after the column. This is short for
+    listing them in `features` and `tables`. If the spec lists no id column at all, the default is
+    `data.user` and `data.item`."""
     embedding_dim: Count | None = None
-    """For each table that sets none. By default 32."""
+    """The width of the rows of each table that sets no width of its own. The default is 32."""
     min_count: Count | None = None
-    """For the short form's tables. By default 1."""
+    """How often an id of `embedding.columns` must appear in the training data to get its own row.
+    The default is 1."""
     placement: Literal["auto", "default_device", "sparsecore"] = "auto"
-    """Where a TPU keeps the tables."""
+    """Where a TPU keeps the tables. `auto` uses SparseCore if the TPU has it and the spec allows
+    it."""
     tpu: Tpu | None = None
-    """A TPU's embedding settings."""
+    """The TPU that the job expects, and the settings of its SparseCores."""
 
     @property
     def all_tables(self) -> dict[str, TableSpec]:
-        """With those of the short form, sorted so that the order of keys changes no result."""
+        """Every table by name, including those that `columns` implies.
+
+        They are sorted, so that the order of a spec's keys changes no result.
+        """
         short_form = dict.fromkeys(self.columns, TableSpec(min_count=self.min_count or 1))
         return dict(sorted((short_form | self.tables).items()))
 
     @property
     def multi(self) -> dict[str, MultiValued]:
-        """The multi-valued features."""
+        """How each multi-valued column's ids are split, weighted and pooled."""
         tables = self.all_tables
         return {
             column: MultiValued(
@@ -105,47 +130,63 @@ class Embedding(Section):
 
     @property
     def table_of(self) -> dict[str, str]:
-        """Each id column's table, in the order of the model's inputs."""
+        """The name of each id column's table, in the order of the model's inputs."""
         long_form = {column: feature.table for column, feature in self.features.items()}
         return dict(sorted(({column: column for column in self.columns} | long_form).items()))
 
     @property
     def widths(self) -> dict[str, int]:
+        """The `embedding_dim` of each table, with defaults applied."""
         default = self.embedding_dim or DEFAULT_EMBEDDING_DIM
         return {name: table.embedding_dim or default for name, table in self.all_tables.items()}
 
 
 class Typed(Section):
-    """A `type` and its arguments, which `rowwise.settings` checks."""
+    """A section with a `type`, whose other keys are arguments that `rowwise.settings` checks."""
 
     model_config = ConfigDict(extra="allow")
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """The keys that are not declared fields, with their values."""
         return dict(self.model_extra or {})
 
 
 class Model(Typed):
+    """A model family and its arguments."""
+
     type: str = Field(default="factorization", json_schema_extra={"enum": list(family_names())})
-    """The family. The other keys are its arguments."""
+    """The model family. The section's other keys are that family's arguments."""
 
     def family(self) -> ModelFamily:
+        """Build the family from its arguments, which must be valid."""
         return family_named(self.type)(**self.arguments)
 
 
 class Schedule(Section):
+    """A learning-rate schedule: a linear warm-up, followed by a decay."""
+
     type: Literal["constant", "linear", "cosine", "exponential"] = "constant"
-    """The decay after the warm-up."""
+    """How the learning rate decays after the warm-up."""
     warmup_steps: Annotated[int, Field(ge=0, le=2**53)] = 0
-    """Step n of these has n / `warmup_steps` of the rate."""
+    """The number of steps over which the learning rate rises linearly to its full value. Step n
+    uses n / `warmup_steps` of it."""
     decay_steps: Count | None = None
-    """After these the rate stays put. By default the rest of the job, which a restore may
-    lengthen."""
+    """The number of steps that the decay takes, after which the learning rate stays constant. By
+    default it takes the rest of the job, so a restore that lengthens the job stretches it."""
     final_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
-    """Of the rate, at the decay's end. By default 0, but `exponential` needs it above that."""
+    """The fraction of the learning rate that is left at the end of the decay. The default is 0, but
+    an `exponential` decay needs a value above 0."""
 
     def rate(self, ops: Any, peak: float, step: Any, total_steps: int) -> Any:
-        """Steps count from 0. `ops` is NumPy or `keras.ops`."""
+        """Return the learning rate at a step.
+
+        Args:
+            ops: NumPy or `keras.ops`, whichever suits `step`.
+            peak: The full learning rate.
+            step: The step, counted from 0.
+            total_steps: The job's length, which the decay fills unless `decay_steps` is set.
+        """
         warmup, final = self.warmup_steps, self.final_fraction or 0.0
         done = ops.clip((step - warmup) / (self.decay_steps or max(1, total_steps - warmup)), 0, 1)
         match self.type:
@@ -161,101 +202,130 @@ class Schedule(Section):
 
 
 class Optimizer(Typed):
+    """An optimizer, its arguments, and the variables that it trains."""
+
     variables: list[str] = Field(min_length=1)
-    """Globs over the variables' names, in which `*` crosses `/`."""
+    """Globs that select this optimizer's variables by name, such as `tables/*`. A `*` also matches
+    `/`."""
     type: str = Field(json_schema_extra={"enum": list(OPTIMIZERS)})
-    """The rule. The other keys are its arguments."""
+    """The kind of optimizer. The section's other keys, apart from `variables` and `schedule`, are
+    its arguments."""
     schedule: Schedule | None = None
-    """Multiplies `learning_rate` by a factor that depends on the step."""
+    """A warm-up and a decay, which multiply `learning_rate` by a factor that depends on the
+    step."""
 
     def settings(self) -> OptimizerSettings:
+        """Build the optimizer's settings from its arguments, which must be valid."""
         return OPTIMIZERS[self.type](**self.arguments)
 
 
 class Training(Section):
+    """How a job trains: its length, its batches, and when it evaluates and saves."""
+
     epochs: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    """A total, counted across restores. With no `max_steps` either, 10."""
+    """The total number of passes over the training rows, including those before a restore. The
+    default is 10, unless `max_steps` is set."""
     max_steps: Annotated[int, Field(ge=0, le=2**53)] | None = None
-    """Likewise. The first limit reached ends the job. Only a warm start may have 0."""
+    """The total number of training steps, including those before a restore. If `epochs` is set too,
+    the first limit reached ends the job. Only a warm start may set 0."""
     batch_size: Annotated[int, Field(ge=1, le=2**24)] = 512
-    """An epoch's last batch may be short."""
+    """The number of rows in each training step. An epoch's last batch may be smaller."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
-    """Decides the first weights, the held-out rows and the order of the rows."""
+    """The random seed, which decides the initial weights, the held-out rows and the order of the
+    training rows."""
     eval_every_steps: Count | None = None
-    """By default, each epoch. The last step is evaluated too, and may be the best."""
+    """The number of steps between evaluations on the validation rows. The default is one epoch. The
+    last step is always evaluated too, and may turn out to be the best."""
     early_stopping_patience: Count | None = None
-    """Stop after this many evaluations in a row without a new best."""
+    """Stop training after this many evaluations in a row without a new best result."""
     checkpoint_every_steps: Count | None = None
-    """Save at each multiple of this."""
+    """Save a checkpoint at each step that is a multiple of this number."""
     checkpoint_every_seconds: Annotated[float, Field(ge=0)] | None = 300
-    """Of training, less any wait for a checkpoint. 0 turns it off."""
+    """Save a checkpoint after this many seconds of training, not counting time spent waiting for a
+    checkpoint. 0 turns timed checkpoints off."""
     keep_checkpoints: Count = 3
-    """The newest are kept, and the best as well."""
+    """How many of the newest checkpoints to keep. The best checkpoint is kept as well."""
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
-    """By default the first worker's cores. Kept across restores, as it changes a result's last
-    bits."""
+    """The number of CPU threads to train with. The default is the number of cores of the first
+    worker that takes the job. A restore keeps it, because it changes a result's last bits."""
     precision: Literal["float32", "tensorfloat32", "mixed_bfloat16", "mixed_float16"] = "float32"
-    """Of the dense part's arithmetic. `tensorfloat32` makes a GPU's matrix products faster. Tables
-    stay in float32."""
+    """The precision of the arithmetic in the model's dense part. `tensorfloat32` makes a GPU's
+    matrix products faster. The tables always stay in float32."""
 
     def total_steps(self, steps_per_epoch: int, dropped: int = 0) -> int:
-        """Applied steps. A dropped one uses up its batch of an epoch, and none of `max_steps`."""
+        """Return the number of steps that the job applies in all.
+
+        Args:
+            steps_per_epoch: The number of batches in an epoch.
+            dropped: How many gradients were dropped as stale. Each used up a batch of its epoch,
+                but does not count towards `max_steps`.
+        """
         limits = self.epochs and self.epochs * steps_per_epoch - dropped, self.max_steps
         return min(limit for limit in limits if limit is not None)
 
 
 class Distribution(Section):
+    """How a job is spread over several devices or machines."""
+
     strategy: Literal["single", "mirrored", "sharded", "parameter_server"] = "single"
-    """One device; one machine's devices, each with a copy of the tables or with some of their rows;
-    or a cluster."""
+    """How to spread the job. `single` uses one device. `mirrored` gives each device of a machine a
+    copy of the tables, and `sharded` gives each some of their rows. `parameter_server` uses a
+    cluster."""
     workers: Devices | None = None
-    """How many replicas or shards, or how many workers of a local cluster."""
+    """The number of replicas for `mirrored`, of shards for `sharded`, or of workers in a local
+    cluster for `parameter_server`."""
     servers: Devices | None = None
-    """How many parameter servers."""
+    """The number of parameter servers, for the `parameter_server` strategy."""
     staleness: Annotated[int, Field(ge=0, lt=2**31)] | None = None
-    """Drop a gradient if more steps than this were applied while it was computed."""
+    """With parameter servers, drop a gradient if more than this many steps were applied while it
+    was being computed. By default no gradient is dropped."""
 
     @property
     def local_workers(self) -> int:
-        """How many virtual devices a CPU makes, or how many processes a local cluster."""
+        """The number of virtual devices on a CPU, or of worker processes in a local cluster."""
         return self.workers or 2
 
 
 class WarmStart(Section):
+    """The trained model that a job starts from, named by its job or by its name."""
+
     job: Name | None = None
-    """The job whose model to start from."""
+    """The id of the job whose model to start from. Give either this or `model`."""
     checkpoint_id: Name | None = None
-    """One of its checkpoints. By default the best."""
+    """The checkpoint of `job` to start from. The default is its best checkpoint."""
     model: Name | None = None
-    """Or a model's name."""
+    """The name of the model to start from. Give either this or `job`."""
 
 
 class JobSpec(Section):
+    """A training job: its data, model, optimizers and hardware."""
+
     name: Name = "job"
-    """A label for people."""
+    """A name by which people can recognize the job."""
     tags: Tags | None = None
-    """To find the job by: letters, digits, spaces and `_.:=/-`."""
+    """Tags to find the job by. A tag may have letters, digits, spaces and `_.:=/-`."""
     data: Data
-    """The files, and what their columns mean."""
+    """The job's data files, and what their columns mean."""
     embedding: Embedding
-    """The id columns and their tables."""
+    """The id columns and their embedding tables."""
     model: Model = Model()
-    """What turns a row's embeddings and numbers into a score."""
+    """The model that turns a row's embeddings and numbers into a prediction."""
     optimizer: dict[Name, Optimizer] | None = None
-    """By a name of your choice. By default, a layout that suits the model and batch size."""
+    """The optimizers, each under a name of your choice. Every variable needs exactly one. The
+    default is a layout that suits the model and the batch size."""
     training: Training = Training()
-    """How long, and when to evaluate and save."""
+    """How long to train, and when to evaluate and save checkpoints."""
     distribution: Distribution = Distribution()
-    """Several devices or machines."""
+    """How to spread the job over several devices or machines."""
     accelerator: Accelerator = "cpu"
-    """The kind of worker."""
+    """The kind of device to train on. Only a worker of that kind takes the job."""
     warm_start: WarmStart | None = None
-    """Start from another job's model, on new data."""
+    """Another job's model to start from, in order to train it further on new data."""
 
     @model_validator(mode="before")
     @classmethod
     def _embed_the_user_and_item(cls, document: Any) -> Any:
-        """Naming those two columns is enough, if no other id column is listed."""
+        """Default `embedding.columns` to the user and the item, if no id column is listed."""
         if not isinstance(document, dict) or not isinstance(data := document.get("data"), dict):
             return document
         pair, given = [data.get("user"), data.get("item")], document.get("embedding", {})
@@ -272,15 +342,16 @@ class JobSpec(Section):
 
     @property
     def optimizers(self) -> dict[str, Optimizer]:
+        """The optimizers, sorted by name."""
         return dict(sorted((self.optimizer or {}).items()))
 
     def for_evaluation(self) -> "JobSpec":
-        """The spec without the settings that place a training job: an evaluation needs none."""
+        """Return the spec without its placement and distribution, which only training needs."""
         embedding = self.embedding.model_copy(update={"placement": "auto", "tpu": None})
         return self.model_copy(update={"embedding": embedding, "distribution": Distribution()})
 
     def document(self) -> dict[str, Any]:
-        """As JSON. Unset fields are left out, but an argument that is set to null stays."""
+        """Return the spec as JSON, without null fields. An optimizer's null arguments stay."""
         document = self.model_dump(mode="json", exclude_none=True)
         for name, optimizer in self.optimizers.items():
             document["optimizer"][name] |= optimizer.arguments

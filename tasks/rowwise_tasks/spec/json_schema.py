@@ -13,34 +13,41 @@ from rowwise_tasks.spec.job import OPTIMIZERS, JobSpec
 
 
 def spec_schema() -> dict[str, Any]:
-    """It lets an editor complete and explain. Only validation knows every rule."""
+    """Return the spec's JSON Schema.
+
+    It lets an editor complete and explain fields. It does not hold every rule, so a spec that
+    matches it may still fail validation.
+    """
     schema = JobSpec.model_json_schema()
     definitions = schema["$defs"]
     definitions["Model"]["allOf"] = _by_type(families())
     definitions["Optimizer"]["allOf"] = _by_type(OPTIMIZERS)
-    # A user and an item stand for `embedding`, and a warm start may take the rest from its parent.
+    # `embedding` may follow from the user and the item, and a warm start may inherit the rest.
     schema["required"], definitions["Data"]["required"] = ["data"], ["train"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema
 
 
 def families() -> dict[str, type[Settings]]:
-    found: dict[str, type[Settings]] = {}
+    """Return the model families that can be loaded, by name."""
+    loaded: dict[str, type[Settings]] = {}
     for name in family_names():
         with suppress(NoFamily):  # Validation reports that, if a spec asks for it.
-            found[name] = family_named(name)
-    return found
+            loaded[name] = family_named(name)
+    return loaded
 
 
 def arguments_of(kind: type[Settings]) -> dict[str, dict[str, Any]]:
-    wanted, found = kind.wanted(), {}
+    """Return the schema properties of a settings class: each argument's rule and default."""
+    wanted, properties = kind.wanted(), {}
     for field in dataclasses.fields(kind):
-        found[field.name] = {"description": f"{wanted[field.name].capitalize()}."}
+        properties[field.name] = {"description": f"{wanted[field.name].capitalize()}."}
         if field.default is not dataclasses.MISSING:
-            found[field.name]["default"] = to_jsonable_python(field.default)
-    return found
+            properties[field.name]["default"] = to_jsonable_python(field.default)
+    return properties
 
 
 def _by_type(kinds: Mapping[str, type[Settings]]) -> list[dict[str, Any]]:
+    """Return an if-then rule for each `type`, which adds that type's arguments."""
     return [
         {
             "if": {"properties": {"type": {"const": name}}, "required": ["type"]},

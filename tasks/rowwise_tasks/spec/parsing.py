@@ -1,6 +1,7 @@
-"""Reads a spec in spite of its faults, so that one answer can list all of them."""
+"""Parses a spec in spite of its faults, so that one response can list all of them."""
 
 import copy
+import re
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -14,6 +15,7 @@ from rowwise_tasks.spec.fields import BRANCHES, Path
 from rowwise_tasks.spec.job import JobSpec
 
 UNREADABLE = "\ufffd"
+"""The placeholder for a text that is missing or invalid, so that later checks can tell it apart."""
 
 # For each required field: what to tell a user who left it out, and a value that lets the checks
 # of the other fields go on.
@@ -30,31 +32,38 @@ _REQUIRED: dict[str | int, tuple[str, Any]] = {
 
 
 def parse(document: Any) -> tuple[JobSpec, list[Fault]]:
-    """The spec, with each faulty field removed or replaced by a stand-in, and those faults."""
+    """Parse a spec, and return it with its faults.
+
+    Each faulty field is removed or replaced by a placeholder, so that the rest can be checked.
+
+    Raises:
+        Invalid: If there are too many faults, or no spec can be made of the document.
+    """
     document = copy.deepcopy(document)
     faults: list[Fault] = []
     while True:
         try:
             return JobSpec.model_validate(document), faults
         except ValidationError as error:
-            found = [(_path_of(x), x) for x in error.errors(include_url=False)[: MOST_FAULTS + 1]]
-        faults += unexplained([Fault(path, describe(details)) for path, details in found], faults)
+            errors = error.errors(include_url=False)[: MOST_FAULTS + 1]
+        faults += unexplained([Fault(_path_of(x), describe(x)) for x in errors], faults)
         if len(faults) > MOST_FAULTS:
             raise Invalid(faults)
         before = copy.deepcopy(document)
-        for path, details in reversed(found):
-            _mend(document, path, details)
+        for details in reversed(errors):
+            _repair(document, _path_of(details), details)
         if document == before:
             raise Invalid(faults)
 
 
 def unexplained(later: list[Fault], earlier: list[Fault]) -> list[Fault]:
-    """Those of the later faults that do not lie in a field which is already at fault."""
+    """Return the `later` faults that are not inside a field with an `earlier` fault."""
     known = {fault.path for fault in earlier}
     return [f for f in later if not any(f.path[: n + 1] in known for n in range(len(f.path)))]
 
 
 def describe(details: ErrorDetails, root: type[BaseModel] = JobSpec) -> str:
+    """Return a message for users from one of Pydantic's errors in validating a `root`."""
     path = _path_of(details)
     if details["type"] == "extra_forbidden":
         return f"Unknown field {path[-1]!r}. {suggest(str(path[-1]), _fields_at(root, path[:-1]))}"
@@ -64,17 +73,33 @@ def describe(details: ErrorDetails, root: type[BaseModel] = JobSpec) -> str:
         return f"{path[-1]} is missing. Add it."
     is_object = details["type"] in ("model_type", "dict_type")
     message = "Input should be an object" if is_object else details["msg"]
-    message = message.removeprefix("Value error, ").replace("Input should", "It must")
-    return f"{message}; got {details['input']!r:.80}."
+    # Pydantic's messages begin with "Input should", "String should" and the like.
+    message = re.sub(r"^\w+ should", lambda _: f"{_subject_of(details)} must", message)
+    return f"{message.removeprefix('Value error, ')}; got {details['input']!r:.80}."
+
+
+def name_of(path: Path) -> str:
+    """Return what a message calls the value at a path, such as `epochs` or `numeric[2]`."""
+    name = "The spec"
+    for key in path:
+        name = f"{name}[{key}]" if isinstance(key, int) else f"{key:.200}"
+    return name
+
+
+def _subject_of(details: ErrorDetails) -> str:
+    path = _path_of(details)
+    return f"A key of {name_of(path[:-1])}" if details["loc"][-1:] == ("[key]",) else name_of(path)
 
 
 def _path_of(details: ErrorDetails) -> Path:
+    """Return an error's path in the user's document, without the steps that Pydantic adds."""
     path = details["loc"][:-1] if details["loc"][-1:] == ("[key]",) else details["loc"]
     is_source = path[:1] == ("data",) and path[1:2] in [(split,) for split in SPLITS]
     return tuple(key for key in path if key not in BRANCHES) if is_source else path
 
 
-def _mend(document: Any, path: Path, details: ErrorDetails) -> None:
+def _repair(document: Any, path: Path, details: ErrorDetails) -> None:
+    """Remove a faulty value from the document, or put a placeholder in its place."""
     try:
         for key in path[:-1]:
             document = document[key]
@@ -88,11 +113,11 @@ def _mend(document: Any, path: Path, details: ErrorDetails) -> None:
         else:
             del document[key]
     except LookupError:
-        pass  # It went with the field around it.
+        pass  # The field around it has been removed already.
 
 
 def _fields_at(root: Any, path: Path) -> list[str]:
-    """The field names of the section at this path. Keys of maps and lists are passed over."""
+    """Return the field names of the section at a path, stepping over keys of maps and lists."""
     in_map = False
     for key in path:
         if in_map or isinstance(key, int):
@@ -105,6 +130,7 @@ def _fields_at(root: Any, path: Path) -> list[str]:
 
 
 def _section_in(annotation: Any) -> Any:
+    """Return the section class within a type annotation, or None."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
     return next(filter(None, map(_section_in, get_args(annotation))), None)

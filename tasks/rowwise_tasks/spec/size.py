@@ -1,4 +1,4 @@
-"""How large a request's spec may be. A stored spec is not held to this, so it always restores."""
+"""Limits the size of a spec in a request. A stored spec is exempt, so that it always restores."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 from rowwise.settings.faults import Fault
 from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.fields import Path
+from rowwise_tasks.spec.parsing import name_of
 
 MAX_ENTRIES = 5000
-"""Of tables, of id columns, of numeric columns, and of any other list or map."""
+"""The most entries in any list or map of a spec, such as its tables or its numeric columns."""
 
 
 def require_modest(document: Any) -> None:
+    """Raise `Invalid` if any list or map in an unparsed spec is too long."""
     if faults := list(_faults(document, ())):
         raise Invalid(faults)
 
@@ -20,7 +22,9 @@ def _faults(value: Any, path: Path) -> Iterator[Fault]:
     if not isinstance(value, dict | list):
         return
     if len(value) > MAX_ENTRIES:
-        yield Fault(path, f"It has {len(value):,} entries. Give at most {MAX_ENTRIES:,}.")
+        yield Fault(
+            path, f"{name_of(path)} has {len(value):,} entries. Give at most {MAX_ENTRIES:,}."
+        )
         return
     for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
         yield from _faults(inner, (*path, key))
