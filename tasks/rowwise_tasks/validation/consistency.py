@@ -1,4 +1,4 @@
-"""The rules that tie a spec's fields to each other."""
+"""Checks the rules that tie a spec's fields to each other."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ from rowwise_tasks.validation.roles import role_faults
 
 
 def column_uses(spec: JobSpec) -> dict[Path, str]:
-    """Each column that the spec reads, by the field that names it."""
+    """Return each column that the spec reads, by the path of the field that names it."""
     uses: dict[Path, str | None] = {("data", "label"): spec.data.label}
     uses |= {("data", "numeric", index): name for index, name in enumerate(spec.data.numeric)}
     uses |= {("embedding", "features", name): name for name in spec.embedding.features}
@@ -28,6 +28,7 @@ def column_uses(spec: JobSpec) -> dict[Path, str]:
 
 
 def argument_faults(entry: Model | Optimizer) -> list[Fault]:
+    """Return the faults in the type and the arguments of a model or an optimizer."""
     if isinstance(entry, Optimizer) and entry.type not in OPTIMIZERS:
         return [Fault(("type",), f"Unknown type {entry.type!r}. {suggest(entry.type, OPTIMIZERS)}")]
     try:
@@ -38,11 +39,15 @@ def argument_faults(entry: Model | Optimizer) -> list[Fault]:
 
 
 def consistency_faults(spec: JobSpec) -> Iterator[Fault]:
+    """Yield the faults that show in the spec itself, without opening a file."""
     yield from _column_faults(spec)
     yield from _validation_faults(spec)
     yield from role_faults(spec)
     if spec.training.max_steps == 0 and not spec.warm_start:
-        yield Fault(("training", "max_steps"), "It must be 1 or more, but in a warm start.")
+        yield Fault(
+            ("training", "max_steps"),
+            "max_steps must be 1 or more, except in a warm start. Raise it, or remove it.",
+        )
     yield from (
         fault.under("data") for fault in (*_label_faults(spec.data), *_transform_faults(spec.data))
     )
@@ -57,6 +62,7 @@ def consistency_faults(spec: JobSpec) -> Iterator[Fault]:
 
 
 def width_faults(spec: JobSpec, family: ModelFamily) -> Iterator[Fault]:
+    """Yield a fault if the model needs tables of one width, and theirs differ."""
     widths = spec.embedding.widths
     if family.needs_equal_widths and len(set(widths.values())) > 1:
         given = ", ".join(f"{name} has {width}" for name, width in widths.items())
@@ -82,6 +88,7 @@ def _column_faults(spec: JobSpec) -> Iterator[Fault]:
 
 
 def _validation_faults(spec: JobSpec) -> Iterator[Fault]:
+    """Yield the faults in how the validation rows are chosen and used."""
     if spec.data.validation is not None and spec.data.validation_fraction is not None:
         yield Fault(
             ("data", "validation_fraction"),
@@ -89,16 +96,23 @@ def _validation_faults(spec: JobSpec) -> Iterator[Fault]:
         )
     elif spec.data.leave_last_out:
         if spec.data.validation is not None or spec.data.validation_fraction is not None:
-            detail = "It excludes data.validation and data.validation_fraction. Remove one."
+            detail = (
+                "data.leave_last_out cannot be combined with data.validation or "
+                "data.validation_fraction. Keep only one of them."
+            )
             yield Fault(("data", "leave_last_out"), detail)
         elif not (spec.data.time_column and spec.data.user):
-            detail = "It holds out each user's latest row. Set data.user and data.time_column."
+            detail = (
+                "data.leave_last_out holds out each user's latest row, so it needs data.user and "
+                "data.time_column. Set both."
+            )
             yield Fault(("data", "leave_last_out"), detail)
     elif spec.data.time_column and not spec.data.validation_fraction:
         yield Fault(
             ("data", "time_column"),
-            "It chooses the rows that data.validation_fraction holds out, and there are none. "
-            "Remove it, or set that fraction or data.leave_last_out in place of data.validation.",
+            "data.time_column chooses the rows that data.validation_fraction holds out, and "
+            "there are none. Remove it, or set that fraction or data.leave_last_out in place of "
+            "data.validation.",
         )
     if spec.data.validation is None and spec.data.validation_fraction == 0:
         for field in ("eval_every_steps", "early_stopping_patience"):
@@ -112,33 +126,60 @@ def _validation_faults(spec: JobSpec) -> Iterator[Fault]:
 def _label_faults(data: Data) -> Iterator[Fault]:
     task = TASKS[data.task]
     if task.ranks_items and data.label is not None:
-        yield Fault(("label",), "In retrieval each row is a positive, with no label. Remove it.")
+        yield Fault(
+            ("label",),
+            "Retrieval takes no label, as each row is a positive example. Remove data.label.",
+        )
     if not task.ranks_items and data.label is None:
         yield Fault(("label",), "label is missing. Set it to the column to predict.")
     if data.positive_label is not None and not task.has_classes:
-        yield Fault(("positive_label",), "It needs the task 'binary'. Set that, or remove it.")
+        yield Fault(
+            ("positive_label",),
+            "positive_label needs the task 'binary'. Set data.task to that, or remove "
+            "positive_label.",
+        )
     if data.negative_label is not None and data.positive_label is None:
-        yield Fault(("negative_label",), "It needs a positive_label. Add one, or remove it.")
+        yield Fault(
+            ("negative_label",),
+            "negative_label needs a positive_label. Add one, or remove negative_label.",
+        )
     if both := labels.spellings(data.positive_label) & labels.spellings(data.negative_label):
-        yield Fault(("negative_label",), f"{labels.listed(both)} is positive too. Choose one.")
+        yield Fault(
+            ("negative_label",),
+            f"Both positive_label and negative_label list {labels.listed(both)}. Keep each label "
+            "in only one of them.",
+        )
 
 
 def _transform_faults(data: Data) -> Iterator[Fault]:
     for column, transform in (data.transforms or {}).items():
         if column not in data.numeric and (column != ANY_COLUMN or not data.numeric):
             yield Fault(
-                ("transforms", column), "It matches no column of data.numeric. Add it there."
+                ("transforms", column),
+                f"The transform for {column!r} matches no column of data.numeric. Add the column "
+                "there, or remove the transform.",
             )
         if transform.buckets and not transform.bucket_count:
-            yield Fault(("transforms", column, "buckets"), "It needs the type 'quantile_buckets'.")
+            yield Fault(
+                ("transforms", column, "buckets"),
+                "buckets needs the type 'quantile_buckets'. Set that type, or remove buckets.",
+            )
 
 
 def _schedule_faults(schedule: Schedule) -> Iterator[Fault]:
     for field in ("decay_steps", "final_fraction"):
         if schedule.type == "constant" and getattr(schedule, field) is not None:
-            yield Fault((field,), "A constant rate does not decay. Set the schedule's type too.")
+            yield Fault(
+                (field,),
+                f"{field} has no effect, as a constant rate does not decay. Set the schedule's "
+                f"type, or remove {field}.",
+            )
     if schedule.type == "exponential" and not schedule.final_fraction:
-        yield Fault(("final_fraction",), "An exponential decay needs one above 0, such as 0.1.")
+        yield Fault(
+            ("final_fraction",),
+            "final_fraction must be above 0 for an exponential decay. Set it to a value such as "
+            "0.1.",
+        )
 
 
 def _table_faults(embedding: Embedding) -> Iterator[Fault]:
@@ -150,16 +191,27 @@ def _table_faults(embedding: Embedding) -> Iterator[Fault]:
     for name, table in embedding.tables.items():
         if (table.ids == "vocabulary") != (table.vocabulary_size is None):
             detail = (
-                "A vocabulary takes the size of the data. Raise min_count, or set ids to 'hash'."
+                f"The table {name!r} takes no vocabulary_size, as its vocabulary comes from the "
+                "data. To limit its size, raise min_count instead, or set ids to 'hash'."
             )
             if table.vocabulary_size is None:
-                detail = f"{table.ids} ids need one. Set it to the number of rows."
+                detail = (
+                    f"The table {name!r} has no vocabulary_size, and {table.ids} ids need one. "
+                    "Set it to the number of rows."
+                )
             yield Fault(("tables", name, "vocabulary_size"), detail)
         if table.combiner and name not in pooled:
-            detail = "No feature combines rows of this table. Give one a separator, or remove it."
+            detail = (
+                f"No feature combines rows of the table {name!r}, so its combiner has no effect. "
+                "Give a feature a separator, or remove the combiner."
+            )
             yield Fault(("tables", name, "combiner"), detail)
     if embedding.min_count and not embedding.columns:
-        yield Fault(("min_count",), "It is for embedding.columns. Set it on each table instead.")
+        yield Fault(
+            ("min_count",),
+            "embedding.min_count is only for embedding.columns. Set min_count on each table "
+            "instead.",
+        )
 
 
 def _embedding_faults(embedding: Embedding) -> Iterator[Fault]:
@@ -185,6 +237,10 @@ def _embedding_faults(embedding: Embedding) -> Iterator[Fault]:
                 f"embedding.columns already makes a table {name!r}. Move that column to "
                 "embedding.features, or remove this table.",
             )
-        # A misspelt table leaves the right one unused, which is no fault of its own.
+        # A misspelled table name leaves the right table unused, which is not a second fault.
         elif name not in used and used and used <= tables.keys():
-            yield Fault(("tables", name), "No feature reads this table. Add one, or remove it.")
+            yield Fault(
+                ("tables", name),
+                f"No feature reads the table {name!r}. Add a feature that does, or remove the "
+                "table.",
+            )

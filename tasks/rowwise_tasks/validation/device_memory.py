@@ -1,4 +1,4 @@
-"""How much of a GPU's or a TPU's memory a job needs, and whether some devices have it."""
+"""Estimates the GPU or TPU memory that a job needs, and checks that a worker's devices have it."""
 
 import math
 from collections.abc import Sequence
@@ -17,29 +17,33 @@ from rowwise_tasks.validation import accelerators, memory
 from rowwise_tasks.validation.memory import spelt
 
 WINDOW_BYTES = 32 << 20
-"""The most that a window of batches takes, unless one batch is larger."""
+"""The largest size of a window, the batches that go to a device together, unless one batch is
+larger."""
 WINDOWS_IN_FLIGHT = 3
 RANKED_USERS, RANKED_ITEMS = 512, 1 << 17
-"""The block of scores from which one call of a top-k picks."""
+"""The shape of the block of scores that one top-k call ranks."""
 
 _EVALUATED_FLOATS = 1 << 25
 _MOST_EVALUATED_ROWS = 1 << 16
 _BYTES_A_ROW = 8
-"""For the cell by which a step finds repeated ids."""
+"""The scratch memory for each table row, by which a step finds repeated ids."""
 _COPIES_OF_LOOKUPS = 6
 """A step holds its rows, their slots, their gradients, and those again as 64-bit integers."""
 _COPIES_IN_SCORING = 4
 
 
 def evaluation_batch(architecture: Architecture, accelerator: str, ids_a_bag: float = 1) -> int:
-    """The rows that are scored in one call: a power of two, and a whole number of blocks."""
+    """Return how many rows to score in one call: a power of two, and at least one block."""
     most = memory.EVALUATION_BATCH if accelerator == "cpu" else _MOST_EVALUATED_ROWS
     rows = min(_EVALUATED_FLOATS // _floats_an_example(architecture, ids_a_bag), most)
     return power_of_two_below(max(rows, BLOCK_ROWS))
 
 
 def _looked_up_floats(architecture: Architecture, ids_a_bag: float) -> int:
-    """Of one example. A step pads every bag to the power of two that holds the fullest."""
+    """Return how many floats one example looks up.
+
+    A step pads every bag to the power of two that holds the fullest one.
+    """
     return architecture.embedded_width * power_of_two_above(math.ceil(ids_a_bag))
 
 
@@ -49,7 +53,7 @@ def _floats_an_example(architecture: Architecture, ids_a_bag: float) -> int:
 
 
 def room_of(devices: Sequence[Device]) -> int | None:
-    """The memory of the smallest device, or None if none tells."""
+    """Return the memory of the smallest device in bytes, or None if no device reports any."""
     return min(filter(None, (device["memory_bytes"] for device in devices)), default=None)
 
 
@@ -63,11 +67,12 @@ class Need:
     devices: Sequence[Device]
     on_sparsecore: bool = False
     ids_a_bag: float = 1
-    """Only the trainer has counted them."""
+    """The mean number of ids in a bag. Only the trainer has counted them, so validation assumes
+    1."""
 
     @cached_property
     def state_bytes(self) -> int:
-        """The weights and slots."""
+        """The size of the weights and slots on one device."""
         tables, dense = memory.state_bytes(self.architecture, self.layout)
         tables += _BYTES_A_ROW * sum(table.rows for table in self.architecture.tables.values())
         strategy = self.spec.distribution.strategy
@@ -79,7 +84,7 @@ class Need:
 
     @cached_property
     def working_bytes(self) -> int:
-        """The batches and activations of a step or of an evaluation, whichever are larger."""
+        """The size of the batches and activations of a step or an evaluation, whichever is more."""
         architecture, batch_size = self.architecture, self.spec.training.batch_size
         step = memory.activation_bytes(architecture, batch_size)
         step += (
@@ -95,17 +100,19 @@ class Need:
 
     @property
     def total_bytes(self) -> int:
+        """The peak on one device."""
         return self.state_bytes + self.working_bytes
 
     @property
     def fits(self) -> bool:
-        room = room_of(self.devices)
-        return room is None or self.total_bytes <= room
+        """Whether the smallest device has enough memory. It is assumed to if none reports any."""
+        available = room_of(self.devices)
+        return available is None or self.total_bytes <= available
 
     def explain(self) -> str:
-        """The sizes, and the ways to make the job smaller."""
-        kind, room = self.spec.accelerator.upper(), room_of(self.devices)
-        has = f", and a {kind} there has {spelt(room)} free" if room else ""
+        """Return sentences that give the sizes, and the ways to make the job smaller."""
+        kind, available = self.spec.accelerator.upper(), room_of(self.devices)
+        has = f", and a {kind} there has {spelt(available)} free" if available else ""
         ways = "Lower embedding_dim or batch_size, keep fewer rows by min_count or vocabulary_size"
         spread = (
             "give it more devices"
@@ -113,10 +120,10 @@ class Need:
             else "split the tables over several devices with distribution.strategy 'sharded'"
         )
         return (
-            f"It needs about {spelt(self.total_bytes)} on each device: {spelt(self.state_bytes)} "
-            f"of weights and slots and {spelt(self.working_bytes)} to work in{has}. "
-            f"{memory.largest_variable(self.architecture)} {ways}, choose an optimizer with "
-            f"smaller slots (sm3), or {spread}."
+            f"The job needs about {spelt(self.total_bytes)} on each device: "
+            f"{spelt(self.state_bytes)} of weights and slots and {spelt(self.working_bytes)} to "
+            f"work in{has}. {memory.largest_variable(self.architecture)} {ways}, choose an "
+            f"optimizer with smaller slots (sm3), or {spread}."
         )
 
 
@@ -126,23 +133,26 @@ def check_against(
     architecture: Architecture,
     layout: OptimizerLayout,
 ) -> tuple[int, list[str]]:
-    """Hold a job against each live worker's devices, and refuse it if it fits none of them.
+    """Check a job against each live worker's devices.
 
     Returns:
-        The bytes that it needs on a device, and a warning if some workers are too small.
+        The bytes that the job needs on a device, and a warning if some workers are too small.
+
+    Raises:
+        Invalid: If the job fits none of the workers.
     """
-    on_cores, count = (
+    on_sparsecore, count = (
         accelerators.wants_sparsecore(spec, architecture),
         accelerators.devices_asked(spec),
     )
-    needs = [Need(spec, architecture, layout, x[:count], on_cores) for x in workers or [[]]]
-    short = [need for need in needs if not need.fits]
+    needs = [Need(spec, architecture, layout, x[:count], on_sparsecore) for x in workers or [[]]]
+    too_small = [need for need in needs if not need.fits]
     kind, warnings = spec.accelerator, []
-    if len(short) == len(needs):
-        nearest = min(short, key=lambda need: need.total_bytes - (room_of(need.devices) or 0))
+    if len(too_small) == len(needs):
+        nearest = min(too_small, key=lambda need: need.total_bytes - (room_of(need.devices) or 0))
         detail = f"The job fits no {kind} worker that is running. {nearest.explain()}"
         raise Invalid([Fault(("accelerator",), detail)])
-    if short:
-        detail = f"The job will fail on {len(short)} of the {len(needs)} {kind} workers."
-        warnings.append(str(Fault(("accelerator",), f"{detail} {short[0].explain()}")))
+    if too_small:
+        detail = f"The job will fail on {len(too_small)} of the {len(needs)} {kind} workers."
+        warnings.append(str(Fault(("accelerator",), f"{detail} {too_small[0].explain()}")))
     return min(need.total_bytes for need in needs), warnings

@@ -1,4 +1,4 @@
-"""The spec of an evaluation: that of its model's job, with the rows to score as `data.test`."""
+"""Validates an evaluation, whose spec is its model's with the rows to score as `data.test`."""
 
 from typing import Any
 
@@ -18,7 +18,18 @@ def validate_evaluation(
     classes: list[str],
     notations: dict[str, Any],
 ) -> tuple[JobSpec, list[str]]:
-    """The spec and its warnings. Faults point into the request."""
+    """Return an evaluation's spec and its warnings.
+
+    Args:
+        sources: Finds the files to score.
+        stored: The spec of the job that trained the model.
+        request: The request's `data` and, if it names one, its `accelerator`.
+        classes: The text labels of the model's training rows.
+        notations: How the model's training files wrote their numbers and dates.
+
+    Raises:
+        Invalid: With faults that point into the request, and not into the spec.
+    """
     data = stored["data"] | {"test": request["data"]}
     document = with_notations(stored | {"data": data}, notations)
     document["accelerator"] = request.get("accelerator") or stored["accelerator"]
@@ -32,6 +43,6 @@ def validate_evaluation(
 
 
 def _in_request(fault: Fault) -> Fault:
-    """A column that the file lacks is at fault in the file here, and not in the spec."""
+    """Point a fault at the request's `data`. Even a missing column is the file's fault here."""
     inner = fault.path[2:] if fault.path[:2] == ("data", "test") else ()
     return Fault(("data", *inner), fault.detail)

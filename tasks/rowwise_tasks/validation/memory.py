@@ -1,4 +1,4 @@
-"""How much memory a job needs, and whether it may have it."""
+"""Estimates the main memory that a job needs, and checks it against the limit."""
 
 import math
 from collections.abc import Iterator
@@ -14,14 +14,16 @@ from rowwise_tasks.spec.job import JobSpec
 
 _FLOAT = 4
 _RUNTIME = 1_500_000_000
-"""The trainer process with no model: its runtime, the compilers, and the heap that it keeps."""
+"""The bytes of a trainer process with no model: its runtime, the compilers, and the heap that it
+keeps."""
 _NODE = 600_000_000
-"""A process of a local cluster, with no model."""
+"""The bytes of one process of a local cluster, with no model."""
 _BYTES_AN_ID = 32
 _LIVE_ACTIVATIONS = 6
 EVALUATION_BATCH = 2048
 SET_ASIDE_BYTES = 512 << 20
-"""The most that is kept of an earlier step, so that training goes on while it is saved."""
+"""The most bytes of an earlier step's state that are copied, so that training can go on while that
+step is saved."""
 _COMPARED = {
     "sm3": SM3Settings(),
     "sparse_adagrad": AdagradParameters(0.1),
@@ -30,12 +32,13 @@ _COMPARED = {
 
 
 def slot_bytes(settings: OptimizerSettings, shape: Shape, *, table: bool) -> int:
+    """Return the size of the slots that an optimizer keeps for one variable."""
     slots = settings.slots(shape, table=table).values()
     return _FLOAT * sum(math.prod(slot.shape) for slot in slots)
 
 
 def slot_bytes_by_type(table: Shape) -> dict[str, int]:
-    """What a table's slots would take under the usual optimizers."""
+    """Return the size of a table's slots under each of the common optimizers."""
     return {name: slot_bytes(settings, table, table=True) for name, settings in _COMPARED.items()}
 
 
@@ -46,10 +49,10 @@ def job_bytes(
     cluster: ClusterSpec | None = None,
     is_local: bool = False,
 ) -> int:
-    """The peak on one machine.
+    """Estimate a job's peak memory on one machine.
 
-    With parameter servers, that is a server's share of the tables, unless the cluster `is_local`.
-    Only the worker knows that, and its `cluster`.
+    With parameter servers, one machine holds one server's share of the tables, unless the cluster
+    `is_local`. Only the worker knows that, and which `cluster` it has.
     """
     distribution, tables, dense = spec.distribution, *state_bytes(architecture, layout)
     working = _working_bytes(architecture, spec.training.batch_size)
@@ -66,30 +69,34 @@ def job_bytes(
 
 
 def state_bytes(architecture: Architecture, layout: OptimizerLayout) -> tuple[int, int]:
-    """The weights and slots of the tables, and of the dense variables."""
+    """Return the size of the weights and slots, for the tables and for the dense variables."""
     dense, sizes = architecture.dense_shapes(), [0, 0]
     for path, shape in architecture.shapes().items():
         settings, size = layout.optimizers[layout.owners[path]], _FLOAT * math.prod(shape)
         sizes[path in dense] += size + slot_bytes(settings, shape, table=path not in dense)
         if path in dense or isinstance(settings, StockSettings):
-            sizes[path in dense] += size  # Its gradient is whole.
+            sizes[path in dense] += size  # Its gradient is as large as the variable.
     return sizes[0], sizes[1]
 
 
 def floats_an_example(architecture: Architecture) -> int:
-    """Of the inputs and of the layers' outputs."""
+    """Return the number of floats in one example's inputs and layer outputs."""
     dense = architecture.dense_shapes()
     units = sum(shape[-1] for path, shape in dense.items() if path.endswith("/kernel"))
     return max(1, architecture.embedded_width + architecture.numeric + units)
 
 
 def activation_bytes(architecture: Architecture, batch_size: int) -> int:
-    """Of one step. In retrieval, each example also has a score for each other's item."""
+    """Return the size of one step's activations.
+
+    In retrieval, each example also has a score for every item in the batch.
+    """
     width = floats_an_example(architecture) + batch_size * architecture.task.ranks_items
     return _FLOAT * _LIVE_ACTIVATIONS * batch_size * width
 
 
 def _working_bytes(architecture: Architecture, batch_size: int) -> int:
+    """Return the memory for activations, evaluation and the ids of the tables' rows."""
     working = activation_bytes(architecture, batch_size)
     more_rows = max(0, EVALUATION_BATCH - batch_size)
     working += _FLOAT * _LIVE_ACTIVATIONS * more_rows * floats_an_example(architecture)
@@ -102,25 +109,25 @@ def _working_bytes(architecture: Architecture, batch_size: int) -> int:
 def memory_faults(
     spec: JobSpec, architecture: Architecture, needed: int, limit: int
 ) -> Iterator[Fault]:
+    """Yield a fault if a table has too many rows, or the `needed` bytes exceed the `limit`."""
     for name, table in architecture.tables.items():
         if table.rows > MAX_ROWS:
             detail = f"The table {name!r} has more than {MAX_ROWS:,} ids. Raise its min_count."
             yield Fault(("embedding",), detail)
     if needed > limit:
         in_table = _largest(architecture).startswith("tables/")
-        mend = _for_tables(spec, architecture) if in_table else "Narrow the model"
+        remedy = _remedy_for_tables(spec, architecture) if in_table else "Narrow the model"
         yield Fault(
             ("embedding",) if in_table else ("model",),
-            f"The job needs about {spelt(needed)} of memory, {spelt(_RUNTIME)} of it for "
-            f"the runtime, and the limit is {spelt(limit)}. {largest_variable(architecture)} "
-            f"{mend}, lower "
-            "batch_size, choose an optimizer with smaller slots (sm3), or raise "
+            f"The job needs about {spelt(needed)} of memory, {spelt(_RUNTIME)} of it for the "
+            f"runtime, and the limit is {spelt(limit)}. {largest_variable(architecture)} "
+            f"{remedy}, lower batch_size, choose an optimizer with smaller slots (sm3), or raise "
             "ROWWISE_MEMORY_LIMIT.",
         )
 
 
 def largest_variable(architecture: Architecture) -> str:
-    """A sentence that names it."""
+    """Return a sentence that names the model's largest variable and its shape."""
     path = _largest(architecture)
     shape = " × ".join(f"{size:,}" for size in architecture.shapes()[path])
     return f"Its largest variable is {path}, of {shape}."
@@ -131,7 +138,7 @@ def _largest(architecture: Architecture) -> str:
     return max(shapes, key=lambda path: math.prod(shapes[path]))
 
 
-def _for_tables(spec: JobSpec, architecture: Architecture) -> str:
+def _remedy_for_tables(spec: JobSpec, architecture: Architecture) -> str:
     fewer = "keep fewer rows by min_count or vocabulary_size"
     if spec.distribution.strategy != "parameter_server":
         return f"Lower embedding_dim, {fewer}"
@@ -145,13 +152,16 @@ def _for_tables(spec: JobSpec, architecture: Architecture) -> str:
 def local_cluster_advice(
     spec: JobSpec, architecture: Architecture, layout: OptimizerLayout, limit: int
 ) -> Iterator[Fault]:
+    """Yield a warning if the job would not fit on one machine as a local cluster."""
     if (needed := job_bytes(spec, architecture, layout, is_local=True)) > limit:
         yield Fault(
             ("distribution",),
-            f"The job will fail on a worker without ROWWISE_CLUSTER: as local processes it needs "
-            f"about {spelt(needed)}, and the limit is {spelt(limit)}.",
+            "The job will fail on a worker without ROWWISE_CLUSTER: as local processes it needs "
+            f"about {spelt(needed)}, and the limit is {spelt(limit)}. Run it on a cluster, or "
+            "raise ROWWISE_MEMORY_LIMIT.",
         )
 
 
 def spelt(size: int) -> str:
+    """Format a number of bytes for a message."""
     return f"{size / 1e9:,.2f} GB" if size >= 1e8 else f"{size:,} bytes"

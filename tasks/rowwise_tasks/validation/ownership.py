@@ -11,7 +11,13 @@ from rowwise_tasks.spec.parsing import UNREADABLE
 
 
 def layout_faults(spec: JobSpec, variables: Collection[str], complete: bool) -> Iterator[Fault]:
-    """`complete` is false when other faults hide some of the model's variables."""
+    """Yield a fault for variables with two owners or none, and for globs that match nothing.
+
+    Args:
+        spec: The spec whose optimizers are checked.
+        variables: The names of the model's variables.
+        complete: False if other faults hide some variables, which a glob might have matched.
+    """
     claims = {variable: claims_of(spec, variable) for variable in variables}
     shared: dict[tuple[str, str, Path], list[str]] = {}
     for variable, claim in claims.items():

@@ -26,29 +26,42 @@ from rowwise_tasks.validation.survey import expanded, survey_of
 
 @dataclass(frozen=True)
 class Plan:
-    """A valid spec, and what follows from it."""
+    """A valid spec, with the model, optimizer layout and memory estimate that follow from it."""
 
     spec: JobSpec
     architecture: Architecture
-    """Its tables' sizes are estimates. The trainer counts the ids, and checks again."""
+    """The model. Its tables' sizes are estimates: the trainer counts the ids, and checks again."""
     layout: OptimizerLayout
     memory_bytes: int
+    """The estimated peak of main memory on one machine."""
     warnings: list[str]
     parent: WarmStart | None = None
-    """A warm start's, by its job: a name may move on."""
+    """The model that a warm start begins from. It is named by its job, because a model's name may
+    move to another."""
     device_memory_bytes: int | None = None
-    """On each GPU or TPU, once the plan has been held against the live workers."""
+    """The estimated memory on each GPU or TPU, once the plan has been checked against the live
+    workers."""
 
 
 def validate(
     sources: Sources, document: Any, memory_limit: int, saved_rows: Mapping[str, int] | None = None
 ) -> Plan:
-    """`saved_rows` are the sizes of the tables that the job starts from."""
+    """Check a spec against its files and the memory limit, and return its plan.
+
+    Args:
+        sources: Finds the files that the spec names.
+        document: The spec, as unparsed JSON.
+        memory_limit: The most bytes of main memory that the job may need.
+        saved_rows: For a warm start, the number of rows in each table that the job starts from.
+
+    Raises:
+        Invalid: With every fault that was found.
+    """
     spec, unreadable = parsing.parse(document)
     spec = with_defaults(spec)
     survey = survey_of(sources, spec, [fault.path for fault in unreadable])
     faults = [*survey.faults, *consistency.consistency_faults(spec)]
-    family, is_whole = _family(spec)
+    family, knows_variables = _family(spec)
     if not any(fault.path[-1:] == ("embedding_dim",) for fault in unreadable):
         faults += consistency.width_faults(spec, family)
 
@@ -61,24 +74,24 @@ def validate(
     numeric = {name: spec.data.transform_of(name).bucket_count + 1 for name in spec.data.numeric}
     roles = spec.data.roles
     sides = roles.sides(inputs, numeric) if roles else None
-    if sides and not all(side.features for side in sides):  # Its fault is listed.
+    if sides and not all(side.features for side in sides):  # That fault is listed already.
         sides = None
-    is_whole &= bool(sides) or not family.needs_sides
+    knows_variables &= bool(sides) or not family.needs_sides
     architecture = Architecture(family, spec.task, tables, inputs, sum(numeric.values()), sides)
     try:
         variables = architecture.shapes()
     except ValueError as error:
         faults.append(Fault(("model",), str(error)))
-        architecture, is_whole = replace(architecture, family=Mlp()), False
+        architecture, knows_variables = replace(architecture, family=Mlp()), False
         variables = architecture.shapes()
-    is_whole &= bool(inputs) and not any(_hides_variables(fault) for fault in unreadable)
-    if not is_whole:
+    knows_variables &= bool(inputs) and not any(_hides_variables(fault) for fault in unreadable)
+    if not knows_variables:
         variables = {path: shape for path, shape in variables.items() if path.startswith("tables/")}
-    faults += layout_faults(spec, variables, is_whole)
+    faults += layout_faults(spec, variables, knows_variables)
     faults += accelerators.placement_faults(spec, architecture)
 
     faults = [*unreadable, *parsing.unexplained(faults, unreadable)]
-    # Slots count only once the layout is sound. The weights alone may already be too large.
+    # Slots count only once the layout is valid. The weights alone may already be too large.
     owned = _without_slots(architecture) if faults else layout.layout_of(spec, variables)
     needed = memory.job_bytes(spec, architecture, owned)
     faults += memory.memory_faults(spec, architecture, needed, memory_limit)
@@ -96,7 +109,7 @@ def validate(
 
 
 def _family(spec: JobSpec) -> tuple[ModelFamily, bool]:
-    """The model's family from its sound arguments, and whether its variables are certain."""
+    """Build the model's family from its valid arguments, and say if its variables are certain."""
     try:
         kind = family_named(spec.model.type)
         wrong = {fault.path[0] for fault in kind.faults(spec.model.arguments)}
@@ -107,6 +120,7 @@ def _family(spec: JobSpec) -> tuple[ModelFamily, bool]:
 
 
 def _hides_variables(fault: Fault) -> bool:
+    """Return whether a fault of parsing leaves it unknown which variables the model has."""
     return fault.path in (
         ("model",),
         ("model", "type"),

@@ -1,4 +1,4 @@
-"""What a restore may change: whatever still fits the saved state, and would take effect."""
+"""Validates a restore, which may change whatever fits the saved state and would take effect."""
 
 import copy
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ import json_merge_patch
 
 from rowwise.settings.faults import Fault
 from rowwise_tasks.data.sources import Sources
-from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec import parsing
 from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.fields import Path
@@ -17,6 +16,7 @@ from rowwise_tasks.store.manifest import RunState
 from rowwise_tasks.validation import compatibility
 from rowwise_tasks.validation.plan import Plan, validate
 
+# The fields that a restore cannot change, and why. `_FREE` lists the exceptions within them.
 _FIXED: dict[Path, str] = {
     ("data",): "the checkpoint holds vocabularies and a position in these rows",
     ("embedding",): "the checkpoint's tables have these features and shapes",
@@ -27,30 +27,36 @@ _FIXED: dict[Path, str] = {
     ("warm_start",): "the checkpoint has its own weights",
 }
 _FREE = ("embedding", "placement"), ("embedding", "tpu")
-_OR_NEW = "Remove this override, or submit a new job."
+_REMEDY = "Remove this override, or submit a new job."
 
 
 def validate_restore(
     sources: Sources, stored: dict[str, Any], patch: dict[str, Any], state: RunState, limit: int
 ) -> Plan:
-    """The plan of a job that goes on from `state`. Faults point into the patched spec."""
+    """Return the plan of a job that continues from a checkpoint with some overrides.
+
+    Args:
+        sources: Finds the files that the spec names.
+        stored: The spec under which the checkpoint was saved.
+        patch: The overrides, as a JSON merge patch on that spec.
+        state: How far the job had come at the checkpoint.
+        limit: The most bytes of main memory that the job may need.
+
+    Raises:
+        Invalid: With faults that point into the patched spec.
+    """
     document = json_merge_patch.merge(copy.deepcopy(stored), patch)
     saved, spec = JobSpec.model_validate(stored), with_defaults(parsing.parse(document)[0])
-    fixed = list(_fixed_faults(saved, spec))
-    misfits = [
-        *fixed,
-        *compatibility.slot_faults(saved, spec, _OR_NEW),
-        *_idle_accumulators(saved, spec),
-    ]
-    misfits += length_faults(spec, state)
-    try:
-        plan = validate(sources, document, limit)
-    except Invalid as error:
-        raise Invalid([*error.faults, *parsing.unexplained(misfits, error.faults)]) from None
-    if not fixed:  # Otherwise the variables themselves may be others.
-        misfits += compatibility.ownership_faults(saved, plan.layout, "A restore", _OR_NEW)
-    if misfits:
-        raise Invalid(misfits)
+    plan = compatibility.compatible_plan(
+        lambda: validate(sources, document, limit),
+        saved,
+        spec,
+        forbidden=list(_fixed_faults(saved, spec)),
+        others=[*_idle_accumulators(saved, spec), *length_faults(spec, state)],
+        merge=lambda faults, misfits: [*faults, *parsing.unexplained(misfits, faults)],
+        action="A restore",
+        remedy=_REMEDY,
+    )
     plan.warnings.extend(map(str, _nothing_left(plan.spec, state)))
     return plan
 
@@ -62,18 +68,23 @@ def _fixed_faults(saved: JobSpec, spec: JobSpec) -> Iterator[Fault]:
     ):
         reason = _FIXED.get(path[:1]) or _FIXED.get(path[:2])
         if reason and path[:2] not in _FREE:
-            yield Fault(path, f"A restore cannot change this: {reason}. {_OR_NEW}")
+            field = ".".join(map(str, path))
+            yield Fault(path, f"A restore cannot change {field}: {reason}. {_REMEDY}")
 
 
 def _idle_accumulators(saved: JobSpec, spec: JobSpec) -> Iterator[Fault]:
+    """Yield a fault for each changed initial accumulator, which the saved slots would replace."""
     for name, old, new in compatibility.kept_optimizers(saved, spec):
         for field, *_ in compatibility.changes(old.arguments(), new.arguments()):
             if str(field).startswith("initial_accumulator"):
-                detail = "It would have no effect, as the accumulators come from the checkpoint."
-                yield Fault(("optimizer", name, field), f"{detail} {_OR_NEW}")
+                detail = (
+                    f"{field} would have no effect, as the accumulators come from the checkpoint."
+                )
+                yield Fault(("optimizer", name, field), f"{detail} {_REMEDY}")
 
 
 def length_faults(spec: JobSpec, state: RunState) -> Iterator[Fault]:
+    """Yield a fault if `max_steps` or `epochs` is less than the checkpoint has already done."""
     training, done = spec.training, state.iterations
     needed = {"max_steps": done, "epochs": -(-state.batches // state.steps_per_epoch)}
     for field, least in needed.items():
@@ -86,12 +97,13 @@ def length_faults(spec: JobSpec, state: RunState) -> Iterator[Fault]:
 
 
 def _nothing_left(spec: JobSpec, state: RunState) -> Iterator[Fault]:
+    """Yield a warning if the restored job would end without taking a step."""
     patience = spec.training.early_stopping_patience
     if patience and state.evaluations_without_gain >= patience:
         yield Fault(
             ("training", "early_stopping_patience"),
-            "The checkpoint has used it up, so the job will take no step. Raise it, or set it "
-            "to null.",
+            "The checkpoint has used up early_stopping_patience, so the job will take no step. "
+            "Raise it, or set it to null.",
         )
     elif spec.training.total_steps(state.steps_per_epoch, state.stale_count) == state.iterations:
         yield Fault(

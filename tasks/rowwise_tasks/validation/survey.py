@@ -1,4 +1,4 @@
-"""Holds a spec against the start of its files: their columns, their cells, and how many ids."""
+"""Checks a spec against a sample of its files, and estimates how many ids its tables will have."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,21 +19,26 @@ from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.validation.consistency import column_uses
 
 _SAMPLED_FILES = 8
-"""Of each split. Of the others, only the header is read."""
+"""How many files of each split are sampled. Only the header of the others is read."""
 _SAMPLED_BYTES = 32 << 20
-"""Of a split's rows in memory."""
+"""The most memory that the sampled rows of one split may take."""
 
 
 @dataclass
 class Survey:
+    """What a sample of a spec's files has shown."""
+
     faults: list[Fault] = field(default_factory=list)
     warnings: list[Fault] = field(default_factory=list)
     table_rows: dict[str, int] = field(default_factory=dict)
-    """An estimate for each table, if the training files could be read."""
+    """The estimated number of rows in each table, if the training files could be read."""
 
 
 def expanded(sources: Sources, spec: JobSpec, splits: Collection[Split] = SPLITS) -> JobSpec:
-    """With each glob's files in its place, so that a file added later changes no running job."""
+    """Return the spec with each glob replaced by its files.
+
+    A file that is added later then changes no running job.
+    """
 
     def files(entry: str | Entry) -> list[str | Entry]:
         if isinstance(entry, str):
@@ -43,24 +48,33 @@ def expanded(sources: Sources, spec: JobSpec, splits: Collection[Split] = SPLITS
     changes: dict[str, list[str | Entry]] = {}
     for split in splits:
         given = list(spec.data.entries(split).values())
-        if (found := [file for entry in given for file in files(entry)]) != given:
-            changes[split] = found
+        if (listed := [file for entry in given for file in files(entry)]) != given:
+            changes[split] = listed
     return spec.model_copy(update={"data": spec.data.model_copy(update=changes)})
 
 
 def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Survey:
-    """`at_fault` are the fields that could not be parsed, and hold stand-ins."""
+    """Sample the files of all splits, and check the spec against them.
+
+    Args:
+        sources: Finds the files that the spec names.
+        spec: The spec, which may have faults.
+        at_fault: The fields that could not be parsed, and hold placeholders.
+    """
     surveyor = _Surveyor(sources, spec, at_fault)
     result, classes = surveyor.result, surveyor.columns.classes
     samples, share_seen = surveyor.visit("train")
     is_whole = not result.faults and bool(samples) and share_seen == 1
     if is_whole:
-        result.faults += _doomed(spec, samples, classes)
+        result.faults += _training_faults(spec, samples, classes)
     if classes:
         classes.is_closed = is_whole
         others = classes.seen - classes.positive - classes.negative
         if others and len(classes.seen - classes.positive) > 1:
-            detail = f"{labels.listed(others)} will count as negative. List them to confirm it."
+            detail = (
+                f"{labels.listed(others)} will count as negative. List them in "
+                "data.negative_label to confirm it."
+            )
             result.warnings.append(Fault(("data", "negative_label"), detail))
     surveyor.visit("validation")
     surveyor.visit("test")
@@ -68,8 +82,8 @@ def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Su
 
     ids: dict[str, list[pa.Array]] = {}
     for column, name in spec.embedding.table_of.items():
-        found = (each.ids[column] for each in samples if column in each.ids)
-        ids.setdefault(name, []).extend(chunk for chunks in found for chunk in chunks.chunks)
+        columns = (each.ids[column] for each in samples if column in each.ids)
+        ids.setdefault(name, []).extend(chunk for chunks in columns for chunk in chunks.chunks)
     for name, table in spec.embedding.all_tables.items():
         seen = pa.chunked_array(ids.get(name, []), pa.string())
         known = table.vocabulary_size or sample.estimate_ids(seen, share_seen, table.min_count)
@@ -78,7 +92,7 @@ def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Su
 
 
 def survey_of_test(sources: Sources, spec: JobSpec, classes: Collection[str]) -> Survey:
-    """Of `data.test` alone, for a model whose training rows had these text labels."""
+    """Survey `data.test` alone, for a model whose training rows had these text labels."""
     surveyor = _Surveyor(sources, spec, ())
     if surveyor.columns.classes:
         surveyor.columns.classes.close_on(classes)
@@ -87,6 +101,8 @@ def survey_of_test(sources: Sources, spec: JobSpec, classes: Collection[str]) ->
 
 
 class _Surveyor:
+    """Samples one split after another, and collects the faults and warnings in `result`."""
+
     def __init__(self, sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> None:
         self.result, self.columns = Survey(), Columns.of(spec)
         self._sources, self._spec, self._at_fault = sources, spec, at_fault
@@ -94,25 +110,44 @@ class _Surveyor:
         if ("data", "positive_label") in at_fault:
             self.columns = replace(self.columns, label=None)
 
-    def visit(self, split: Split) -> tuple[list[sample.Sample], float]:
-        """The samples, and about which share of the split's rows they have."""
-        if any(known[:2] == ("data", "format") for known in self._at_fault):
-            self._files(split)
-            return [], 0
-        samples: list[sample.Sample] = []
-        sampled_bytes = other_bytes = 0
-        faults, notes = len(self.result.faults), list[Fault]()
+    def visit(self, split: Split) -> tuple[list[sample.FileSample], float]:
+        """Check a split, and return its samples with about which share of its rows they hold."""
+        faults_before, notes = len(self.result.faults), list[Fault]()
         files = self._files(split)
-        room = _SAMPLED_BYTES // max(1, min(len(files), _SAMPLED_FILES))
+        if not files or any(known[:2] == ("data", "format") for known in self._at_fault):
+            return [], 0
+        samples, sampled_bytes, other_bytes = self._sample(files, notes)
+        share = sum(s.rows for s in samples) / max(1, sum(s.file_rows for s in samples))
+        share *= sampled_bytes / max(1, sampled_bytes + other_bytes)
+        is_valid = len(self.result.faults) == faults_before
+        may_have_rows = other_bytes or any(s.rows or not self.columns.names for s in samples)
+        if is_valid and not may_have_rows:
+            detail = f"The {split} files have no rows. Name files that have some."
+            self.result.faults.append(Fault(("data", split), detail))
+        else:
+            notes += self._conclude(split, samples, is_valid and share == 1)
+        self.result.warnings += notes[:MOST_NOTES]
+        return samples, share
+
+    def _sample(
+        self, files: list[tuple[Path, Source, Format]], notes: list[Fault]
+    ) -> tuple[list[sample.FileSample], int, int]:
+        """Sample the first few files and check the headers of the rest, adding to `notes`.
+
+        Returns:
+            The samples, the size of the files that they come from, and the size of the others.
+        """
+        samples: list[sample.FileSample] = []
+        sampled_bytes = other_bytes = 0
+        bytes_each = _SAMPLED_BYTES // min(len(files), _SAMPLED_FILES)
         failed: set[Path] = set()
         for path, source, form in files:
+            if path in failed:  # One fault is enough for all the files of a glob.
+                continue
+            max_bytes = bytes_each if len(samples) < _SAMPLED_FILES else 0
             try:
-                if path in failed:
-                    continue
-                if found := self._read(
-                    path, source, form, room * (len(samples) < _SAMPLED_FILES), notes
-                ):
-                    samples.append(found)
+                if sampled := self._read(path, source, form, max_bytes, notes):
+                    samples.append(sampled)
                     sampled_bytes += source.size
                 else:
                     other_bytes += source.size
@@ -122,22 +157,10 @@ class _Surveyor:
                 else:
                     self.result.faults.append(Fault(path, str(error)))
                     failed.add(path)
-        share = sum(s.rows for s in samples) / max(1, sum(s.file_rows for s in samples))
-        share *= sampled_bytes / max(1, sampled_bytes + other_bytes)
-        is_sound = len(self.result.faults) == faults
-        if (
-            files
-            and is_sound
-            and not other_bytes
-            and not any(s.rows or not self.columns.names for s in samples)
-        ):
-            self.result.faults.append(Fault(("data", split), "Its files have no rows."))
-        elif files:
-            notes += self._conclude(split, samples, is_sound and share == 1)
-        self.result.warnings += notes[:MOST_NOTES]
-        return samples, share
+        return samples, sampled_bytes, other_bytes
 
     def _files(self, split: Split) -> list[tuple[Path, Source, Format]]:
+        """Return a split's files, and record a fault for each source that cannot be found."""
         files = []
         for path, (given, form) in self._spec.data.inputs(split).items():
             if not any(known[: len(path)] == path for known in self._at_fault):
@@ -150,13 +173,13 @@ class _Surveyor:
         return files
 
     def _read(
-        self, path: Path, source: Source, form: Format, room: int, notes: list[Fault]
-    ) -> sample.Sample | None:
-        """With no `room` for its rows, only the file's header is read."""
+        self, path: Path, source: Source, form: Format, max_bytes: int, notes: list[Fault]
+    ) -> sample.FileSample | None:
+        """Check a file's header, and sample up to `max_bytes` of its rows unless that is 0."""
         uses, is_training = column_uses(self._spec), path[1] == "train"
         if not is_training:
             uses.pop(("data", "time_column"), None)
-        size = sample.HEAD_BYTES if room else sample.HEADER_BYTES
+        size = sample.HEAD_BYTES if max_bytes else sample.HEADER_BYTES
         with opened(source, form, set(uses.values()), at_most=size) as head:
             if not is_training and self.columns.lacks_weights(head.positions):
                 column = uses.pop(("data", "weight_column"))
@@ -164,16 +187,20 @@ class _Surveyor:
             lacking = {use: why for use, name in uses.items() if (why := head.fault(name))}
             self.result.faults += [Fault(use, why) for use, why in lacking.items()]
             present = {name for use, name in uses.items() if use not in lacking}
-            columns, found = self.columns.among(present), None
+            columns, sampled = self.columns.among(present), None
             if not is_training:
                 columns = replace(columns, time=None)
-            if room and not any(head.is_too_large_to_sample(head.positions(x)[0]) for x in present):
-                found = sample.read(head, columns, self._notations.of_file(object()), room)
+            if max_bytes and not any(
+                head.is_too_large_to_sample(head.positions(x)[0]) for x in present
+            ):
+                sampled = sample.read(head, columns, self._notations.of_file(object()), max_bytes)
             notes += [Fault(path, note) for note in head.notes]
-            return found
+            return sampled
 
-    def _conclude(self, split: Split, samples: list[sample.Sample], is_whole: bool) -> list[Fault]:
-        """Check what only a whole split shows. Returns the warnings."""
+    def _conclude(
+        self, split: Split, samples: list[sample.FileSample], is_whole: bool
+    ) -> list[Fault]:
+        """Check what shows only across all of a split's files, and return the warnings."""
         self._has_seen_all &= is_whole
         known = set(self._notations.notes)
         try:
@@ -194,30 +221,41 @@ class _Surveyor:
 
 
 def _idle_settings(spec: JobSpec) -> Iterator[Fault]:
+    """Yield a warning for each format setting that applies to no column."""
     data = spec.data
     if not data.time_column and any(x.format.date_order for x in data.inputs("train").values()):
-        detail = "It has no effect, as only data.time_column is read as dates."
+        detail = (
+            "date_order has no effect, as only data.time_column is read as dates. Set that "
+            "column, or remove date_order."
+        )
         yield Fault(("data", "format", "date_order"), detail)
-    # A warm start has its parent's, whichever of them it still needs.
+    # A warm start inherits all of its parent's notations, even those that it no longer needs.
     for column in () if spec.warm_start else data.notations or ():
         if column not in Columns.of(spec).names:
             yield Fault(
-                ("data", "notations", column), "It has no effect, as no such column is read."
+                ("data", "notations", column),
+                f"The notation for {column!r} has no effect, as no such column is read. Remove it.",
             )
 
 
-def _doomed(
-    spec: JobSpec, whole_files: list[sample.Sample], classes: labels.Classes | None
+def _training_faults(
+    spec: JobSpec, whole_files: list[sample.FileSample], classes: labels.Classes | None
 ) -> Iterator[Fault]:
-    """What the trainer would fail on, and can be seen here because all rows were read."""
+    """Yield the faults that the trainer would fail on, given samples that hold every row."""
     rows, fraction = sum(s.rows for s in whole_files), spec.data.validation_fraction
     if fraction and round(rows * fraction) in (0, rows):
-        detail = f"Of {rows} rows, it leaves one split with none. Change it, or add rows."
+        detail = (
+            f"A validation_fraction of {fraction} leaves one split with none of the {rows} rows. "
+            "Change it, or add rows."
+        )
         yield Fault(("data", "validation_fraction"), detail)
     if spec.task.has_classes and len(set().union(*(s.label_values for s in whole_files))) == 1:
         detail = "All training rows are of one class, and a binary task needs both."
         if classes:
-            labelled = f"Their labels are {labels.listed(classes.seen)}."
+            labelled = (
+                f"Their labels are {labels.listed(classes.seen)}. Correct data.positive_label, or "
+                "add rows of the other class."
+            )
             yield Fault(("data", "positive_label"), f"{detail} {labelled}")
         else:
-            yield Fault(("data", "label"), f"{detail} Add rows.")
+            yield Fault(("data", "label"), f"{detail} Add rows of the other class.")

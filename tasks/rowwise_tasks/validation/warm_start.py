@@ -1,4 +1,4 @@
-"""What a warm start takes from its parent's spec, and what it may not change."""
+"""Validates a warm start: what it inherits from its parent's spec, and what it cannot change."""
 
 import copy
 from collections.abc import Iterator
@@ -9,7 +9,6 @@ import json_merge_patch
 
 from rowwise.settings.faults import Fault
 from rowwise_tasks.data.sources import Sources
-from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec import parsing
 from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.defaults import with_defaults, with_notations
@@ -19,7 +18,7 @@ from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.validation import compatibility
 from rowwise_tasks.validation.plan import Plan, validate
 
-_MEND = "Keep it as it was, or remove warm_start."
+_REMEDY = "Keep it as it was, or remove warm_start."
 _SPLITTING = ("validation_fraction", "leave_last_out", "time_column")
 
 
@@ -31,44 +30,66 @@ def validate_warm_start(
     notations: dict[str, Any],
     limit: int,
 ) -> Plan:
-    """`stored` is the parent's spec, and `notations` are those that its model learnt."""
+    """Return the plan of a job that starts from another job's checkpoint.
+
+    Args:
+        sources: Finds the files that the spec names.
+        stored: The parent's spec.
+        given: The new job's spec, which may leave out what it inherits.
+        saved: The manifest of the checkpoint to start from.
+        notations: How the parent's training files wrote their numbers and dates.
+        limit: The most bytes of main memory that the job may need.
+
+    Raises:
+        Invalid: If the spec has faults, or does not fit the parent's weights.
+    """
     document = with_notations(inherited(stored, given), notations)
     parsed, unreadable = parsing.parse(document)
     parent, spec = JobSpec.model_validate(stored), with_defaults(parsed)
-    fixed = [
+    forbidden = [
         *_data_faults(parent, spec),
         *_embedding_faults(parent.embedding, spec.embedding),
         *(
-            _misfit(path, "its weights belong to this model")
+            _misfit(path, "whose weights belong to its own model")
             for path in compatibility.model_changes(parent, spec)
         ),
     ]
-    misfits = [*fixed, *compatibility.slot_faults(parent, spec, _MEND)]
-    try:
-        plan = validate(sources, document, limit, saved.table_rows(parent.embedding.widths))
-    except Invalid as error:
-        known = {fault.path for fault in error.faults}
+
+    def misfits_first(faults: list[Fault], misfits: list[Fault]) -> list[Fault]:
+        known = {fault.path for fault in faults}
         further = [x for x in parsing.unexplained(misfits, unreadable) if x.path not in known]
-        raise Invalid([*further, *error.faults]) from None
-    if not fixed:  # Otherwise the variables themselves may be others.
-        misfits += compatibility.ownership_faults(parent, plan.layout, "A warm start", _MEND)
-    if misfits:
-        raise Invalid(misfits)
+        return [*further, *faults]
+
+    plan = compatibility.compatible_plan(
+        lambda: validate(sources, document, limit, saved.table_rows(parent.embedding.widths)),
+        parent,
+        spec,
+        forbidden=forbidden,
+        merge=misfits_first,
+        action="A warm start",
+        remedy=_REMEDY,
+    )
     return replace(plan, warnings=[*plan.warnings, *map(str, _advice(document, given))])
 
 
 def _advice(document: dict[str, Any], given: dict[str, Any]) -> Iterator[Fault]:
+    """Yield a warning if the job inherits several epochs, which would overfit a few new rows."""
     epochs = (document.get("training") or {}).get("epochs") or 0
     if epochs > 1 and not {"epochs", "max_steps"} & (given.get("training") or {}).keys():
         yield Fault(
             ("training", "epochs"),
-            f"It is the parent's {epochs}, in which a few new rows are learnt by heart. Set it: 1 "
-            "suits a day's rows.",
+            f"epochs is the parent's {epochs}, which is enough to overfit a few new rows. Set "
+            "training.epochs: 1 suits a day's rows.",
         )
 
 
 def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """A spec with no `data.task` is a merge patch on the parent's, but for that one's sources."""
+    """Return a warm start's whole spec, from its parent's spec and the fields that it gives.
+
+    A spec that leaves out `data.task` copies its parent's, apart from the sources, and is applied
+    to that as a JSON merge patch. A spec with `data.task` stands on its own, and inherits only an
+    `embedding`, `model` or `optimizer` that it lacks.
+    """
     data = given.get("data", {})
     if not isinstance(data, dict) or "task" in data:
         return {key: stored[key] for key in ("embedding", "model", "optimizer")} | given
@@ -90,46 +111,51 @@ def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _misfit(path: Path, reason: str) -> Fault:
-    return Fault(path, f"It differs from the parent's, and {reason}. {_MEND}")
+    field = ".".join(map(str, path))
+    return Fault(path, f"{field} differs from the parent's, {reason}. {_REMEDY}")
 
 
 def _data_faults(parent: JobSpec, spec: JobSpec) -> Iterator[Fault]:
     old, new = parent.data, spec.data
     if old.task != new.task:
-        yield _misfit(("data", "task"), f"its weights are for {old.task}")
+        yield _misfit(("data", "task"), f"whose weights are for {old.task}")
     if old.numeric != new.numeric:
-        yield _misfit(("data", "numeric"), f"its weights take {old.numeric}, in that order")
+        yield _misfit(("data", "numeric"), f"whose weights take {old.numeric}, in that order")
     elif any(
         (before.type, before.bucket_count) != (after.type, after.bucket_count)
         for before, after in ((old.transform_of(c), new.transform_of(c)) for c in old.numeric)
     ):
-        yield _misfit(("data", "transforms"), "the transforms that it learnt are kept")
+        yield _misfit(("data", "transforms"), "whose fitted transforms are kept")
     for field in ("user", "item") if old.roles else ():
         if getattr(old, field) != getattr(new, field):
-            yield _misfit(("data", field), f"its histories go by {getattr(old, field)!r}")
+            yield _misfit(("data", field), f"whose histories are keyed by {getattr(old, field)!r}")
     if set(old.item_features or ()) != set(new.item_features or ()):
-        yield _misfit(("data", "item_features"), "it has kept only its own for each item")
+        yield _misfit(("data", "item_features"), "which stored only its own item features")
 
 
 def _embedding_faults(old: Embedding, new: Embedding) -> Iterator[Fault]:
-    """The short form and the long one are alike here."""
+    """Yield the changes that do not fit the parent's tables, in the short form or the long."""
     if old.table_of != new.table_of:
         reads = ", ".join(f"{column!r} from {table!r}" for column, table in old.table_of.items())
         field = "columns" if new.columns else "features"
-        yield _misfit(("embedding", field), f"its weights read {reads}")
+        yield _misfit(("embedding", field), f"whose weights read {reads}")
         return
     for column in sorted(old.multi.keys() | new.multi.keys()):
         ways = (each.multi.get(column) for each in (old, new))
         if len({how and how._replace(separator=None) for how in ways}) > 1:
-            yield _misfit(("embedding", "features", column), "its ids were combined another way")
+            yield _misfit(
+                ("embedding", "features", column), "which combined this column's ids another way"
+            )
     for name, before in old.all_tables.items():
         if (after := new.all_tables.get(name)) is None:
             continue
         place: Path = ("embedding", "tables", name) if name in new.tables else ("embedding",)
         if old.widths[name] != new.widths[name]:
-            yield _misfit((*place, "embedding_dim"), f"{name!r} has rows of {old.widths[name]}")
+            yield _misfit(
+                (*place, "embedding_dim"), f"where {name!r} has rows of width {old.widths[name]}"
+            )
         size, wanted = before.vocabulary_size or 0, after.vocabulary_size or 0
         if before.ids != after.ids:
-            yield _misfit((*place, "ids"), f"the rows of {name!r} go by {before.ids!r}")
+            yield _misfit((*place, "ids"), f"where {name!r} has {before.ids!r} ids")
         elif wanted < size or (wanted > size and before.ids == "hash"):
-            yield _misfit((*place, "vocabulary_size"), f"its ids have their rows among {size:,}")
+            yield _misfit((*place, "vocabulary_size"), f"whose ids have their rows among {size:,}")
