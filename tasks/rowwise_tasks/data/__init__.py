@@ -1,1 +1,1 @@
-"""From files to a columnar cache, and from that to batches."""
+"""Reads data files into a columnar cache, encodes them, and serves them as batches."""

@@ -14,11 +14,21 @@ from rowwise_tasks.data.notations import Evidence, Readings
 
 _MISSING = pa.array(MISSING)
 _WITH_A_WORD = re.compile(r"[-\d.,]+ [^\W\d]{1,4}|[^\W\d]{1,3}(\. [\d.,]+| \d+[.,][\d.,]+)")
-"""As `12 kg` or `Rs. 105`. `Zone 3` is a name."""
+"""Matches a number with a short word as its unit, such as `12 kg` or `Rs. 105`, but not a name such
+as `Zone 3`."""
 
 
 def numbers(given: pa.Array, evidence: Evidence, missing: Sequence[str] = ()) -> pa.Array:
-    """Null where a value is missing, NaN or infinite."""
+    """Return cells as float64, with null where a value is missing, NaN or infinite.
+
+    Args:
+        given: The cells, as text or as a numeric type.
+        evidence: What is known of the column's decimal mark and unit. These cells add to it.
+        missing: Further texts that stand for a missing value.
+
+    Raises:
+        BadCell: If a cell is not a number, or is written differently from the others.
+    """
     if cells.is_number(given.type):
         values = given.cast(pa.float64(), safe=False)
     else:
@@ -32,22 +42,25 @@ def numbers(given: pa.Array, evidence: Evidence, missing: Sequence[str] = ()) ->
 
 
 def is_amount(text: str) -> bool:
-    """Whether this text is meant as a number, or as a missing one. Its unit may be unknown."""
+    """Return whether a text is meant as a number or a missing one, even in an unknown unit."""
     if (amount := amount_of(text)) is None:
         return False
     return _is_unit(amount.unit) or _WITH_A_WORD.fullmatch(text) is not None
 
 
 def _plain(texts: pa.Array, evidence: Evidence) -> pa.Array | None:
-    """The values, if all have at most a decimal mark. Arrow parses those many times faster."""
+    """Return the values if all are bare numbers with at most a decimal mark, and otherwise None.
+
+    This is the fast path: Arrow parses such numbers many times faster than Python does.
+    """
     if evidence.unit == "%":
         return None
     lower = pc.utf8_lower(texts)
-    spelt = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
+    present = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
     for mark in evidence.choices:
-        pointed = spelt
+        pointed = present
         if mark == ",":  # A point must not pass for the decimal mark.
-            pointed = pc.replace_substring(pc.replace_substring(spelt, ".", "!"), ",", ".")
+            pointed = pc.replace_substring(pc.replace_substring(present, ".", "!"), ",", ".")
         try:
             values = pointed.cast(pa.float64())
         except pa.ArrowInvalid:
@@ -71,10 +84,12 @@ def _is_unit(unit: str) -> bool:
 
 
 def _readings(evidence: Evidence, text: str) -> Readings:
+    """Return a text's value under each decimal mark that it allows, and record its unit."""
     amount = amount_of(text)
     if amount and not _is_unit(amount.unit):
         raise ValueError(
-            f"{text!r} is not a number, as {amount.unit!r} is no currency that is known. Remove it."
+            f"{text!r} is not a number, as {amount.unit!r} is not a known currency. Remove that "
+            "unit."
         )
     if amount is None:
         raise ValueError(

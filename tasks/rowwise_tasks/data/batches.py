@@ -1,4 +1,4 @@
-"""Batches, and the examples that they are taken from."""
+"""Batches, and the examples in memory that they are taken from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,20 @@ from rowwise_tasks.data.order import Rows
 
 
 class Batch(NamedTuple):
+    """The encoded examples of one step, padded to a fixed size."""
+
     ids: Array | Bags
     """Each id's row in its table: int32 of (batch, features), or bags of (features, batch)."""
     numeric: Array
-    """(batch, numeric inputs) float32."""
+    """The numeric inputs: float32 of (batch, numeric inputs)."""
     labels: Array
-    """float32: 0 or 1, a standardized label or, in retrieval, the item's log share of rows."""
+    """The float32 labels: 0 or 1, a standardized number or, in retrieval, the log of the item's
+    share of the rows."""
     size: int
     """How many examples are real. The rest repeat the first, so that all batches have one shape."""
 
     weights: Array | None = None
-    """float32: sample weights, whose mean over the split is 1."""
+    """The float32 sample weights, whose mean over the split is 1."""
 
     @property
     def loss_weights(self) -> Array:
@@ -36,24 +39,26 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    """Some examples in memory."""
+    """Encoded examples in memory, from which batches are taken."""
 
     ids: Array
-    """(inputs, examples). With `bags`, those have the ids."""
+    """The table rows, of (inputs, examples). If there are `bags`, those hold the ids instead."""
     codes: Array
-    """(numeric columns, examples), as `Transform.code` gives them."""
+    """The numbers as `Transform.code` gives them, of (numeric columns, examples)."""
     labels: Array
     weights: Array | None = None
     bags: Bags | None = None
     numeric_widths: Sequence[int] = ()
+    """How many inputs each numeric column expands to."""
     records: Array | None = None
-    """If set, the arrays above are its fields, and an example is quicker to take from it whole."""
+    """One record for each example, of which the arrays above are fields. If it is set, examples are
+    taken from it whole, which is faster."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: Rows, batch_size: int) -> Batch:
-        """A batch of these rows, which the first of them fills up."""
+        """Return a batch of these rows, padded to `batch_size` with copies of the first."""
         padded = np.append(rows, np.full(batch_size - len(rows), rows[0]))
         ids: Array | Bags
         if self.records is None:

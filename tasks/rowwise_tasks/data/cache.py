@@ -1,4 +1,4 @@
-"""Folders of prepared data on this machine. Any may be deleted: it is made again from SQL."""
+"""Caches prepared data on this machine. Any entry may be deleted, and is then made again."""
 
 import hashlib
 import json
@@ -15,13 +15,15 @@ from filelock import BaseFileLock, FileLock, Timeout
 from rowwise_tasks.data.progress import Progress
 
 _VERSION = 4
-"""Raise it when the same files and settings would give other cached values."""
+"""Part of every key. Raise it when the same files and settings would give other cached values."""
 _SOURCES = "datasets.json"
 _UNUSED_SECONDS = 7 * 86400
 _WAIT_SECONDS = 0.2
 
 
 class Cache:
+    """Folders of prepared data by key, shared by the processes of one machine."""
+
     def __init__(self, home: Path) -> None:
         self._root = home / "cache"
         self._locks = home / "locks"
@@ -29,7 +31,16 @@ class Cache:
     def folder(
         self, key: Any, dataset_ids: list[str], fill: Callable[[Path], None], progress: Progress
     ) -> Path:
-        """The entry for a JSON key. If there is none, `fill` makes it, and it appears whole."""
+        """Return the folder for a key, and make it first if it is not cached.
+
+        A folder appears only once it is complete.
+
+        Args:
+            key: Any JSON value that determines the folder's contents.
+            dataset_ids: The uploads that it is made from. It is pruned once one of them is deleted.
+            fill: Writes the contents into an empty folder.
+            progress: Is called while another process holds the lock.
+        """
         name = hashlib.sha256(json.dumps([_VERSION, key], sort_keys=True).encode()).hexdigest()
         entry = self._root / name[:32]
         while not entry.exists():
@@ -53,12 +64,13 @@ class Cache:
                     is_recent = time.time() - entry.stat().st_mtime < _UNUSED_SECONDS
                     if is_recent and existing(json.loads((entry / _SOURCES).read_text())):
                         continue
-                    entry = entry.rename(entry.with_suffix(".gone"))  # No trainer finds half of it.
+                    # Rename it first, so that no trainer finds it half deleted.
+                    entry = entry.rename(entry.with_suffix(".gone"))
                 shutil.rmtree(entry)
 
     def _make(self, entry: Path, dataset_ids: list[str], fill: Callable[[Path], None]) -> None:
         draft = entry.with_suffix(".draft")
-        shutil.rmtree(draft, ignore_errors=True)  # Of a trainer that was killed.
+        shutil.rmtree(draft, ignore_errors=True)  # A killed trainer may have left one.
         draft.mkdir(parents=True)
         try:
             fill(draft)
@@ -68,5 +80,5 @@ class Cache:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _lock(self, entry: Path) -> BaseFileLock:
-        """Entries share a few locks, as a lock's file cannot safely be removed."""
+        """Return an entry's lock. Entries share a few, as a lock file cannot safely be removed."""
         return FileLock(self._locks / entry.name[:2])

@@ -1,4 +1,4 @@
-"""Makes a model's catalog from its training rows, and from its parent's after a warm start."""
+"""Builds a model's catalog: the items that it can recommend, and those that each user has had."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self
@@ -19,23 +19,30 @@ from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.data.progress import Progress, unwatched
 
 MOST_ROWS_UNASKED = 10_000_000
-"""Histories take memory by the row, so a larger job has them only if it names user and item."""
+"""The most training rows for which a job keeps histories without naming a user and an item.
+Histories take memory for each row."""
 _FEWEST_TO_MERGE = 1 << 22
 
 
 class Inheritance(NamedTuple):
+    """The catalog of a warm start's parent, and where its rows are in the grown tables."""
+
     catalog: Catalog
     moved: dict[str, Array]
-    """For each table, the new row of each of the parent's."""
+    """For each table, the new row of each of the parent's rows."""
 
     @classmethod
     def of(cls, parent: Encoder, catalog: Catalog, grown: Encoder) -> Self:
+        """Pair a parent's catalog with the row mapping from its encoder to the `grown` one."""
         tables = parent.vocabularies.items()
         return cls(catalog, {t: ids.moved_rows(x, grown.vocabularies[t]) for t, x in tables})
 
 
 def likely_columns(encoder: Encoder) -> list[str]:
-    """Those that a model is likely to be asked for: its item, or the two with the most ids."""
+    """Return the columns that a model is likely to be asked to rank.
+
+    That is its item column if it names one, and otherwise the two columns with the most ids.
+    """
     if encoder.roles:
         return [encoder.roles.item]
     largest = sorted(encoder.single_valued, key=lambda column: len(encoder.known_in(column)))[-2:]
@@ -43,7 +50,11 @@ def likely_columns(encoder: Encoder) -> list[str]:
 
 
 def columns_to_keep(encoder: Encoder, rows: int, parent: Catalog | None) -> list[str]:
-    """The others can be read from the files when asked for, but a parent's files may be gone."""
+    """Return the columns whose items and histories are stored with the model.
+
+    Those of other columns are read from the training files when they are asked for. A warm start
+    keeps the columns that its parent kept, because the parent's files may be gone.
+    """
     if encoder.roles:
         return likely_columns(encoder)
     if rows > MOST_ROWS_UNASKED or (parent is None and len(encoder.single_valued) != 2):
@@ -58,6 +69,7 @@ def catalog_of(
     parent: Inheritance | None = None,
     progress: Progress = unwatched,
 ) -> Catalog:
+    """Build a model's catalog from its training rows and, in a warm start, its parent's catalog."""
     catalog = Catalog()
     for column in columns_to_keep(encoder, len(train), parent.catalog if parent else None):
         items = _items(train, examples, encoder, column, respell=bool(parent))
@@ -67,7 +79,7 @@ def catalog_of(
 
 
 def user_ids(rows: Parsed, column: str, encoder: Encoder) -> Iterator[pa.Array]:
-    """As histories spell them: an integer id has no leading zeros."""
+    """Yield a column's ids in pieces, spelled as in histories: integers have no leading zeros."""
     known = encoder.known_in(column)
     for piece in raw_column(rows, column, encoder):
         if isinstance(known, Numbering) and known.kind == "integer":
@@ -82,6 +94,7 @@ def histories_of(
     parent: Inheritance | None = None,
     progress: Progress = unwatched,
 ) -> Histories:
+    """Return the distinct items of `column` that each user had, including those in `parent`."""
     earlier = parent.catalog.histories.get(column) if parent else None
     # If no user is named, the column with the most ids may be another by now.
     user = earlier.column if earlier and not encoder.roles else encoder.roles_for(column).user
@@ -107,11 +120,13 @@ def histories_of(
 
 
 def _packed(users: Array, items: Array) -> Array:
+    """Pack each pair of known rows into one int64, with the user in the high half."""
     is_known = (users != UNKNOWN_ROW) & (items != UNKNOWN_ROW)
     return users[is_known].astype(np.int64) << 32 | items[is_known]
 
 
 def bare_items(counts: Array) -> Items:
+    """Return items that have these counts and no features."""
     nothing = np.empty((len(counts), 0), np.int32)
     return Items(counts, Bags.of(nothing), nothing.astype(np.float32))
 
@@ -119,11 +134,12 @@ def bare_items(counts: Array) -> Items:
 def _items(
     train: Parsed, examples: ExampleFile, encoder: Encoder, column: str, respell: bool
 ) -> Items:
+    """Count each item's training rows, and take its features from the last of them."""
     rows, side = encoder.known_in(column).rows, encoder.sides(encoder.roles_for(column))[1]
     counts, last, start = np.zeros(rows, np.int64), np.zeros(rows, np.int64), 0
-    for found in encoded_column(train, column, encoder, respell):
-        np.add.at(counts, found, 1)
-        np.maximum.at(last, found, np.arange(start, start := start + len(found)))
+    for item_rows in encoded_column(train, column, encoder, respell):
+        np.add.at(counts, item_rows, 1)
+        np.maximum.at(last, item_rows, np.arange(start, start := start + len(item_rows)))
     if not side.features[1:] and not side.numeric:
         return bare_items(counts)
     wanted, places = np.unique(last, return_inverse=True)
@@ -134,7 +150,7 @@ def _items(
 
 
 def _with_earlier(items: Items, encoder: Encoder, column: str, parent: Inheritance) -> Items:
-    """An item that the new rows lack keeps its features."""
+    """Merge in the parent's items. An item that the new rows lack keeps its old features."""
     moved, counts = parent.moved[encoder.features[column]], items.counts.copy()
     earlier = parent.catalog.items.get(column)
     if earlier is None:

@@ -1,4 +1,4 @@
-"""Reads a column's cells as text and as ids. They may come as bytes, as text or typed."""
+"""Reads a column's cells as text and as ids, whether they come as bytes, text or typed values."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -18,19 +18,25 @@ LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
 
 class BadCell(Exception):
+    """A cell cannot be read. `index` is its position in the array that was being converted."""
+
     def __init__(self, index: int, detail: str) -> None:
         super().__init__(detail)
         self.index = index
 
 
 def require(fits: pa.Array, explain: Callable[[int], str]) -> None:
+    """Raise `BadCell` for the first cell where `fits` is not true, with `explain`'s message."""
     if (index := pc.index(fits.fill_null(False), False).as_py()) >= 0:
         raise BadCell(index, explain(index))
 
 
 @contextmanager
 def within(rows: Array) -> Iterator[None]:
-    """For work on some cells, or on their elements: `rows` has the row of each."""
+    """Translate the index of any `BadCell` raised inside to its row.
+
+    Use it around work on a subset of the cells, or on their elements. `rows` has the row of each.
+    """
     try:
         yield
     except BadCell as error:
@@ -38,8 +44,8 @@ def within(rows: Array) -> Iterator[None]:
 
 
 def text(cells: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
-    """Without the spaces around it, and blank if it is missing. An id is this and nothing more."""
-    decoded = _spelt(cells).fill_null("")
+    """Return cells as trimmed text, blank where they are missing. Ids get no other clean-up."""
+    decoded = _as_strings(cells).fill_null("")
     trimmed = pc.utf8_trim_whitespace(decoded)
     if pa.types.is_binary(cells.type) and pc.ends_with(trimmed, '"').true_count:
         # Arrow sees quotes only straight after a delimiter, and people type a space there.
@@ -48,9 +54,9 @@ def text(cells: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
 
 
 def shown(cells: pa.Array) -> list[str]:
-    """For a person to read, whatever the column holds."""
+    """Return cells as text for a person to read, whatever their type."""
 
-    def spelt(value: Any) -> str:
+    def display(value: Any) -> str:
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         if isinstance(value, list | dict):
@@ -59,43 +65,44 @@ def shown(cells: pa.Array) -> list[str]:
 
     # Python's own times have no nanoseconds.
     return list(
-        map(spelt, (text(cells) if pa.types.is_temporal(cells.type) else cells).to_pylist())
+        map(display, (text(cells) if pa.types.is_temporal(cells.type) else cells).to_pylist())
     )
 
 
 def index_of(texts: pa.Array, text: str) -> int:
+    """Return the index of the first cell with this text, or -1."""
     return pc.index(texts, text).as_py()
 
 
 def holds(cells: pa.Array, mark: bytes) -> bool:
-    """Whether some text of this array may hold the mark. It is a quick test before a slow one."""
+    """Return whether any text in an array may contain `mark`, as a quick test before a slow one."""
     data = cells.buffers()[2]
     return data is not None and mark in data.to_pybytes()
 
 
 def shortened_id(texts: pa.Array) -> str | None:
-    """An id that a spreadsheet wrote as 1.23457E+15, dropping its last digits, if there is one."""
+    """Return an id that a spreadsheet has cut short, such as 1.23457E+15, or None."""
     if not holds(texts, b"+"):
         return None
-    found = texts.filter(pc.match_substring_regex(texts, r"^[1-9]([.,][0-9]+)?[eE]\+[1-9][0-9]$"))
-    return found[0].as_py() if len(found) else None
+    matches = texts.filter(pc.match_substring_regex(texts, r"^[1-9]([.,][0-9]+)?[eE]\+[1-9][0-9]$"))
+    return matches[0].as_py() if len(matches) else None
 
 
 def without_point(texts: pa.Array) -> pa.Array:
-    """42.0 as 42."""
+    """Drop the `.0` from whole numbers, so that 42.0 becomes 42."""
     if not pc.ends_with(texts, ".0").true_count:
         return texts
     return pc.replace_substring_regex(texts, WHOLE_WITH_POINT, r"\1")
 
 
 def plain(texts: pa.Array) -> pa.Array:
-    """As `spelling.plain`."""
+    """Return texts in canonical form, as `spelling.plain` does: 42.0 as 42, and True as true."""
     lower = pc.ascii_lower(texts)
     return pc.if_else(pc.is_in(lower, pa.array(TRUTHS)), lower, without_point(texts))
 
 
 def other_spellings(texts: pa.Array) -> Iterator[pa.Array]:
-    """As `spelling.spellings`, after the first."""
+    """Yield the other ways to spell each text, in the order of `spelling.spellings`."""
     with_point = pc.binary_join_element_wise(texts, "0", ".")
     yield pc.if_else(pc.match_substring_regex(texts, WHOLE), with_point, plain(texts))
     if (is_truth := pc.is_in(pc.ascii_lower(texts), pa.array(TRUTHS))).true_count:
@@ -104,7 +111,7 @@ def other_spellings(texts: pa.Array) -> Iterator[pa.Array]:
 
 
 def integers(texts: pa.Array, size: int) -> pa.Array:
-    """Null for a blank."""
+    """Parse integer ids below `size`, with null for a blank. Any other text is a `BadCell`."""
     digits = without_point(texts)
     values = pc.if_else(pc.match_substring_regex(digits, INTEGER), digits, None).cast(pa.int64())
     fits = pc.or_kleene(pc.equal(texts, ""), pc.less(values, size))
@@ -113,7 +120,10 @@ def integers(texts: pa.Array, size: int) -> pa.Array:
 
 
 def elements(cells: pa.Array, separator: str | None) -> tuple[pa.Array, Array]:
-    """The texts in each cell, end to end, and the row of each. Blanks keep their places."""
+    """Split cells into their elements, and return those end to end with the row of each.
+
+    Blank elements are kept, so that ids stay aligned with their weights.
+    """
     rows = np.arange(len(cells))
     if isinstance(cells.type, LISTS):
         cells, rows = _flattened(cells, rows)
@@ -131,16 +141,18 @@ def _flattened(lists: pa.Array, rows: Array) -> tuple[pa.Array, Array]:
 
 
 def is_number(kind: Any) -> bool:
+    """Return whether an Arrow type is an integer, a float or a boolean."""
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
 
 
-def _spelt(cells: pa.Array) -> pa.Array:
+def _as_strings(cells: pa.Array) -> pa.Array:
+    """Convert cells of any type to strings, spelled as the same values in a request would be."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_nested(cells.type):
         return _only_values(cells)
     if pa.types.is_floating(cells.type):
-        return _spelt_floats(cells)
+        return _floats_as_strings(cells)
     if (
         pa.types.is_decimal(cells.type)
         and pc.match_substring(cells.cast(pa.string()), "E").true_count
@@ -148,7 +160,7 @@ def _spelt(cells: pa.Array) -> pa.Array:
         return pa.array(
             [x if x is None else stored_text(x) for x in cells.to_pylist()], pa.string()
         )
-    spelt = _cast(
+    strings = _cast(
         cells,
         pa.string(),
         lambda index: (
@@ -157,26 +169,35 @@ def _spelt(cells: pa.Array) -> pa.Array:
         ),
     )
     if pa.types.is_timestamp(cells.type) or pa.types.is_decimal(cells.type):
-        return pc.replace_substring_regex(spelt, IDLE_TIME, "", max_replacements=1)
-    return spelt
+        return pc.replace_substring_regex(strings, IDLE_TIME, "", max_replacements=1)
+    return strings
 
 
 def _only_values(cells: pa.Array) -> pa.Array:
-    """JSON Lines make lists of a whole column if one cell is one, and that cell is the bad one."""
+    """Unwrap lists of at most one value, and refuse any longer one.
+
+    In JSON Lines, one cell that is a list makes lists of the whole column. That cell is the one to
+    report.
+    """
     if not isinstance(cells.type, LISTS):
-        require(cells.is_null(), lambda _: "It holds several values.")
+        require(cells.is_null(), lambda _: "The cell holds several values. Give it only one.")
         return pa.nulls(len(cells), pa.string())
-    advice = "It holds several values. Give its feature a separator, which makes it multi-valued."
+    advice = (
+        "The cell holds several values. Give its feature a separator, which makes it multi-valued."
+    )
     lengths = pc.list_value_length(cells).fill_null(0)
     require(pc.less(lengths, 2), lambda _: advice)
     values, rows = _flattened(cells, np.arange(len(cells)))
     with within(rows):
-        spelt = _spelt(values)
-    return spelt.take(pa.array(np.cumsum(lengths) - 1, mask=lengths.to_numpy() == 0))
+        strings = _as_strings(values)
+    return strings.take(pa.array(np.cumsum(lengths) - 1, mask=lengths.to_numpy() == 0))
 
 
-def _spelt_floats(cells: pa.Array) -> pa.Array:
-    """pandas stores whole numbers as floats in any column that has a blank."""
+def _floats_as_strings(cells: pa.Array) -> pa.Array:
+    """Convert floats to strings, writing whole ones as integers.
+
+    pandas stores whole numbers as floats in any column that has a blank.
+    """
     exact_up_to = 2.0 ** (np.finfo(cells.type.to_pandas_dtype()).nmant + 1)
     values = cells.cast(pa.float64())
     values = pc.if_else(pc.is_finite(values), values, None)
@@ -191,6 +212,7 @@ def _spelt_floats(cells: pa.Array) -> pa.Array:
 
 
 def _cast(cells: pa.Array, kind: pa.DataType, explain: Callable[[int], str]) -> pa.Array:
+    """Cast cells to a type, or raise `BadCell` for the first that cannot be cast."""
     try:
         return cells.cast(kind)
     except pa.ArrowInvalid:

@@ -19,36 +19,47 @@ from rowwise_tasks.data.times import times
 from rowwise_tasks.spec.job import JobSpec
 
 
-class Rows(Protocol):
-    """Some rows of a file, as `Columns` reads them."""
+class ConvertibleRows(Protocol):
+    """Some rows of a file, with the methods that `Columns` needs to convert them."""
 
     def convert(self, column: str, meaning: Callable[[pa.Array], Any]) -> Any:
         """Apply a function to a column's cells, and give any bad cell its place in the file."""
 
     def evidence(self, column: str, setting: Setting = "decimal") -> Evidence:
-        """What the file has shown so far of how the column is written."""
+        """Return what the file has shown so far of how a column is written."""
 
 
-_PRINTED = "It is a list as a program prints it. Join its ids by the separator, or save as Parquet."
+_PRINTED = (
+    "The cell is a list as a program prints it. Join its ids by the separator, or save as Parquet."
+)
 _BAG = pa.list_(pa.struct({"id": pa.string(), "weight": pa.float64()}))
 
 
 @dataclass(frozen=True)
 class Columns:
+    """The columns that a job reads from its files, by the part that each plays.
+
+    Its `repr` is part of the cache's key for the parsed rows.
+    """
+
     ids: tuple[str, ...]
     numeric: tuple[str, ...]
     label: str | None
     binary: bool
+    """Whether the label is one of two classes."""
     multi: Mapping[str, MultiValued] = field(default_factory=dict)
     integers: Mapping[str, int] = field(default_factory=dict)
-    """For a column of integer ids, how many there may be."""
+    """For each column of integer ids, its `vocabulary_size`."""
     weight: str | None = None
     time: str | None = None
     classes: labels.Classes | None = field(default=None, repr=False)
+    """The text labels, if the spec sets `positive_label`."""
     time_kinds: list[bool] = field(default_factory=list, repr=False)
+    """Whether the first time that was read was a number, or empty until then. See `times`."""
 
     @classmethod
     def of(cls, spec: JobSpec) -> Self:
+        """Return the columns that a spec reads."""
         data, embedding = spec.data, spec.embedding
         tables = embedding.all_tables
         sizes = {
@@ -63,13 +74,14 @@ class Columns:
 
     @property
     def names(self) -> set[str]:
+        """The names of all the columns that are read."""
         of_bags = (how.weight_column for how in self.multi.values())
         return set(
             filter(None, (*self.ids, *self.numeric, self.label, self.weight, self.time, *of_bags))
         )
 
     def among(self, present: set[str]) -> Self:
-        """Those that can be read from a file with these columns."""
+        """Return only the columns that are `present` in a file."""
 
         def kept(name: str | None) -> str | None:
             return name if name in present else None
@@ -88,11 +100,15 @@ class Columns:
         )
 
     def lacks_weights(self, positions: Callable[[str], list[int]]) -> bool:
+        """Return whether the sample weights' column is missing from a file's `positions`."""
         return self.weight is not None and not positions(self.weight)
 
     @property
     def schema(self) -> pa.Schema:
-        """Fields go by position, since one column may serve as both an id and a number."""
+        """The schema of the parsed rows.
+
+        Fields are named by position, since one column may serve as both an id and a number.
+        """
         return pa.schema(
             [
                 *(
@@ -108,8 +124,8 @@ class Columns:
             ]
         )
 
-    def typed(self, rows: Rows, missing: Sequence[str]) -> list[pa.Array]:
-        """The arrays of `schema`."""
+    def typed(self, rows: ConvertibleRows, missing: Sequence[str]) -> list[pa.Array]:
+        """Convert a file's rows to the arrays of `schema`."""
 
         def read(column: str, meaning: Callable[..., pa.Array], **more: Any) -> pa.Array:
             return rows.convert(
@@ -137,9 +153,9 @@ class Columns:
         return arrays
 
     def quantities(self, typed: pa.RecordBatch) -> dict[str, pa.Array]:
-        """The columns of numbers among the arrays of `schema`, by their names in the file."""
-        found = {column: typed[f"numeric_{index}"] for index, column in enumerate(self.numeric)}
-        return found | ({self.label: typed["label"]} if self.label and not self.binary else {})
+        """Return the numeric columns and any numeric label, by their names in the file."""
+        numeric = {column: typed[f"numeric_{index}"] for index, column in enumerate(self.numeric)}
+        return numeric | ({self.label: typed["label"]} if self.label and not self.binary else {})
 
     def _ids(self, column: str, missing: Sequence[str], given: pa.Array) -> pa.Array:
         texts = cells.text(given, missing)
@@ -147,7 +163,8 @@ class Columns:
             cells.integers(texts, self.integers[column])
         return texts
 
-    def _bags(self, source: Rows, column: str, missing: Sequence[str]) -> pa.Array:
+    def _bags(self, source: ConvertibleRows, column: str, missing: Sequence[str]) -> pa.Array:
+        """Split a multi-valued column into lists of (id, weight), leaving out blank ids."""
         how = self.multi[column]
 
         def weights_of(given: pa.Array) -> tuple[Array, Array]:
@@ -182,7 +199,7 @@ class Columns:
 
 
 def flat_ids(column: Any) -> Any:
-    """The ids of a parsed column, whether it has one for each row or bags."""
+    """Return a parsed column's ids end to end, whether it has one in each row or bags."""
     return pc.struct_field(pc.list_flatten(column), "id") if column.type == _BAG else column
 
 

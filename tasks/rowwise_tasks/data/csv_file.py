@@ -1,4 +1,4 @@
-"""Reads delimited text. A fault is named by its file, line and column."""
+"""Reads delimited text, and reports each fault by its file, line and column."""
 
 import csv
 from collections.abc import Collection, Iterator, Sequence
@@ -22,31 +22,42 @@ from rowwise_tasks.data.unpacking import not_text
 from rowwise_tasks.spec.data import Format
 
 BLOCK_BYTES = 1 << 20
-"""PyArrow reads so much at a time, which is therefore the longest that a row may be."""
+"""How much PyArrow reads at a time, and therefore the longest that a row may be."""
 _UNIT_SEPARATOR = "\x1f"
 _SKIP_IT = " If that line is a title or a header, set data.format.skip_rows."
-_MEND_QUOTE = (
+_FIX_QUOTE = (
     'Remove that quote, or write it as "" within a quoted cell. If the file quotes nothing, set '
     "data.format.quotes to false."
 )
 
 
 class CsvFile(DataFile):
+    """A file of delimited text, whose header and delimiter are detected.
+
+    PyArrow reads the rows. Python's slower reader is used only to find the header and a fault's
+    line.
+    """
+
     is_text = True
     advice_on_columns = (
         " If those are not its columns, add a header line, or set data.format.columns or "
         "data.format.delimiter."
     )
     unused_settings: tuple[str, ...] = ("sheet",)
+    """The format's fields that mean nothing for this type of file."""
     fractions: Collection[int] = ()
+    """The columns that the source stores as fractional numbers. See `Raw.fractions`."""
 
     def __init__(
         self, path: Path, name: str, form: Format, columns: Collection[str], share: float = 1
     ) -> None:
-        """Open a copy in UTF-8, beside which more may be written.
+        """Open a file and find its header.
 
         Args:
-            columns: Those that are wanted, by which the header is found.
+            path: A copy of the source in UTF-8, in a temporary folder that more may be written to.
+            name: What messages call the file.
+            form: How to read it.
+            columns: The columns that are wanted, which help to find the header.
             share: The share of the source that the copy holds. Below 1, it may end inside a row.
         """
         self._path, self.name, self._share, self.is_cut = path, name, share, share < 1
@@ -67,32 +78,35 @@ class CsvFile(DataFile):
         if self._first is None and header.line and header.lines_before_rows > header.line:
             raise BadFile(
                 f"{name}, {self._line(header.line)}: a quote opens there, and takes in all the "
-                f"lines after it. {_MEND_QUOTE}"
+                f"lines after it. {_FIX_QUOTE}"
             )
         self.note_unused(*self.unused_settings)
         self._note_header()
 
     def first_rows(self, count: int) -> list[list[str]]:
-        """Even if they do not fit the header."""
+        """Return the first rows as text, even those that do not fit the header."""
         rows = (
             x.cells for x in self._records() if not x.is_blank and x.cells != self._header.names
         )
         return [[*row, *self._constants.values()] for row in islice(rows, count)]
 
     def bad_cell(self, place: str, column: str, detail: str) -> BadFile:
+        """Return the error for a cell, with a hint if its row may be a title or a total."""
         is_first = self._first and place == self._line(self._first.first_line)
         hint = _SKIP_IT if is_first and self._header.line is None else ""
         hint += self.totals.advice_on(place) if self.totals else ""
         return super().bad_cell(place, column, detail + hint)
 
     def _dialect(self, form: Format) -> Format:
-        """The format that the copy is split by."""
+        """Return the format by which the copy is split into cells."""
         return form
 
     def _line(self, number: int) -> str:
+        """Return what messages call a line of the copy."""
         return f"line {number}"
 
     def _note_header(self) -> None:
+        """Add notes on anything about the header that may surprise the user."""
         header, form, name = self._header, self.form, self.name
         if header.line and form.columns and form.columns != header.names:
             self.notes.append(f"{name} has a header, which stands in for data.format.columns.")
@@ -109,7 +123,7 @@ class CsvFile(DataFile):
             self.advice_on_columns += " Its first line looks like a row of data."
 
     def _raw(self, positions: Sequence[int]) -> Iterator[Raw]:
-        """Every column, as bytes."""
+        """Yield the rows in batches, with every column as bytes."""
         if self._first is None:
             raise EmptyFile(f"{self.name} has a header but no rows.")
         done, size, last, self.blank_rows = 0, 0, None, 0
@@ -140,7 +154,7 @@ class CsvFile(DataFile):
             self._check_structure()  # An open quote in the last column swallows the rest.
 
     def _kept(self, batch: pa.RecordBatch, rows_before: int) -> pa.Array:
-        """The indices of the rows that are neither blank nor the header again."""
+        """Return the indices of the rows that are neither blank nor a repeat of the header."""
         is_kept = _any_of(pc.match_substring_regex(x, r"\S") for x in batch.columns)
         self.blank_rows += is_kept.false_count
         if self._header.line and len(self._header.names) > 1:
@@ -157,6 +171,7 @@ class CsvFile(DataFile):
         return pc.indices_nonzero(is_kept)
 
     def _check_quotes(self, batch: pa.RecordBatch, rows_before: int) -> None:
+        """Refuse a cell that a stray quote has made out of several rows."""
         if self._is_quoted and self._dialect(self.form).quotes is None:
             for index, lines in swallowing_rows(batch, self._header.delimiter):
                 if index == batch.num_rows - 1:
@@ -164,15 +179,15 @@ class CsvFile(DataFile):
                 raise BadFile(
                     f"{self.name}, {self._place(rows_before, pa.array([index]), 0)}: a stray "
                     f"quote there makes one cell of {lines} lines that look like rows. "
-                    f"{_MEND_QUOTE} If it really is one cell, set data.format.quotes to true."
+                    f"{_FIX_QUOTE} If it really is one cell, set data.format.quotes to true."
                 )
 
     @contextmanager
     def _reader(self) -> Iterator[tuple[Any, int]]:
-        """PyArrow's, and how many bytes it will read."""
+        """Open PyArrow's reader, and yield it with the number of bytes that it will read."""
         names, delimiter = [str(i) for i in range(len(self._header.names))], self._header.delimiter
         path = self._path
-        with NamedTemporaryFile(dir=path.parent, delete=False) as plain:  # It goes with the folder.
+        with NamedTemporaryFile(dir=path.parent, delete=False) as plain:  # Deleted with the folder.
             if len(delimiter) > 1:  # PyArrow splits at one character only.
                 with path.open("rb") as text:
                     while block := text.read(BLOCK_BYTES) + text.readline(BLOCK_BYTES):
@@ -204,12 +219,13 @@ class CsvFile(DataFile):
             yield from records(self._path, delimiter, self._is_quoted, skip, strict)
 
     def _place(self, rows_before: int, kept: pa.Array, index: int) -> str:
+        """Return the line of a batch's row, by reading the file again up to there."""
         row = rows_before + kept[index].as_py()
         whole = (x for x in self._records() if len(x.cells) == len(self._header.names))
         return self._line(next((record.first_line for record in islice(whole, row, None)), row))
 
     def _check_structure(self) -> None:
-        """Raise the first fault of the rows' shape, with its line."""
+        """Raise the first fault in the rows' quotes, lengths or numbers of cells, if any."""
         expected, line = len(self._header.names), self._header.lines_before_rows
         try:
             for record in self._records(strict=True):
@@ -220,7 +236,7 @@ class CsvFile(DataFile):
                     raise BadFile(
                         f"{where}: a quote there runs on to {self._line(line)}, and the row then "
                         f"has {'over 1 MiB' if is_long else f'{len(record.cells)} cells'}. "
-                        f"{_MEND_QUOTE}"
+                        f"{_FIX_QUOTE}"
                     )
                 if is_long:
                     raise self._too_long(record.first_line)
@@ -229,13 +245,13 @@ class CsvFile(DataFile):
                     hint = _SKIP_IT if record == self._first and not self._header.line else ""
                     raise BadFile(
                         f"{where}: it has {len(record.cells)} cells, and {names} has {expected}. "
-                        "Mend or remove the line, and quote any cell that holds the delimiter, "
+                        "Correct or remove the line, and quote any cell that holds the delimiter, "
                         f"{self._header.delimiter!r}.{hint}"
                     )
         except csv.Error:
             raise BadFile(
                 f"{self.name}, {self._line(line + 1)}: a quote opens there, and does not close at "
-                f"the end of a cell. {_MEND_QUOTE}"
+                f"the end of a cell. {_FIX_QUOTE}"
             ) from None
 
     @contextmanager
@@ -248,21 +264,25 @@ class CsvFile(DataFile):
     def _too_long(self, line: int) -> BadFile:
         return BadFile(
             f"{self.name}, {self._line(line)}: the row is too long, as one may have at most 1 MiB. "
-            "Shorten it, or save the file as Parquet. If the file is no delimited text, set "
+            "Shorten it, or save the file as Parquet. If the file is not delimited text, set "
             "data.format.type or data.format.compression."
         )
 
 
 def _is_name(column: pa.Array, name: str) -> pa.Array:
-    """Where files were joined, a header may still have its byte-order mark, and so its quotes."""
+    """Return which cells repeat a column's name.
+
+    Where files were concatenated, a header may still have its byte-order mark, and therefore also
+    its quotes.
+    """
     literal = "".join(x if x.isalnum() else f"\\x{{{ord(x):x}}}" for x in name[:200])
     pattern = rf'(?i)^[\s"\x{{feff}}]*{literal}[\s"]*$'
     return pc.match_substring_regex(column.view(pa.string()), pattern)
 
 
 def _any_of(masks: Iterator[pa.Array]) -> pa.Array:
-    """Whether any is true in each row. It stops at the first masks that settle every row."""
-    found = next(masks)
-    while found.false_count and (mask := next(masks, None)) is not None:
-        found = pc.or_(found, mask)
-    return found
+    """Return the element-wise OR of masks, evaluating no more of them than it needs."""
+    combined = next(masks)
+    while combined.false_count and (mask := next(masks, None)) is not None:
+        combined = pc.or_(combined, mask)
+    return combined

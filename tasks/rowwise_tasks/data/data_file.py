@@ -1,6 +1,7 @@
-"""What files of all formats share: columns found by name, and faults named by their place."""
+"""The base of all file readers, which finds columns by name and reports faults by their place."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -20,36 +21,47 @@ _LONGEST_QUOTE = 300
 
 
 class EmptyFile(BadFile):
-    """A file has no rows, which is no fault in one of several parts."""
+    """A file has no rows."""
+
+
+def skip_if_empty(file_count: int) -> AbstractContextManager[None]:
+    """Return a context that ignores `EmptyFile` if the file is one of several.
+
+    A program that writes a folder of parts may leave some of them empty.
+    """
+    return suppress(EmptyFile) if file_count > 1 else nullcontext()
 
 
 class Raw(NamedTuple):
-    """Some rows, as the file has them."""
+    """A batch of rows, as the file stores them."""
 
     columns: Mapping[int, pa.Array]
-    """By position."""
+    """The cells of each column, by the column's position."""
     rows: int
     place: Callable[[int], str]
-    """Such as 'line 7', for a row of these."""
+    """Says where in the file one of these rows is, such as 'line 7'."""
     share_read: float
     """About which share of the file has been read, these rows included."""
     fractions: Collection[int] = ()
-    """The positions where the file stores fractions as numbers, though they come as text here."""
+    """The positions of the columns that the file stores as fractional numbers, even if they come as
+    text here."""
 
 
 class DataFile:
-    """A table of named columns. A subclass reads one format."""
+    """An open file with a table of named columns. Each subclass reads one format."""
 
     is_cut = False
     """Whether only the start of the source is read."""
     blank_rows = 0
-    """How many were passed over that had a cell for each column."""
+    """How many blank rows with a cell for each column have been skipped."""
     advice_on_columns = ""
+    """Sentences to add to the message about a missing column."""
     is_text = False
     """Whether every cell is text, so that the format's decimal mark holds for all numbers."""
     usual_decimal: str | None = None
     """The decimal mark that such a file is likely to have."""
     totals: Totals | None = None
+    """The detector of total rows, for the formats that a spreadsheet may have written."""
 
     def __init__(self, name: str, form: Format, names: Sequence[str]) -> None:
         if len(names) > MAX_COLUMNS:
@@ -57,9 +69,9 @@ class DataFile:
         self.name, self.form = name, form
         self.names: list[str] = []
         self.notes: list[str] = []
-        """What the reader passed over or doubts, for the user to see. It grows as rows are read."""
+        """What the reader skipped or guessed, for the user to see. It grows as rows are read."""
         self.unusable: dict[int, str] = {}
-        """By position, why a column should not be suggested as an input."""
+        """Why a column should not be suggested as an input, by its position."""
         self._exact: dict[str, list[int]] = {}
         self._folded: dict[str, list[int]] = {}
         self._constants: dict[int, str] = {}
@@ -75,42 +87,42 @@ class DataFile:
                 self._add(column)
 
     def raw(self, positions: Sequence[int]) -> Iterator[Raw]:
-        """At least these columns."""
+        """Yield the rows in batches that have at least the columns at these positions."""
         for raw in self._raw([x for x in positions if x not in self._constants] or [0]):
             constants = {i: pa.repeat(value, raw.rows) for i, value in self._constants.items()}
             yield raw._replace(columns={**raw.columns, **constants})
 
     def _raw(self, positions: Sequence[int]) -> Iterator[Raw]:
-        """At least these of the file's own columns."""
+        """Yield batches with at least these of the file's own columns, without the constants."""
         raise NotImplementedError
 
     def is_too_large_to_sample(self, position: int) -> bool:
+        """Return whether reading even a column's first rows could take too much memory."""
         return False
 
     def positions(self, column: str) -> list[int]:
-        """Where a column stands: under its exact name or, failing that, in another case."""
+        """Return the positions of the columns with this name or, if none, in another case."""
         return self._exact.get(column.strip()) or self._folded.get(column.strip().casefold(), [])
 
     def fault(self, column: str) -> str | None:
-        """Why this column cannot be read, if it cannot."""
-        found = self.positions(column)
-        if len(found) > 1:
-            return f"{self.name} has {len(found)} columns named {column!r}. Rename all but one."
-        return None if found else self._lacks(column)
+        """Return why a column cannot be read, or None if it can."""
+        return self._fault_of([column]) or None
 
     def read(
         self, columns: Columns, evidence: FileEvidence, whole: bool = False
     ) -> Iterator[tuple[Raw, pa.RecordBatch]]:
-        """Each batch of rows, as it is and as these columns.
+        """Yield each batch of rows, both raw and converted to `columns.schema`.
 
         Args:
-            evidence: This file's, from `Notations`, which must settle it afterwards.
-            whole: Whether the raw rows have the other columns too.
+            columns: The columns to convert.
+            evidence: This file's evidence, from `Notations`, which must settle it afterwards.
+            whole: Whether the raw rows include the file's other columns too.
+
+        Raises:
+            BadFile: If a column is missing or repeated, or a cell cannot be read.
         """
-        if len(lacking := [x for x in sorted(columns.names) if not self.positions(x)]) > 1:
-            raise BadFile(self._lacks(*lacking))
-        if faults := list(filter(None, map(self.fault, sorted(columns.names)))):
-            raise BadFile(" ".join(faults))
+        if fault := self._fault_of(sorted(columns.names)):
+            raise BadFile(fault)
         needed = sorted({self.positions(column)[0] for column in columns.names})
         schema = columns.schema
         for raw in self.raw(range(len(self.names)) if whole else needed):
@@ -122,16 +134,18 @@ class DataFile:
             if self.totals:
                 self.totals.add(columns.quantities(typed))
             for each in evidence.values():
-                each.place = str  # Or each file of a set would keep some rows in memory.
+                each.place = str  # Otherwise each file of a set would keep some rows in memory.
             yield raw, typed
         if self.totals and not self.is_cut:
             self.totals.check(columns.label, [self.positions(x)[0] for x in columns.ids])
 
     @property
     def missing(self) -> list[str]:
+        """The texts that the format lists as missing values."""
         return [mark.strip() for mark in self.form.missing or ()]
 
     def first_rows(self, count: int) -> list[list[str]]:
+        """Return up to `count` rows as text, for a person to read."""
         shown = [x for x in range(len(self.names)) if not self.is_too_large_to_sample(x)]
         if (raw := next(self.raw(shown), None)) is None:
             return []
@@ -140,6 +154,7 @@ class DataFile:
         return [list(row) for row in zip(*columns, strict=True)]
 
     def bad_cell(self, place: str, column: str, detail: str) -> BadFile:
+        """Return the error for a cell, which names its file, place and column."""
         if len(detail) > 2 * _LONGEST_QUOTE:  # It quotes a long cell.
             detail = f"{detail[:_LONGEST_QUOTE]} ... {detail[-_LONGEST_QUOTE:]}"
         return BadFile(f"{self.name}, {place}, column {column!r}: {detail}")
@@ -151,6 +166,7 @@ class DataFile:
             self.notes.append(message)
 
     def note_unused(self, *fields: str) -> None:
+        """Add a note if the format sets any of these fields, which this file ignores."""
         default = Format()
         if unused := [x for x in fields if getattr(self.form, x) != getattr(default, x)]:
             self.notes.append(
@@ -162,6 +178,18 @@ class DataFile:
         self._folded.setdefault(column.strip().casefold(), []).append(len(self.names))
         self.names.append(column)
 
+    def _fault_of(self, columns: Sequence[str]) -> str:
+        """Return a message on those of the columns that are missing or repeated, if any."""
+        counts = {column: len(self.positions(column)) for column in columns}
+        lacking = [column for column, count in counts.items() if not count]
+        faults = [self._lacks(*lacking)] if lacking else []
+        faults += [
+            f"{self.name} has {count} columns named {column!r}. Rename all but one."
+            for column, count in counts.items()
+            if count > 1
+        ]
+        return " ".join(faults)
+
     def _lacks(self, *columns: str) -> str:
         named = ", and no column ".join(map(repr, columns))
         choices = suggest(columns[0] if len(columns) == 1 else "", [x[:200] for x in self.names])
@@ -169,13 +197,14 @@ class DataFile:
 
 
 class FileRows(NamedTuple):
-    """Raw rows, with their file and what it has shown of its notations."""
+    """Raw rows, with their file and its evidence so far. It implements `ConvertibleRows`."""
 
     file: DataFile
     raw: Raw
     seen: FileEvidence
 
     def convert(self, column: str, meaning: Callable[[pa.Array], Any]) -> Any:
+        """Apply a function to a column's cells, and give any bad cell its place in the file."""
         try:
             return meaning(self.raw.columns[self.file.positions(column)[0]])
         except cells.BadCell as error:
@@ -184,22 +213,24 @@ class FileRows(NamedTuple):
             raise BadFile(f"{self.file.name}, column {column!r}: {error}.") from None
 
     def evidence(self, column: str, setting: Setting = "decimal") -> Evidence:
+        """Return a column's evidence, set up to name places among these rows."""
         file, place = self.file, self.raw.place
-        if (found := self.seen.get((column, setting))) is None:
+        if (evidence := self.seen.get((column, setting))) is None:
             given = None if (value := getattr(file.form, setting)) == "auto" else value
             if setting == "decimal" and not file.is_text:
-                found = Evidence(setting, preferred=given, usual=file.usual_decimal)
+                evidence = Evidence(setting, preferred=given, usual=file.usual_decimal)
             else:
-                found = Evidence(setting, given, usual=file.usual_decimal)
-            self.seen[column, setting] = found
+                evidence = Evidence(setting, given, usual=file.usual_decimal)
+            self.seen[column, setting] = evidence
         name = file.name
-        found.place = lambda index: f"{name}, {place(index)}"
+        evidence.place = lambda index: f"{name}, {place(index)}"
         if setting == "decimal" and file.positions(column)[0] in self.raw.fractions:
-            found.see_typed()  # Within `convert`, which places its fault.
-        return found
+            evidence.see_typed()  # This runs inside `convert`, which locates its fault.
+        return evidence
 
 
 def warning_on_ids(file: str, column: str, ids: pa.Array) -> str | None:
+    """Return a warning if a spreadsheet has cut the last digits of some ids, or None."""
     if (example := cells.shortened_id(ids)) is None:
         return None
     return (

@@ -1,4 +1,4 @@
-"""Turns the parsed splits into the numbers that a model takes, and caches those."""
+"""Encodes the parsed splits as the numbers that a model takes, and caches the result."""
 
 import hashlib
 from collections.abc import Iterator
@@ -28,6 +28,8 @@ _FEW_IDS = 10_000
 
 
 class Encoded(NamedTuple):
+    """The encoded examples of each split."""
+
     train: ExampleFile
     validation: ExampleFile
     test: ExampleFile
@@ -36,6 +38,7 @@ class Encoded(NamedTuple):
 def encode(
     cache: Cache, spec: JobSpec, splits: Splits, encoder: Encoder, progress: Progress = unwatched
 ) -> Encoded:
+    """Return the splits as encoded examples, from the cache if it has them."""
     is_warm = spec.warm_start is not None  # Its vocabularies may have the parent's spellings.
 
     def fill(folder: Path) -> None:
@@ -63,16 +66,17 @@ def encode(
                     writer.write(encoder.joined(columns), codes, labels, weights)
                     progress(f"encoding the {split} rows", writer.rows / len(rows))
 
-    learnt = hashlib.sha256()
+    fingerprint = hashlib.sha256()
     for array in encoder.to_arrays().values():
-        learnt.update(array.data)
+        fingerprint.update(array.data)
     folder = cache.folder(
-        [splits.key, learnt.hexdigest(), is_warm], splits.dataset_ids, fill, progress
+        [splits.key, fingerprint.hexdigest(), is_warm], splits.dataset_ids, fill, progress
     )
     return Encoded(*(ExampleFile(folder / split, encoder) for split in SPLITS))
 
 
 def unknown_id_warnings(encoded: Encoded) -> Iterator[str]:
+    """Yield a warning for each column whose ids are over 90% blank or unknown in some split."""
     alike = "Check that the splits spell their ids alike."
     splits = (
         ("training", encoded.train, "Lower the table's min_count, or fill in the blanks."),
@@ -89,6 +93,7 @@ def unknown_id_warnings(encoded: Encoded) -> Iterator[str]:
 
 
 def spelling_warnings(encoder: Encoder) -> Iterator[str]:
+    """Yield warnings about vocabularies that seem to have one id in two spellings."""
     for table, known in encoder.vocabularies.items():
         if isinstance(known, Vocabulary):
             texts = texts_of(known)
@@ -100,11 +105,15 @@ def spelling_warnings(encoder: Encoder) -> Iterator[str]:
                     f"The table {table!r} has {len(twins):,} ids twice, as {twins[0]} and "
                     f"{twins[0]}.0. If those are the same, spell them one way in all files."
                 )
-            yield from _near_twins(table, texts)
+            yield from _near_duplicates(table, texts)
 
 
-def _near_twins(table: str, texts: pa.Array) -> Iterator[str]:
-    """Ids that look typed in two ways. Among many generated ids, some differ only by case."""
+def _near_duplicates(table: str, texts: pa.Array) -> Iterator[str]:
+    """Yield a warning if some ids differ only by case, a final period or Unicode form.
+
+    Among many generated ids some differ by case alone, so a large table is checked only for Unicode
+    form.
+    """
     if len(texts) <= _FEW_IDS:
         bare = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(texts, "NFKD")), ".")
     else:
@@ -127,11 +136,15 @@ def _mean_weight(rows: Parsed) -> float | None:
 
 
 def raw_column(rows: Parsed, column: str, encoder: Encoder) -> Iterator[pa.Array]:
+    """Yield a parsed id column in pieces, before its ids are looked up."""
     return rows.column(f"id_{list(encoder.features).index(column)}")
 
 
 def encoded_column(rows: Parsed, column: str, encoder: Encoder, respell: bool) -> Iterator[Any]:
-    """For each batch of `rows`, an array of table rows or, if the column has bags, a `Ragged`."""
+    """Yield a column's table rows for each batch: an array or, if it is multi-valued, `Bags`.
+
+    With `respell`, an unknown id is also tried in its other spellings.
+    """
     pieces, how = raw_column(rows, column, encoder), encoder.multi.get(column)
     for bags, ids in rows_by_piece(encoder.known_in(column), pieces, respell):
         if how is None:
@@ -141,7 +154,7 @@ def encoded_column(rows: Parsed, column: str, encoder: Encoder, respell: bool) -
 
 
 def counts_of(rows: Parsed, column: str, encoder: Encoder, respell: bool) -> Array:
-    """For each row of the column's table, how many of these rows have it."""
+    """Return how often each row of a column's table occurs in these rows."""
     counts = np.zeros(encoder.known_in(column).rows, np.int64)
     for ids in encoded_column(rows, column, encoder, respell):
         np.add.at(counts, ids, 1)

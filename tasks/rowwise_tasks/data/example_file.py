@@ -1,4 +1,4 @@
-"""Encoded examples on disk, a record each. Only the blocks in use are in memory."""
+"""Stores encoded examples on disk, one record each. Only the blocks in use are in memory."""
 
 import json
 import os
@@ -22,20 +22,25 @@ _PAIR = np.dtype([("id", np.int32), ("weight", np.float32)])
 
 
 def _record(encoder: Encoder) -> np.dtype:
-    """With bags, `ids` holds their lengths, and a second file their ids and weights."""
+    """Return the dtype of one example.
+
+    With bags, `ids` holds their lengths, and a second file holds their ids and weights.
+    """
     inputs = len(inputs_of(encoder.features, encoder.multi))
     numeric = ("numeric", np.float32, (len(encoder.numeric),))
     return np.dtype([("ids", np.int32, (inputs,)), numeric, ("label", "f4"), ("weight", "f4")])
 
 
-class Writer:
+class ExampleWriter:
+    """Appends examples to an example file, and counts their unknown ids."""
+
     def __init__(self, encoder: Encoder, records: IO[bytes], pairs: IO[bytes]) -> None:
         self._encoder, self._records, self._pairs = encoder, records, pairs
         self.rows, self.pairs_a_block = 0, [0]
         self.unknown_ids = dict.fromkeys(encoder.features, (0, 0))
 
     def write(self, ids: Array | Bags, codes: Array, labels: Array, weights: Any) -> None:
-        """All calls but the last must bring whole blocks."""
+        """Append examples. Every call but the last must bring a whole number of blocks."""
         records = np.empty(len(labels), _record(self._encoder))
         records["ids"] = ids.lengths if isinstance(ids, Bags) else ids
         records["numeric"], records["label"], records["weight"] = codes, labels, weights
@@ -51,15 +56,16 @@ class Writer:
 
 
 @contextmanager
-def writing(path: Path, encoder: Encoder) -> Iterator[Writer]:
+def writing(path: Path, encoder: Encoder) -> Iterator[ExampleWriter]:
+    """Create an example file, and write its index once the caller is done."""
     with path.open("wb") as records, path.with_suffix(".pairs").open("wb") as pairs:
-        yield (writer := Writer(encoder, records, pairs))
+        yield (writer := ExampleWriter(encoder, records, pairs))
     index = writer.rows, writer.unknown_ids, writer.pairs_a_block
     path.with_suffix(".json").write_text(json.dumps(index))
 
 
 class _Stretch(NamedTuple):
-    """What a run of steps reads: some blocks, their examples, and the order of those."""
+    """What a run of steps reads: some blocks, their examples, and the order to take them in."""
 
     blocks: Array
     examples: Examples
@@ -67,6 +73,12 @@ class _Stretch(NamedTuple):
 
 
 class ExampleFile:
+    """One split's encoded examples on disk, which are read in blocks.
+
+    Attributes:
+        unknown_ids: For each id column, how many of its ids are unknown, and how many it has.
+    """
+
     def __init__(self, path: Path, encoder: Encoder) -> None:
         self._encoder, self._record = encoder, _record(encoder)
         self._rows, self.unknown_ids, pairs = json.loads(path.with_suffix(".json").read_text())
@@ -92,7 +104,7 @@ class ExampleFile:
         self._pairs.close()
 
     def read(self, blocks: Array | None = None) -> Examples:
-        """These blocks, which must be in order, or else all."""
+        """Read the examples of these blocks, which must be sorted, or by default of all."""
         blocks = np.arange(len(self._block_starts) - 1) if blocks is None else blocks
         records, bags = _read(self._records, self._record, self._block_starts, blocks), None
         if self._encoder.multi:
@@ -102,7 +114,7 @@ class ExampleFile:
         return Examples(ids, numeric, records["label"], records["weight"], bags, widths, records)
 
     def pick(self, rows: Array) -> tuple[Bags, Array]:
-        """The ids and the numeric inputs of these rows, which must be sorted, and at least one."""
+        """Return the ids and numeric inputs of some rows, which must be sorted and not empty."""
         bags, numbers = [], []
         for some in np.split(rows, np.flatnonzero(np.diff(rows // _ROWS_A_READ)) + 1):
             blocks, ranks = np.unique(some // BLOCK_ROWS, return_inverse=True)
@@ -112,7 +124,7 @@ class ExampleFile:
         return Bags.stacked(bags), np.concatenate(numbers)
 
     def shuffled(self, order: RowOrder, step: int) -> Iterator[Batch]:
-        """The batches of this step and of all later ones. A thread reads ahead of them."""
+        """Yield the training batches from `step` on, without end. A thread reads ahead."""
         batch_size = min(order.batch_size, len(self))
         with ThreadPoolExecutor(1, "read") as reader:
             coming = reader.submit(self._stretch, order, step, None)
@@ -136,7 +148,7 @@ class ExampleFile:
         return _Stretch(blocks, examples, held_at[of_rows] + within)
 
     def in_order(self, batch_size: int) -> Iterator[Batch]:
-        """`batch_size` must be a whole number of blocks, or all the rows."""
+        """Yield every example once, in batches of whole blocks or of all the rows."""
         blocks, count = len(self._block_starts) - 1, -(-batch_size // BLOCK_ROWS)
         for first in range(0, blocks, count):
             examples = self.read(np.arange(first, min(first + count, blocks)))
@@ -144,13 +156,14 @@ class ExampleFile:
 
 
 def _read(file: Any, dtype: np.dtype, starts: Array, blocks: Array) -> Array:
+    """Read some blocks into one array. `starts` has the index of each block's first record."""
     lengths = starts[blocks + 1] - starts[blocks]
-    found = np.empty(lengths.sum(), dtype)
-    room, size = found.view(np.uint8).data, dtype.itemsize
+    records = np.empty(lengths.sum(), dtype)
+    unfilled, size = records.view(np.uint8).data, dtype.itemsize
     for start, length in zip(
         (starts[blocks] * size).tolist(), (lengths * size).tolist(), strict=True
     ):
-        if os.preadv(file.fileno(), [room[:length]], start) != length:  # Any thread may read.
+        if os.preadv(file.fileno(), [unfilled[:length]], start) != length:  # Any thread may read.
             raise OSError(f"{file.name} ends too soon. Delete its folder.")
-        room = room[length:]
-    return found
+        unfilled = unfilled[length:]
+    return records

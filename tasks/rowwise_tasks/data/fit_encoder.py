@@ -1,4 +1,4 @@
-"""Learns vocabularies, transforms and the label's scale, from the training rows alone."""
+"""Fits vocabularies, transforms and the label's scale to the training rows alone."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +26,13 @@ from rowwise_tasks.spec.job import JobSpec, TableSpec
 def learn(
     spec: JobSpec, splits: Splits, progress: Progress = unwatched, parent: Encoder | None = None
 ) -> Encoder:
-    """A warm start's `parent` keeps its ids and its transforms, and gains the new ids."""
+    """Fit an encoder to the training rows.
+
+    In a warm start, the `parent` encoder keeps its ids and its transforms, and gains the new ids.
+
+    Raises:
+        Refusal: If a split has no rows, or a binary task's split has only one class.
+    """
     _check_splits(spec, splits)
     train, data, features = splits.train, spec.data, spec.embedding.table_of
     done, total = 0, len(train) * (len(features) + len(data.numeric))
@@ -71,14 +77,15 @@ def learn(
     return replace(given, numeric=numeric, label=label)
 
 
-def _grown(before: Known, found: Known) -> Known:
-    if isinstance(before, Vocabulary) and isinstance(found, Vocabulary):
-        return grown(before, found)
-    assert isinstance(before, Numbering) and isinstance(found, Numbering)
-    return Numbering(found.kind, found.seen | np.pad(before.seen, (0, found.rows - before.rows)))
+def _grown(before: Known, new: Known) -> Known:
+    if isinstance(before, Vocabulary) and isinstance(new, Vocabulary):
+        return grown(before, new)
+    assert isinstance(before, Numbering) and isinstance(new, Numbering)
+    return Numbering(new.kind, new.seen | np.pad(before.seen, (0, new.rows - before.rows)))
 
 
 def _known(pieces: Iterable[pa.Array], table: TableSpec) -> Known:
+    """Return a table's known ids: those that occur at least `min_count` times."""
     if table.ids == "vocabulary":
         return vocabulary_of(pieces, table.min_count)
     assert table.vocabulary_size
@@ -106,7 +113,7 @@ def _transform(column: str, train: Parsed, field: str, spec: TransformSpec) -> T
 
 
 def _edges(values: Array, buckets: int) -> list[float]:
-    """Of buckets with equal shares of the rows, except that no one value uses up several."""
+    """Return the edges of buckets with equal shares of the rows. No value takes several buckets."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) <= buckets:
         return distinct[1:].tolist()
@@ -119,7 +126,7 @@ def _edges(values: Array, buckets: int) -> list[float]:
 
 
 def _labels(rows: Parsed) -> Iterator[tuple[Array, Array]]:
-    """With their weights. In retrieval each is 1."""
+    """Yield the labels and the sample weights in pieces. Either is 1 if the rows have none."""
     present = {"label", "weight"}.intersection(rows.schema.names)
     for batch in rows.batches(*present or ["id_0"]):
         labels, weights = (
@@ -130,6 +137,7 @@ def _labels(rows: Parsed) -> Iterator[tuple[Array, Array]]:
 
 
 def _scale(name: str, weighted: Callable[[], Iterable[tuple[Array, Array]]]) -> Scale:
+    """Return the weighted mean and standard deviation, from two passes over (values, weights)."""
     with np.errstate(over="ignore", invalid="ignore"):
         sums = sum(
             (np.array([x.sum(), (x * values).sum()]) for values, x in weighted()), np.zeros(2)
@@ -151,17 +159,18 @@ def _check_splits(spec: JobSpec, splits: Splits) -> None:
         needed["test"] = splits.test
     for split, rows in needed.items():
         if not len(rows) and data.holds_out and split != "test":
-            mend = "Add rows, or change data.validation_fraction."
+            remedy = "Add rows, or change data.validation_fraction."
             if data.leave_last_out:
-                mend = f"No {data.user!r} has two rows. Use data.validation_fraction."
+                remedy = f"No {data.user!r} has two rows. Use data.validation_fraction."
             elif data.time_column:
-                mend = f"All have the same {data.time_column!r}. Split by another column."
+                remedy = f"All have the same {data.time_column!r}. Split by another column."
             total = len(splits.train) + len(splits.validation)
-            raise Refusal(f"None of the {total} rows is left for {split}. {mend}")
+            raise Refusal(f"None of the {total} rows is left for {split}. {remedy}")
         check_labels(data, split, rows)
 
 
 def check_labels(data: Data, split: str, rows: Parsed) -> None:
+    """Raise `Refusal` if a split has no row with any weight, or lacks one of two classes."""
     values = {x for y, weights in _labels(rows) for x in np.unique(y[weights > 0])[:2].tolist()}
     if not values:
         raise Refusal(f"There is no {split} row{' with a weight above 0' * bool(len(rows))}.")

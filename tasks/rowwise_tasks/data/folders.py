@@ -1,4 +1,4 @@
-"""Folders of parts, as Spark and Hive write them."""
+"""Understands folders of parts, as Spark and Hive write them."""
 
 import re
 from collections.abc import Sequence
@@ -16,26 +16,27 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 def is_passed_over(names: Sequence[str], pattern: str = "") -> bool:
-    """Whether a glob's match is hidden, or is a writer's own record such as `_SUCCESS`.
+    """Return whether a path is hidden, or is a writer's own marker such as `_SUCCESS`.
 
     Args:
-        names: The parts of its path that the pattern matched.
-        pattern: As in a shell, one whose part begins with a period asks for hidden files.
+        names: The parts of the path that a glob matched.
+        pattern: That glob. As in a shell, a part that begins with a period asks for hidden files.
     """
     wants_hidden = "/." in f"/{pattern}"
     return any(_MARKER.fullmatch(x) or (x.startswith(".") and not wants_hidden) for x in names)
 
 
 def files_in(folder: Path) -> list[Path]:
-    """The data files of a folder that a command was given."""
+    """Return the sorted data files under a local folder, and refuse a folder that has none."""
     require_plain(str(folder), (folder / "_delta_log").is_dir())
-    found = (x for x in folder.rglob("*") if not is_passed_over(x.relative_to(folder).parts))
-    if not (files := sorted(filter(Path.is_file, found), key=str)):
+    paths = (x for x in folder.rglob("*") if not is_passed_over(x.relative_to(folder).parts))
+    if not (files := sorted(filter(Path.is_file, paths), key=str)):
         raise Refusal(f"The folder {folder} has no data files.")
     return files
 
 
 def require_plain(folder: str, has_delta_log: bool) -> None:
+    """Refuse a Delta table's folder, whose files hold more than its current rows."""
     if has_delta_log:
         raise Refusal(
             f"{folder} is a Delta table, whose folder keeps rows that were deleted or replaced. "
@@ -44,12 +45,12 @@ def require_plain(folder: str, has_delta_log: bool) -> None:
 
 
 def partitions_of(path: str) -> dict[str, str]:
-    """The columns that a file's folders give it, as `day=3/part-0.parquet` has a `day` of 3."""
-    found = filter(None, map(_PARTITION.fullmatch, PurePosixPath(path).parts[:-1]))
-    return {unquote(x[1]): "" if x[2] == _NO_VALUE else unquote(x[2]) for x in found}
+    """Return the columns that a file's folders give it: `day=3/part-0.csv` has a `day` of 3."""
+    matches = filter(None, map(_PARTITION.fullmatch, PurePosixPath(path).parts[:-1]))
+    return {unquote(x[1]): "" if x[2] == _NO_VALUE else unquote(x[2]) for x in matches}
 
 
 def partitioned_name(path: str) -> str:
-    """A file's name, after those of its folders that give it a column."""
+    """Return a file's name, prefixed by those of its folders that give it a column."""
     *folders, name = PurePosixPath(path).parts
     return "/".join([*filter(_PARTITION.fullmatch, folders), name])

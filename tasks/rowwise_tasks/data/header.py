@@ -15,44 +15,50 @@ DELIMITERS = (",", ";", "\t", "|", "::")
 _SEARCHED_RECORDS = 30
 _SEARCHED_CELLS = 400_000
 _LONGEST_LINE = 2 << 20
-"""PyArrow reads no longer one."""
+"""The length of a line that PyArrow could not read."""
 _NUMBER_OR_DATE = re.compile(r"[-+−($€£ ]*[.,]?\d[-+\d.,:/'eE \u00a0]*[%€)]?")
 
 csv.field_size_limit(2**31 - 1)
 
 
 class LongLine(Exception):
-    """Its argument is the line's number."""
+    """A line is too long to read. The argument is the line's number."""
 
 
 class Record(NamedTuple):
+    """One row of delimited text, which a quoted cell may spread over several lines."""
+
     first_line: int
     last_line: int
     cells: list[str]
 
     @property
     def is_blank(self) -> bool:
+        """Whether every cell is blank."""
         return not "".join(self.cells).strip()
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not blank."""
         return sum(bool(cell.strip()) for cell in self.cells)
 
 
 class Header(NamedTuple):
+    """A file's delimiter and column names, and where its rows begin."""
+
     delimiter: str
     names: list[str]
     line: int | None
-    """None if the names come from the format's `columns`."""
+    """The header's line number, or None if the names come from the format's `columns`."""
     lines_before_rows: int
     above: list[Record]
-    """What stands above the header or the first row, and is not read."""
+    """The records above the header or the first row, which are not read."""
     below: Sequence[Record] = ()
     """The first rows."""
 
     @property
     def looks_like_a_row(self) -> bool:
-        """Whether it has numbers where the rows have, or else repeats one of their values."""
+        """Whether the header has numbers where the rows do, or repeats one of their values."""
         rows = [x.cells for x in self.below if len(x.cells) == len(self.names)]
         rows = [cells for row in rows if {*(cells := [x.strip() for x in row])} != {*self.names}]
         if not rows or self.names == [str(index) for index in range(len(self.names))]:
@@ -63,17 +69,22 @@ class Header(NamedTuple):
 
 
 def is_numeric(cell: str) -> bool:
+    """Return whether a cell looks like a number, an amount or a date in digits."""
     return _NUMBER_OR_DATE.fullmatch(cell.strip()[:100]) is not None
 
 
 def is_quoted(form: Format, delimiter: str) -> bool:
+    """Return whether quotes enclose cells. They never do with a delimiter of several characters."""
     return form.quotes is not False and len(delimiter) == 1
 
 
 def records(
     path: Path, delimiter: str, quoted: bool, skip: int = 0, strict: bool = False
 ) -> Iterator[Record]:
-    """For the header and for line numbers only. PyArrow reads the rows, and checks their bytes."""
+    """Yield a file's records after the first `skip` lines.
+
+    Use it only for the header and for line numbers. PyArrow reads the rows, and checks their bytes.
+    """
     with path.open(encoding="utf-8", errors="replace", newline="") as text:
 
         def lines() -> Iterator[str]:
@@ -97,10 +108,11 @@ def records(
 
 
 def find_header(path: Path, form: Format, columns: Collection[str]) -> Header | None:
-    """The line that holds the most of these columns, or None if all lines are blank.
+    """Find a file's delimiter and header, or return None if all its lines are blank.
 
-    Of several such lines, it is the one that the shape of the table points to. With the format's
-    `columns`, a line that holds all of the wanted ones is taken as a header even so.
+    The header is the line that holds the most of the wanted `columns`. The shape of the table
+    breaks ties. If the format names the columns itself, a line counts as a header only if it holds
+    all the wanted ones.
     """
     wanted, skip = set(map(_folded, columns)), form.skip_rows or 0
     starts = {
@@ -125,9 +137,10 @@ def find_header(path: Path, form: Format, columns: Collection[str]) -> Header | 
     return Header(best[0], names, *lines[index][:2], lines[:index], lines[index + 1 :])
 
 
-def _start(found: Iterator[Record]) -> list[Record]:
+def _start(all_records: Iterator[Record]) -> list[Record]:
+    """Return the first records that are not blank, among which the header is searched for."""
     start, cells = [], 0
-    for record in islice((x for x in found if not x.is_blank), _SEARCHED_RECORDS):
+    for record in islice((x for x in all_records if not x.is_blank), _SEARCHED_RECORDS):
         start.append(record)
         if (cells := cells + len(record.cells)) > _SEARCHED_CELLS:
             break
@@ -135,7 +148,7 @@ def _start(found: Iterator[Record]) -> list[Record]:
 
 
 def _regularity(lines: list[Record]) -> tuple[int, int]:
-    """How many lines have the commonest number of cells above 1, and that number."""
+    """Return how many lines have the commonest number of cells above 1, and that number."""
     widths = Counter(len(line.cells) for line in lines if len(line.cells) > 1)
     common = max(((count, width) for width, count in widths.items()), default=(0, 1))
     # In a file of one column, a few cells may hold a comma.
@@ -143,7 +156,10 @@ def _regularity(lines: list[Record]) -> tuple[int, int]:
 
 
 def _header_by_shape(lines: list[Record]) -> int:
-    """The fullest line above the first row with a number. A title fills few cells."""
+    """Return the index of the likeliest header: the fullest line above the first with a number.
+
+    A title fills few cells.
+    """
     width = _regularity(lines)[1]
     full = [index for index, line in enumerate(lines) if 2 * line.filled > width]
 
@@ -170,6 +186,8 @@ def _header_by_shape(lines: list[Record]) -> int:
 
 
 def _given(names: list[str], starts: dict[str, list[Record]], skip: int) -> Header:
+    """Return the header of a file whose column names come from its format."""
+
     def fit(delimiter: str) -> tuple[int, int]:
         counts = [len(record.cells) for record in starts[delimiter]]
         return sum(count == len(names) > 1 for count in counts), sum(counts)

@@ -15,11 +15,11 @@ from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.spec.job import JobSpec
 
 Choice = Callable[[int, pa.RecordBatch], Array]
-"""Which rows of the batch that starts at this row are held out."""
+"""Takes a batch and the number of its first row, and returns a mask of the rows to hold out."""
 
 
 def hold_out(spec: JobSpec, rows: Parsed, folder: Path, progress: Progress) -> None:
-    """Write the folder's `train` and `validation`."""
+    """Divide parsed rows between the files `train` and `validation` in a folder."""
     data, start = spec.data, 0
     if not data.validation_fraction:
         choose = _each_users_last(
@@ -42,6 +42,8 @@ def hold_out(spec: JobSpec, rows: Parsed, folder: Path, progress: Progress) -> N
 
 
 def _drawn(seed: int, rows: Parsed, fraction: float) -> Choice:
+    """Choose a random fraction of the rows, which depends only on the seed."""
+
     def choose(start: int, batch: pa.RecordBatch) -> Array:
         first = start - start % order.SPLIT_ROWS
         held = order.held_out(seed, fraction, first, min(first + order.SPLIT_ROWS, len(rows)))
@@ -51,7 +53,7 @@ def _drawn(seed: int, rows: Parsed, fraction: float) -> Choice:
 
 
 def _latest(rows: Parsed, fraction: float) -> Choice:
-    """Rows of one time stay together, so the share is as near the fraction as that allows."""
+    """Choose the latest rows, as near to the fraction as keeping equal times together allows."""
     times, counts = np.unique(rows.sample("time"), return_counts=True)
     from_each_on = np.cumsum(counts[::-1])[::-1] / counts.sum()
     cut = times[1 + np.argmin(np.abs(from_each_on[1:] - fraction))] if len(times) > 1 else np.inf
@@ -59,7 +61,10 @@ def _latest(rows: Parsed, fraction: float) -> Choice:
 
 
 def _each_users_last(rows: Parsed, field: str) -> Choice:
-    """Of rows of one time, the later in the files. A user's only row stays, to train on."""
+    """Choose each user's latest row or, among equal times, the last in the files.
+
+    A user's only row is kept for training.
+    """
     users, start = vocabulary_of(rows.column(field), min_count=2), 0
     latest, last = np.full(users.rows, -np.inf), np.full(users.rows, -1)
     pieces = rows_by_piece(users, rows.column(field), respell=False)

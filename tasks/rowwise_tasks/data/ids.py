@@ -1,4 +1,4 @@
-"""Columns of ids as text: their vocabularies, and their rows in a table."""
+"""Builds vocabularies from columns of ids, and looks up the ids' rows in a table."""
 
 from collections.abc import Iterable, Iterator
 
@@ -19,7 +19,7 @@ _FEWEST_TO_MERGE = 1 << 20
 
 
 def numbers_of(kind: Kind, size: int, ids: pa.Array) -> Array:
-    """Each id's number, or -1 for a blank."""
+    """Return each id's integer value or hash bucket, or -1 for a blank."""
     if kind == "integer":
         return cells.integers(ids, size).fill_null(-1).to_numpy()
     coded = ids.dictionary_encode()
@@ -28,7 +28,10 @@ def numbers_of(kind: Kind, size: int, ids: pa.Array) -> Array:
 
 
 def vocabulary_of(pieces: Iterable[pa.Array], min_count: int = 1) -> Vocabulary:
-    """Counts are merged whenever they double, so memory goes with the distinct ids."""
+    """Return the sorted vocabulary of the ids that occur at least `min_count` times.
+
+    Counts are merged whenever they double, so memory grows with the distinct ids and not the rows.
+    """
     parts, unmerged = [pa.schema({"id": pa.large_string(), "n": pa.int64()}).empty_table()], 0
     for ids in pieces:
         values, counts = pc.value_counts(ids).flatten()
@@ -40,9 +43,9 @@ def vocabulary_of(pieces: Iterable[pa.Array], min_count: int = 1) -> Vocabulary:
     return _sorted(counted["id"].filter(kept).combine_chunks())
 
 
-def grown(known: Vocabulary, found: Vocabulary) -> Vocabulary:
-    """With those of the found ids that it lacks in every spelling."""
-    texts = texts_of(found)
+def grown(known: Vocabulary, new: Vocabulary) -> Vocabulary:
+    """Return `known` extended by the ids of `new` that it has in no spelling."""
+    texts = texts_of(new)
     is_new = (
         rows_in(known, pa.chunked_array([texts.cast(pa.string())]), respell=True) == UNKNOWN_ROW
     )
@@ -50,7 +53,7 @@ def grown(known: Vocabulary, found: Vocabulary) -> Vocabulary:
 
 
 def moved_rows(before: Known, after: Known) -> Array:
-    """For each row of a table, the row that its id has once the table has grown."""
+    """Return, for each row of a table, the row that its id has once the table has grown."""
     if isinstance(before, Numbering) or isinstance(after, Numbering):
         return np.arange(before.rows, dtype=np.int32)
     places = pc.index_in(texts_of(before), texts_of(after)).to_numpy()
@@ -74,8 +77,8 @@ def _merged(parts: list[pa.Table]) -> pa.Table:
 def rows_by_piece(
     known: Known, pieces: Iterable[pa.Array], respell: bool
 ) -> Iterator[tuple[pa.Array, Array]]:
-    """Each piece of a parsed column, with the rows of its ids."""
-    # Each lookup builds a hash table of the vocabulary, so it must serve as many ids.
+    """Yield each piece of a parsed column together with the table rows of its ids."""
+    # Each lookup builds a hash table of the vocabulary, so look up enough ids to pay for it.
     left, wanted = iter(pieces), 1 if isinstance(known, Numbering) else 2 * len(known) + 1
     while True:
         run, size = [], 0
@@ -85,12 +88,16 @@ def rows_by_piece(
         if not run:
             return
         texts = list(map(flat_ids, run))
-        found = rows_in(known, pa.chunked_array(texts), respell)
-        yield from zip(run, np.split(found, np.cumsum([len(x) for x in texts])[:-1]), strict=True)
+        rows = rows_in(known, pa.chunked_array(texts), respell)
+        yield from zip(run, np.split(rows, np.cumsum([len(x) for x in texts])[:-1]), strict=True)
 
 
 def rows_in(known: Known, ids: pa.ChunkedArray, respell: bool) -> Array:
-    """With `respell`, an unknown 42 may be a known 42.0, and the reverse, as in a request."""
+    """Return each id's row in its table, or the unknown row.
+
+    With `respell`, an unknown id is tried in its other spellings, as it is in a request: 42 may
+    match 42.0, and the reverse.
+    """
     if isinstance(known, Numbering):
         numbers = numbers_of(known.kind, len(known.seen), ids.combine_chunks())
         return np.where((numbers >= 0) & known.seen[numbers], numbers + 1, 0).astype(np.int32)

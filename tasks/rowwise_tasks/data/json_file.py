@@ -28,11 +28,11 @@ _BLOCK_CHARACTERS = 1 << 20
 _ROWS_A_BLOCK = 1 << 16
 _CELLS_A_BLOCK = 1 << 20
 _NO_TEXT = re.compile("[\udc80-\udcff]")
-_MEND = (
-    "Give one object for each row, on lines of their own or in an array. If the file is no JSON "
+_REMEDY = (
+    "Give one object for each row, on lines of their own or in an array. If the file is not JSON "
     "text, set data.format.type, compression or encoding."
 )
-_IDLE_ZEROS = re.compile(r"\.0+$")
+_TRAILING_ZEROS = re.compile(r"\.0+$")
 
 
 class _Fraction(str):
@@ -42,22 +42,28 @@ class _Fraction(str):
 
 
 def _number(text: str) -> str:
+    """Keep a JSON float as text, without a fraction that is all zeros."""
     if text.endswith(".0"):  # As pandas writes most whole numbers.
         return text[:-2]
-    return _Fraction(_IDLE_ZEROS.sub("", text) if text[-1] == "0" else text)
+    return _Fraction(_TRAILING_ZEROS.sub("", text) if text[-1] == "0" else text)
 
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=_number, parse_constant=lambda _: None)
 
 
 class _Block(NamedTuple):
+    """Some parsed objects, with the line on which each begins."""
+
     lines: list[int]
     objects: list[dict[str, Any]]
     share_read: float
 
 
 class JsonFile(DataFile):
-    """Its columns are the keys in its first megabyte. An object that lacks one has a blank."""
+    """A file of JSON objects, whose columns are the keys in its first megabyte.
+
+    An object that lacks a key has a blank in that column.
+    """
 
     advice_on_columns = (
         " Those are the keys in its first megabyte. If its rows lie under one of them, save that "
@@ -65,7 +71,7 @@ class JsonFile(DataFile):
     )
 
     def __init__(self, path: Path, name: str, form: Format, share: float = 1) -> None:
-        """`path` is a copy in UTF-8, of this share of the source."""
+        """Open `path`, a UTF-8 copy of this `share` of the source, and find its columns."""
         self._path, self.name, self.form = path, name, form
         self._share, self.is_cut = share, share < 1
         with closing(self._blocks(_ROWS_A_BLOCK)) as blocks:
@@ -83,15 +89,15 @@ class JsonFile(DataFile):
         for lines, rows, share in self._blocks(
             min(_ROWS_A_BLOCK, _CELLS_A_BLOCK // len(positions))
         ):
-            respelt: dict[int, list[str]] = {}
+            other_keys: dict[int, list[str]] = {}
             for key in sorted(set().union(*rows) - known):
                 for position in self.positions(key)[:1]:
-                    respelt.setdefault(position, []).append(key)
+                    other_keys.setdefault(position, []).append(key)
             columns, fractions = {}, set()
             for position in positions:
                 own = self._keys[position]
                 values = [row.get(own) for row in rows]
-                for key in respelt.get(position, ()):
+                for key in other_keys.get(position, ()):
                     values = [
                         row.get(key) if x is None else x
                         for x, row in zip(values, rows, strict=True)
@@ -107,7 +113,9 @@ class JsonFile(DataFile):
         except UnicodeError:
             texts = (json.dumps(value, ensure_ascii=False) for value in values)
             index = next(i for i, x in enumerate(texts) if re.search("[\ud800-\udfff]", x))
-            detail = "It has half of a surrogate pair, which is not Unicode. Correct the text."
+            detail = (
+                "The cell has half of a surrogate pair, which is not Unicode. Correct the text."
+            )
             raise self.bad_cell(_place(lines, index), self.names[position], detail) from None
 
     def _blocks(self, most_rows: int) -> Generator[_Block]:
@@ -119,9 +127,9 @@ class JsonFile(DataFile):
             for _ in islice(iter(partial(file.readline, MAX_CHARACTERS), ""), skip):
                 pass
             lines, objects, characters = [], [], 0
-            for line, found, length in self._objects(JsonText(file, _DECODER, skip + 1), stored):
+            for line, value, length in self._objects(JsonText(file, _DECODER, skip + 1), stored):
                 lines.append(line)
-                objects.append(found)
+                objects.append(value)
                 if (characters := characters + length) > _BLOCK_CHARACTERS or len(
                     lines
                 ) >= most_rows:
@@ -131,27 +139,27 @@ class JsonFile(DataFile):
                 yield _Block(lines, objects, self._share)
 
     def _objects(self, text: JsonText, stored: io.BufferedReader) -> Iterator[tuple[int, Any, int]]:
-        """Each object, between its line and the length of its text."""
+        """Yield each object as (its line, the object, the length of its text)."""
         try:
             while text.peek():
                 for _ in text.members("]") if text.take("[") else [None]:
                     text.peek()
                     line = text.line
-                    found, spelt = text.value()
-                    if not spelt.isascii() and _NO_TEXT.search(spelt):
+                    value, source = text.value()
+                    if not source.isascii() and _NO_TEXT.search(source):
                         raise not_text(self.name, self.form, line)
-                    if not isinstance(found, dict):
-                        raise BadFile(f"{self.name}, line {line}: it holds no object. {_MEND}")
-                    yield line, found, len(spelt)
+                    if not isinstance(value, dict):
+                        raise BadFile(f"{self.name}, line {line}: it holds no object. {_REMEDY}")
+                    yield line, value, len(source)
         except (BadJson, RecursionError) as error:
             if self.is_cut and not stored.peek(1) and "too large" not in str(error):
                 return  # The copy ends in this row.
             what = error if isinstance(error, BadJson) else "nests too deeply"
-            raise BadFile(f"{self.name}, line {text.line}: it {what}. {_MEND}") from None
+            raise BadFile(f"{self.name}, line {text.line}: it {what}. {_REMEDY}") from None
 
 
 def _columns_of(objects: list[dict[str, Any]]) -> list[str]:
-    """Keys that differ only by their case are one column, unless some object has both."""
+    """Return the objects' keys. Two that differ only in case are one, unless an object has both."""
     keys = list({key: None for row in objects for key in row})
     first = {key.strip().casefold(): key for key in reversed(keys)}
     if len(first) == len(keys) or len(keys) > MAX_COLUMNS:
@@ -176,6 +184,7 @@ def _place(lines: Sequence[int], index: int) -> str:
 
 
 def _array(values: list[Any]) -> pa.Array:
+    """Return values as an array of text or, if any is a list, of lists of text."""
     try:
         return pa.array(values, pa.string())
     except (pa.ArrowTypeError, pa.ArrowInvalid):

@@ -1,4 +1,4 @@
-"""Parses a long JSON text one value at a time, so that its size does not decide the memory used."""
+"""Parses a long JSON text one value at a time, so that memory does not grow with its size."""
 
 import json
 import re
@@ -6,32 +6,36 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 MAX_CHARACTERS = 8 << 20
+"""The greatest length of one value."""
 MAX_ITEMS = 500_000
-"""The limits of one value. Python needs up to 130 bytes for an item as small as `[]`."""
+"""The most items in one value. Python needs up to 130 bytes for an item as small as `[]`."""
 _PIECE = 1 << 17
 _MARGIN = 16
-"""A value that ends, or fails, this near to the end of what was read may go on after it."""
+"""A value that ends or fails within this many characters of the buffer's end may continue beyond
+it."""
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
 class BadJson(ValueError):
-    """The message completes a sentence that begins with "it"."""
+    """A text is not JSON, or is too large. The message completes a sentence that begins "it"."""
 
 
 def count_items(text: str) -> int:
-    """At least as many as a JSON text has. Brackets and commas within strings count too."""
+    """Return an upper bound on a JSON text's items. Commas and brackets in strings count too."""
     return sum(map(text.count, ",[{"))
 
 
 class JsonText:
+    """A cursor over a JSON text, which reads only as much of the file as the next value needs."""
+
     def __init__(self, file: TextIO, decoder: json.JSONDecoder, line: int = 1) -> None:
         self._file, self._decode = file, decoder.raw_decode
         self._text, self._at, self._has_more = "", 0, True
         self.line = line
-        """Of the next character."""
+        """The line number of the next character."""
 
     def peek(self) -> str:
-        """The next character that is no space, or nothing at the end."""
+        """Skip whitespace and return the next character, or an empty string at the end."""
         while True:
             if (mark := self._text[self._at : self._at + 1]) not in " \t\r\n":
                 return mark
@@ -44,17 +48,17 @@ class JsonText:
                 self._read_more()
 
     def take(self, mark: str) -> bool:
-        """Pass over this character, if it comes next."""
+        """Consume this character if it comes next, and return whether it did."""
         is_next = self.peek() == mark
         self._at += is_next
         return is_next
 
     def value(self) -> tuple[Any, str]:
-        """The next value, and its text."""
+        """Consume the next value, and return it with its text."""
         self.peek()
         while True:
             try:
-                found, end = self._decode(self._text, self._at)
+                parsed, end = self._decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 may_go_on = "Unterminated" in error.msg or error.pos > len(self._text) - _MARGIN
                 if not (may_go_on and self._has_more):
@@ -65,12 +69,12 @@ class JsonText:
                 if end <= len(self._text) - _MARGIN or not self._has_more:
                     text = self._text[self._at : end]
                     self._advance(end)
-                    return found, text
-                del found
+                    return parsed, text
+                del parsed
             self._read_more()
 
     def members(self, closing: str) -> Iterator[None]:
-        """Stop before each member of a list or object that is open, for the caller to read it."""
+        """Yield before each member of an open list or object, for the caller to consume it."""
         is_first = True
         while not self.take(closing):
             if not is_first and not self.take(","):
@@ -83,7 +87,7 @@ class JsonText:
         self._at = end
 
     def _read_more(self) -> None:
-        """Double what is left, which is all one value, within that value's limits."""
+        """Double the unread buffer, which is all one value, within the limits of a value."""
         pieces = [self._text[self._at :]]
         size, items = len(pieces[0]), count_items(pieces[0])
         if size > MAX_CHARACTERS or items > MAX_ITEMS:

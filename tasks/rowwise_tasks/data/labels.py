@@ -1,4 +1,4 @@
-"""What a label's cell means: a number, or one of two classes."""
+"""Reads a label's cells, as numbers or as one of two classes."""
 
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -13,19 +13,21 @@ from rowwise_tasks.data.amounts import numbers
 from rowwise_tasks.data.notations import Evidence
 from rowwise_tasks.spec.data import Data
 
-_MEND = "Correct the cell, or remove its row."
+_REMEDY = "Correct the cell, or remove its row."
 _MOST_CLASSES = 10_000
 _CLASSES_SHOWN = 10
 
 
 def numeric(given: pa.Array, evidence: Evidence, missing: Sequence[str], binary: bool) -> pa.Array:
+    """Return labels as numbers, which must be finite or, if `binary`, 0 or 1."""
+
     def explain(index: int) -> str:
         value = cells.text(given[index : index + 1])[0].as_py()
-        found = repr(value) if value else "a blank"
+        shown = repr(value) if value else "a blank"
         if not binary:
-            return f"A label is a finite number, not {found}. {_MEND}"
-        others = "For other labels, set data.positive_label." if value else _MEND
-        return f"A binary label is 0, 1, true or false, not {found}. {others}"
+            return f"A label is a finite number, not {shown}. {_REMEDY}"
+        others = "For other labels, set data.positive_label." if value else _REMEDY
+        return f"A binary label is 0, 1, true or false, not {shown}. {others}"
 
     try:
         values = numbers(given, evidence, missing)
@@ -40,28 +42,41 @@ def numeric(given: pa.Array, evidence: Evidence, missing: Sequence[str], binary:
 
 @dataclass
 class Classes:
-    """Text labels. Those of the training files are negative, unless they are named positive."""
+    """The text labels of a binary task.
+
+    Any label in the training files is negative, unless the spec names it as positive.
+    """
 
     column: str
     positive: set[str]
     negative: set[str]
     seen: set[str] = field(default_factory=set)
+    """The labels of the training rows that have been read so far."""
     is_closed: bool = False
-    """Set once all training files are read. From then on, a new label is an error."""
+    """Whether all training files have been read. From then on, a new label is an error."""
 
     @classmethod
     def of(cls, data: Data) -> Self | None:
+        """Return a spec's classes, or None if it sets no `positive_label`."""
         if data.positive_label is None:
             return None
         return cls(data.label or "", spellings(data.positive_label), spellings(data.negative_label))
 
     def close_on(self, trained: Collection[str]) -> None:
-        """For a model that was trained before. Checkpoint formats before 5 list no labels."""
+        """Accept from now on only the labels that a model was trained on, and those listed.
+
+        Checkpoint formats before 5 store no labels, so an empty collection leaves the classes open.
+        """
         self.seen, self.is_closed = set(trained), bool(trained)
 
     def values(self, given: pa.Array, missing: Sequence[str]) -> pa.Array:
+        """Return 1 for each positive label and 0 for each negative one.
+
+        Raises:
+            BadCell: If a label is blank, is new after training, or looks like a typing error.
+        """
         texts = cells.plain(cells.text(given, missing))
-        cells.require(pc.not_equal(texts, ""), lambda _: f"The label is blank. {_MEND}")
+        cells.require(pc.not_equal(texts, ""), lambda _: f"The label is blank. {_REMEDY}")
         if self.is_closed:
             cells.require(
                 pc.is_in(texts, pa.array(self.seen | self.positive | self.negative)),
@@ -75,7 +90,7 @@ class Classes:
                 set(texts.unique().to_pylist()) - self.seen - self.positive - self.negative
             ):
                 if _bare(label) == _bare(self.column):
-                    detail = "It repeats the header. Remove that line."
+                    detail = "The row repeats the header. Remove that line."
                     raise cells.BadCell(pc.index(texts, label).as_py(), detail)
                 if alike := [each for each in self.positive if _bare(each) == _bare(label)]:
                     raise cells.BadCell(
@@ -85,20 +100,26 @@ class Classes:
                     )
             self.seen.update(texts.unique().to_pylist())
             if len(self.seen) > _MOST_CLASSES:
-                raise cells.BadCell(0, f"It has over {_MOST_CLASSES:,} labels. Is it the label?")
+                raise cells.BadCell(
+                    0,
+                    f"The column has over {_MOST_CLASSES:,} labels. Check that data.label names "
+                    "the right column.",
+                )
         return pc.is_in(texts, pa.array(self.positive)).cast(pa.float64())
 
 
 def spellings(given: Any) -> set[str]:
-    """Of a spec's label, or list of labels."""
+    """Return a spec's label, or list of labels, as a set of texts in canonical form."""
     values = [] if given is None else given if isinstance(given, list) else [given]
     return set(cells.plain(pa.array([str(x).strip() for x in values], pa.string())).to_pylist())
 
 
 def listed(labels: Collection[str]) -> str:
+    """Format the first few labels, in sorted order, for a message."""
     more = len(labels) - _CLASSES_SHOWN
     return ", ".join(map(repr, sorted(labels)[:_CLASSES_SHOWN])) + f" and {more} more" * (more > 0)
 
 
 def _bare(label: str) -> str:
+    """Return a label without the differences that are likely to be typing errors."""
     return unicodedata.normalize("NFKC", label).casefold().rstrip(".")

@@ -13,20 +13,20 @@ _LOCALES = (
 
 @cache
 def currencies() -> set[str]:
-    """The ISO codes, and local names such as `kr` and `zł`."""
-    found = {*list_currencies(), "円", "元"}
+    """Return the ISO currency codes, and local names such as `kr` and `zł`."""
+    names = {*list_currencies(), "円", "元"}
     for locale in map(Locale.parse, _LOCALES):
         codes = get_territory_currencies(locale.territory or "")
-        found.update(locale.currency_symbols.get(code, code) for code in codes)
-    return found
+        names.update(locale.currency_symbols.get(code, code) for code in codes)
+    return names
 
 
 @cache
 def months() -> dict[str, int]:
-    """Each month's number by its names and their short forms, in lower case with no period."""
-    found = {"sept": 9}
+    """Return each month's number by its full and short names, in lower case with no period."""
+    by_name = {"sept": 9}
     for locale in map(Locale.parse, _LOCALES):
         for width in ("wide", "abbreviated"):
             for number, name in locale.months["format"][width].items():
-                found.setdefault(name.lower().rstrip("."), number)
-    return found
+                by_name.setdefault(name.lower().rstrip("."), number)
+    return by_name

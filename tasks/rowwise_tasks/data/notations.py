@@ -1,7 +1,8 @@
-"""Settles how each column is written, where text such as `1.479` or `03/04/2024` leaves it open.
+"""Decides how each column is written, where text such as `1.479` or `03/04/2024` is ambiguous.
 
-Files are read once, under the likeliest reading, while each column's `Evidence` narrows. Then
-`Notations.settle` decides what is still open, and says whether the files must be read again.
+Files are read once, under the likeliest reading, while each column's `Evidence` narrows its
+choices. Then `Notations.settle` decides those that are still open, and says whether the files must
+be read again.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -53,26 +54,31 @@ class _Doubt(NamedTuple):
 
 @dataclass
 class Evidence:
-    """What the cells of one column, in one file, have shown of its notation."""
+    """What the cells of one column, in one file, have shown of its decimal mark or date order."""
 
     setting: Setting
     given: str | None = None
-    """The format's own value, which no cell may contradict."""
+    """The choice that the format sets, which no cell may contradict."""
     preferred: str | None = None
-    """The format's value for a file that has typed cells too. It only settles what is open."""
+    """The choice that the format sets for a file that also has typed cells. It decides only what
+    the cells leave open."""
     usual: str | None = None
-    """What the kind of file suggests, if nothing else tells."""
+    """The choice that is usual for this kind of file, if nothing else decides."""
     place: Callable[[int], str] = str
-    """Names the place of a cell among those that are being read."""
+    """Says where in the file one of the cells that are being read is."""
     unit: str = ""
+    """The currency or percent sign of the column's numbers, if they have one."""
     is_plain: bool = True
     """Whether every cell is written as a program would write it."""
     has_thousands_points: bool = False
+    """Whether some cell uses a point to separate thousands."""
     is_typed: bool = False
-    """Whether stored numbers settled it, which says nothing of how text is written."""
+    """Whether cells stored as numbers settled the choice, which says nothing of how text is
+    written."""
     choices: list[str] = field(init=False)
-    """Those that every cell so far allows. The first is the one in use."""
+    """The choices that every cell so far allows. The first is the one in use."""
     doubt: _Doubt | None = None
+    """A cell whose value depends on the choice, if one has been seen."""
     _witness: str = ""
     _guessed: set[str] = field(default_factory=set)
 
@@ -81,11 +87,12 @@ class Evidence:
 
     @property
     def is_open(self) -> bool:
+        """Whether some cell's value still depends on a choice that has not been made."""
         return self.doubt is not None and self._differ(self.doubt.readings)
 
     @property
     def shown(self) -> str | None:
-        """The one choice that the column's text leaves, if it does."""
+        """The only choice that the column's text allows, or None."""
         return None if self.is_typed or self.choices[1:] else self.choices[0]
 
     def see(self, text: str, readings: Readings, index: Callable[[], int]) -> None:
@@ -98,21 +105,28 @@ class Evidence:
             self.doubt = _Doubt(self.place(index()), text, readings)
 
     def see_typed(self) -> None:
-        """The file stores some of the column's cells as fractions, which are read with a point."""
+        """Record that the file stores some cells as fractions, which are read with a point."""
         if self.choices == [","]:
-            raise BadCell(0, "Some cells are numbers, and some are text with a decimal comma.")
+            raise BadCell(
+                0,
+                "Some cells are numbers, and some are text with a decimal comma. Write the "
+                "column one way.",
+            )
         self.choices, self._witness, self.is_typed = ["."], "other cells have", True
 
     def choose(self) -> str:
-        """The choice to read the cells that were just seen with."""
+        """Return the choice to read the latest cells with, and remember it if it is a guess."""
         if self.is_open:
             self._guessed.add(self.choices[0])
         return self.choices[0]
 
     def read(self, texts: pa.Array, readings_of: Callable[[str], Readings]) -> pa.Array:
-        """Parse each distinct text once. `readings_of` raises `ValueError` for a bad one."""
+        """Return the texts' values, parsing each distinct text once.
+
+        `readings_of` raises `ValueError` for a text that it cannot parse.
+        """
         coded, choices = texts.dictionary_encode(), list(self.choices)
-        found = np.empty((len(choices), len(coded.dictionary)))
+        values = np.empty((len(choices), len(coded.dictionary)))
         for number, scalar in enumerate(coded.dictionary):
             index = partial(index_of, texts, text := scalar.as_py())
             try:
@@ -120,11 +134,11 @@ class Evidence:
             except ValueError as error:
                 raise BadCell(index(), str(error)) from None
             self.see(text, readings, index)
-            found[:, number] = [readings.get(choice, 0) for choice in choices]
-        return pa.array(found[choices.index(self.choose())]).take(coded.indices)
+            values[:, number] = [readings.get(choice, 0) for choice in choices]
+        return pa.array(values[choices.index(self.choose())]).take(coded.indices)
 
     def fix(self, choice: str) -> bool:
-        """Keep to this choice. Returns whether some cells were read with another."""
+        """Settle on a choice, and return whether some cells were read with another."""
         was_wrong = bool(self._guessed - {choice})
         self.choices, self._guessed = [choice], set()
         self.is_plain &= choice == "."
@@ -141,14 +155,14 @@ class Evidence:
 
 
 FileEvidence = dict[tuple[str, Setting], Evidence]
-"""By column and setting."""
+"""One file's evidence, by column and setting."""
 
 
 class Notations:
-    """The evidence of a set of files.
+    """The evidence of a set of files, which decides how their ambiguous columns are read.
 
-    A column that its own cells leave open goes by, in turn: the other columns of its file, the
-    same column in other files, and what is `known` of it.
+    If a column's own cells do not decide, the other columns of its file do, then the same column in
+    other files, and then what is `known` of it from the spec.
     """
 
     def __init__(self, known: Mapping[str, NotationSpec] | None = None) -> None:
@@ -156,24 +170,28 @@ class Notations:
         self._files: dict[Hashable, FileEvidence] = {}
         self._settled: dict[tuple[str, Setting], str] = {}
         self.notes: dict[tuple[str, Setting], str] = {}
-        """For each column that was read by a guess, what the guess was."""
+        """For each column that was read by a guess, a warning that says what the guess was."""
 
     def of_file(self, key: Hashable) -> FileEvidence:
+        """Return the evidence of the file with this key, which is empty at first."""
         return self._files.setdefault(key, {})
 
     def settle(self, is_whole: bool = True) -> bool:
-        """Decide what is open. Returns whether the files must be read again.
+        """Decide every open column, and return whether the files must be read again.
 
         Args:
-            is_whole: Whether all rows were seen. If not, nothing is refused, and nothing noted,
-                since later rows may well settle it.
+            is_whole: Whether all rows were seen. If not, nothing is refused or noted, since later
+                rows may well decide.
+
+        Raises:
+            Undecided: If a column has two readings, and neither is the likelier.
         """
         for key, evidence, _ in self._all():
             if evidence.shown and not evidence.given:  # A file's own setting is for it alone.
                 self._settled.setdefault(key, evidence.shown)
         beside = {id(evidence): _agreed(file, evidence) for _, evidence, file in self._all()}
         must_read_again = False
-        # Those that their own file tells about go first, as they can then tell other files.
+        # Columns that their own file decides go first, as they can then decide for other files.
         for key, evidence, _ in sorted(self._all(), key=lambda x: not beside[id(x[1])]):
             if evidence.is_open:
                 choice = self._decide(key, evidence, beside[id(evidence)], is_whole)
@@ -182,28 +200,30 @@ class Notations:
                 must_read_again |= evidence.fix(evidence.choices[0])
         return must_read_again
 
-    def learnt(self) -> dict[str, Notation]:
-        """For a model to keep."""
-        found: dict[str, dict[str, Any]] = {}
+    def learned(self) -> dict[str, Notation]:
+        """Return the notations for a model to keep, by column. Plain columns need none."""
+        by_column: dict[str, dict[str, Any]] = {}
         for (column, setting), evidence, _ in self._all():
             if not evidence.is_plain or column in self._known:
                 choice = evidence.given or self._elsewhere((column, setting))
-                fields = found.setdefault(column, {})
+                fields = by_column.setdefault(column, {})
                 choice = fields[setting] = fields.get(setting) or choice
                 fields["unit"] = fields.get("unit") or evidence.unit
                 if choice == "," and (evidence.has_thousands_points or not evidence.given):
                     fields["has_thousands_points"] = True
-        return {column: Notation(**fields) for column, fields in found.items()}
+        return {column: Notation(**fields) for column, fields in by_column.items()}
 
     def _all(self) -> Iterator[tuple[tuple[str, Setting], Evidence, FileEvidence]]:
         return ((*item, file) for file in self._files.values() for item in file.items())
 
     def _elsewhere(self, key: tuple[str, Setting]) -> str | None:
+        """Return a column's choice in other files, or else in the spec."""
         return self._settled.get(key) or getattr(self._known.get(key[0]), key[1], None)
 
     def _decide(
         self, key: tuple[str, Setting], evidence: Evidence, beside: str | None, is_whole: bool
     ) -> str:
+        """Choose a reading for an open column. `beside` is the choice of its file's others."""
         if evidence.preferred:
             self._settled.setdefault(key, evidence.preferred)
             return evidence.preferred
@@ -214,28 +234,28 @@ class Notations:
         place, text, readings = evidence.doubt
         ways = {x: _described(readings[x], key[1]) for x in evidence.choices}
         said = f"{place}, column {key[0]!r}: {text!r} could be {' or '.join(ways.values())}"
-        mend = f"data.format.{key[1]} to " + ", or ".join(f"{x!r} for {ways[x]}" for x in ways)
+        fix = f"data.format.{key[1]} to " + ", or ".join(f"{x!r} for {ways[x]}" for x in ways)
         choice = beside or _likelier(text, evidence)
         if not is_whole:
             return choice or evidence.choices[0]
         if choice is None:
-            raise Undecided(key[0], f"{said}, and no other cell tells which. Set {mend}.")
-        self.notes.setdefault(key, f"{said}. It is read as {ways[choice]}. To be sure, set {mend}.")
+            raise Undecided(key[0], f"{said}, and no other cell tells which. Set {fix}.")
+        self.notes.setdefault(key, f"{said}. It is read as {ways[choice]}. To be sure, set {fix}.")
         self._settled.setdefault(key, choice)
         return choice
 
 
-def as_known(learnt: Mapping[str, Notation]) -> dict[str, dict[str, str]]:
-    """A model's notations, as a spec's `data.notations`."""
+def as_known(notations: Mapping[str, Notation]) -> dict[str, dict[str, str]]:
+    """Convert a model's notations to a spec's `data.notations`."""
     known: dict[str, dict[str, str]] = {
         column: {key: value for key in CHOICES if (value := getattr(notation, key))}
-        for column, notation in learnt.items()
+        for column, notation in notations.items()
     }
     return {column: fields for column, fields in known.items() if fields}
 
 
 def _agreed(file: FileEvidence, evidence: Evidence) -> str | None:
-    """The choice of the file's settled columns, if they all made the same."""
+    """Return the choice of a file's settled columns, if they all made the same one."""
     if not evidence.is_open:
         return None
     shown = {x.shown for x in file.values() if x.setting == evidence.setting and x.shown}
@@ -253,7 +273,7 @@ def _described(value: float, setting: Setting) -> str:
 
 
 def _likelier(text: str, evidence: Evidence) -> str | None:
-    """The reading that is far more usual than the others, if there is one."""
+    """Return the reading that is far more usual than the others, if there is one."""
     if evidence.setting == "decimal":
         return "." if "." in text else evidence.usual
     others = [x for x in evidence.choices if x != "year_first"]

@@ -1,4 +1,4 @@
-"""From a source to a reader. Its name tells its type and compression, unless the format does."""
+"""Opens a source with the reader for its type, which follows from its name or its format."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -38,22 +38,27 @@ def opened(
     scratch: Path | None = None,
     on_progress: Callable[[float], object] = lambda _: None,
 ) -> Iterator[DataFile]:
-    """Open a source for reading. It is copied, uncompressed, to a temporary folder in `scratch`.
+    """Open a source for reading, by way of an uncompressed copy in a temporary folder.
 
     Args:
-        columns: Those that will be read, by which a header is found.
-        at_most: To sample the file, how many bytes of its rows are read. Parquet is then read
-            where it lies.
+        source: The upload or file.
+        form: How to read it.
+        columns: The columns that will be read, which help to find the header.
+        at_most: To sample the file, about how many bytes of its rows to read. A Parquet file is
+            then read in place, with no copy.
+        scratch: Where to make the temporary folder.
+        on_progress: Is called with the share of the source that has been copied.
     """
     path = source.name.partition("?")[0] if "://" in source.name else source.name
     with ExitStack() as stack:
-        stack.callback(pa.default_memory_pool().release_unused)  # Or each thread keeps its peak.
+        # Otherwise each thread would hold on to the most memory that it ever used.
+        stack.callback(pa.default_memory_pool().release_unused)
         copy = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), "copy")
         file = _open(
             stack, source, PurePosixPath(path).name, form, columns, copy, at_most, on_progress
         )
         partitions = partitions_of(path)
-        if not at_most:  # A sample shows all of them. Otherwise they would only be in the way.
+        if not at_most:  # A sample shows every partition column. A job needs only its own.
             wanted = {column.strip().casefold() for column in columns}
             partitions = {key: x for key, x in partitions.items() if key.casefold() in wanted}
         file.add_constants(partitions)
@@ -61,7 +66,10 @@ def opened(
 
 
 def type_of(*names: str) -> str:
-    """By the first name's last suffix that tells, as in `day.jsonl.gz` or `part.parquet.snappy`."""
+    """Return a file's type from the last known suffix of the first name that has one, or `csv`.
+
+    Other suffixes may follow it, as in `day.jsonl.gz` or `part.parquet.snappy`.
+    """
     suffixes = (x for name in names for x in name.lower().split(".")[:0:-1])
     return next((_TYPES[x] for x in suffixes if x in _TYPES), "csv")
 
@@ -89,7 +97,7 @@ def _open(
         return ParquetFile(plain, source.name, form, at_most)
 
     def write(pieces: Iterator[bytes], limit: int | None) -> float:
-        """Returns the share of the source that the copy holds."""
+        """Copy pieces up to a limit, and return the share of the source that the copy holds."""
         with copy.open("wb") as target:
             for piece in pieces:
                 if limit and target.tell() >= limit:

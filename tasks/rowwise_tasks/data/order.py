@@ -24,21 +24,24 @@ _BLOCKS, _ROWS, _SPLIT = range(3)
 
 @dataclass(frozen=True)
 class RowOrder:
+    """The shuffled order of the training rows, in which any step's batch can be computed alone."""
+
     rows: int
     batch_size: int
     seed: int
 
     @property
     def steps_per_epoch(self) -> int:
+        """The number of batches in an epoch, including a short last one."""
         return -(-self.rows // self.batch_size)
 
     def batch(self, step: int) -> Rows:
-        """The rows of a step, counted from 0 across epochs. An epoch's last batch may be short."""
+        """Return the rows of a step, counted from 0 across epochs. A last batch may be short."""
         epoch, index = divmod(step, self.steps_per_epoch)
         return self._rows(epoch, index * self.batch_size, (index + 1) * self.batch_size)
 
     def stretch(self, step: int) -> Rows:
-        """The rows of a step and, end to end, of the later steps that begin in the same window."""
+        """Return the rows of a step, then those of later steps that begin in the same window."""
         epoch, index = divmod(step, self.steps_per_epoch)
         start = index * self.batch_size
         window_end = (start // _WINDOW_ROWS + 1) * _WINDOW_ROWS
@@ -53,7 +56,10 @@ class RowOrder:
 
 
 def held_out(seed: int, fraction: float, start: int, stop: int) -> NDArray[np.bool_]:
-    """Which rows of a slice of SPLIT_ROWS go to validation. The total is fraction × rows."""
+    """Return a mask of the validation rows in one slice of `SPLIT_ROWS` rows.
+
+    The counts are rounded so that those of all slices add up to fraction × rows.
+    """
     count = round(stop * fraction) - round(start * fraction)
     mask = np.zeros(stop - start, bool)
     mask[_permutation(stop - start, seed, _SPLIT, start)[:count]] = True
@@ -84,7 +90,7 @@ def _permutation(size: int, *keys: int) -> Rows:
 
 
 def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64."""
+    """Hash each value with SplitMix64."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)

@@ -19,15 +19,18 @@ from rowwise_tasks.spec.data import Format
 _BYTES_AT_ONCE = 8 << 20
 _ROWS_AT_ONCE = 1 << 16
 _COLUMNS_AT_ONCE = 8
-"""In a sample. A column that is being read holds a page and a dictionary, of about 1 MiB each."""
+"""How many columns a sample reads together. Each holds a page and a dictionary, of about 1 MiB
+each."""
 _LARGE_CHUNK = 16 << 20
 _LARGE_CELL = 16 << 10
 _UNUSUAL_COMPRESSION = 1000
 
 
 class ParquetFile(DataFile):
+    """A Parquet file, of which only the wanted columns are read."""
+
     def __init__(self, file: BinaryIO, name: str, form: Format, at_most: int | None = None) -> None:
-        """With `at_most`, only the first rows are read, of about that many bytes in memory."""
+        """Open a file. With `at_most`, only about that many bytes of decoded rows are read."""
         self._at_most = at_most
         with _reading(name):
             # Buffered, as a row group may be larger than memory.
@@ -43,7 +46,10 @@ class ParquetFile(DataFile):
                 self.unusable[position] = "it is the index of a pandas DataFrame"
 
     def is_too_large_to_sample(self, position: int) -> bool:
-        """A page is unpacked whole, and holds a thousand cells or more, however large they are."""
+        """Return whether a column's pages may be too large to unpack for a sample.
+
+        A page is unpacked whole, and holds a thousand cells or more, however large they are.
+        """
         for group in map(self._metadata.row_group, range(self._metadata.num_row_groups)):
             for chunk in map(group.column, self._leaves.get(position, ())):
                 size = chunk.total_uncompressed_size + 8 * (chunk.num_values - group.num_rows)
@@ -70,8 +76,8 @@ class ParquetFile(DataFile):
                 yield Raw(columns, done - first, partial(_place, first), done / total, fractions)
 
     def _start(self, positions: Sequence[int], at_most: int) -> Iterator[list[pa.Array]]:
-        """The first rows as one batch. They are read a few columns at a time."""
-        rows, found = min(self._metadata.num_rows, at_most // (8 * len(positions) + 32) + 1), []
+        """Yield the first rows as one batch, reading them a few columns at a time."""
+        rows, columns = min(self._metadata.num_rows, at_most // (8 * len(positions) + 32) + 1), []
         for first in range(0, len(positions) if rows else 0, _COLUMNS_AT_ONCE):
             some, pieces, count, size = positions[first : first + _COLUMNS_AT_ONCE], [], 0, 0
             for arrays in self._batches(some, rows):
@@ -80,13 +86,14 @@ class ParquetFile(DataFile):
                 if count >= rows or size > at_most * len(some) / len(positions):
                     break
             rows = min(rows, count)
-            found += [pa.concat_arrays(column) for column in zip(*pieces, strict=True)]
-        if found:
-            yield [array[:rows] for array in found]
+            columns += [pa.concat_arrays(column) for column in zip(*pieces, strict=True)]
+        if columns:
+            yield [array[:rows] for array in columns]
 
     def _batches(
         self, positions: Sequence[int], most_rows: int = _ROWS_AT_ONCE
     ) -> Iterator[list[pa.Array]]:
+        """Yield these columns in batches whose size adapts to that of their cells."""
         leaves = [leaf for position in positions for leaf in self._leaves[position]]
         reader, size = self._file.reader, 1
         for group in range(self._metadata.num_row_groups):
@@ -103,7 +110,7 @@ class ParquetFile(DataFile):
             size = max(size, fitting // 8)
 
     def _row_bytes(self, group: int, leaves: list[int]) -> int:
-        """The most that a row is likely to take. Any row may use a dictionary's longest text."""
+        """Estimate the most bytes of a row, which may use a dictionary's longest text."""
         about = self._metadata.row_group(group)
         chunks, rows = {leaf: about.column(leaf) for leaf in leaves}, max(1, about.num_rows)
         size = sum(x.total_uncompressed_size + 8 * x.num_values for x in chunks.values())
@@ -113,6 +120,7 @@ class ParquetFile(DataFile):
         return size // rows + 1
 
     def _longest(self, group: int, leaf: int) -> int:
+        """Return the length of the longest value in a column chunk's dictionary."""
         if length := self._metadata.schema.column(leaf).length:
             return length
         for batch in self._coded.iter_batches(1, [group], [leaf], use_threads=False):
@@ -132,14 +140,14 @@ class ParquetFile(DataFile):
 
     @cached_property
     def _leaves(self) -> dict[int, range]:
-        """By position, the indices of the columns that Parquet stores a column in."""
-        found, first = {}, 0
+        """The indices of the leaf columns that Parquet stores each column in, by position."""
+        leaves, first = {}, 0
         for position, field in enumerate(self._schema):
-            found[position] = range(first, first := first + _count_leaves(field.type))
-        return found
+            leaves[position] = range(first, first := first + _count_leaves(field.type))
+        return leaves
 
     def _as_text(self, position: int, column: pa.Array) -> pa.Array:
-        """UUIDs as they are usually written, and other bytes as their text or in hexadecimal."""
+        """Convert UUIDs to their usual form, and other bytes to text or hexadecimal."""
         if isinstance(column.type, cells.LISTS) and re.search("binary|uuid", str(column.type)):
             column = column.cast(pa.list_(column.type.value_type))
             values = self._as_text(position, column.values)
@@ -152,13 +160,13 @@ class ParquetFile(DataFile):
             try:
                 return column.cast(pa.string())
             except pa.ArrowInvalid:
-                self.unusable[position] = "it holds bytes that are no text"
+                self.unusable[position] = "it holds bytes that are not text"
         texts = [x if x is None else stored_text(x) for x in column.to_pylist()]
         return pa.array(texts, pa.string())
 
 
 def _decoded(column: pa.Array) -> pa.Array:
-    """A pandas category comes with its whole dictionary, and its size would not show."""
+    """Expand a pandas category, which comes with its whole dictionary and hides its real size."""
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 

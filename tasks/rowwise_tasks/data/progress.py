@@ -1,10 +1,11 @@
-"""How preparation tells of its progress, which is also its chance to be stopped."""
+"""The callback by which data preparation reports progress. It may raise to stop the work."""
 
 from collections.abc import Callable
 
 Progress = Callable[[str, float], None]
-"""Takes the stage, and the share of it that is done."""
+"""Takes the name of a stage, and the share of it that is done."""
 
 
 def unwatched(stage: str, share: float) -> None:
+    """Ignore a report of progress."""
     pass

@@ -16,7 +16,7 @@ from rowwise_tasks.data.header import is_numeric
 
 
 def swallowing_rows(batch: pa.RecordBatch, delimiter: str) -> Iterator[tuple[int, int]]:
-    """Each row with a cell whose lines are themselves rows, and the number of those lines."""
+    """Yield (index, number of lines) for each row with a cell whose lines look like rows."""
     for position, column in enumerate(batch.columns):
         if not (cells.holds(column, b"\n") or cells.holds(column, b"\r")):
             continue
@@ -29,7 +29,7 @@ def swallowing_rows(batch: pa.RecordBatch, delimiter: str) -> Iterator[tuple[int
 
 
 def _rows_within(row: Sequence[bytes], position: int, delimiter: bytes) -> int:
-    """How many rows there would be if the cell's quotes were plain text. 0 if they do not fit."""
+    """Return how many rows a cell would make if its quotes were plain text, or 0 if none fit."""
     lines = [line.split(delimiter) for line in re.split(rb"[\r\n]+", row[position])]
     if len(lines) < 2 or len(row) < 2:
         return 0
@@ -39,12 +39,12 @@ def _rows_within(row: Sequence[bytes], position: int, delimiter: bytes) -> int:
     # Prose can have the right number of commas by chance, but hardly numbers in the right places.
     numeric = [i for i, cell in enumerate(row) if is_numeric(cell.decode(errors="replace"))]
     whole = [line for line in lines if len(line) == len(row)]
-    found = [_may_be_numeric(line[i].decode(errors="replace")) for line in whole for i in numeric]
+    matches = [_may_be_numeric(line[i].decode(errors="replace")) for line in whole for i in numeric]
     if numeric:
-        return len(lines) * (sum(found) > 0.6 * len(found))
+        return len(lines) * (sum(matches) > 0.6 * len(matches))
     is_padded = [any(cell.startswith(b" ") for cell in line) for line in whole]
     return len(lines) * (len(whole) == len(lines) and not any(is_padded))
 
 
 def _may_be_numeric(cell: str) -> bool:
-    return is_numeric(cell) or is_amount(cell)  # That takes blanks too.
+    return is_numeric(cell) or is_amount(cell)  # `is_amount` accepts blanks too.

@@ -1,4 +1,4 @@
-"""The start of a file, and what it tells of the whole."""
+"""Samples the start of a file, and estimates from that the rows and ids of the whole."""
 
 from typing import NamedTuple
 
@@ -20,40 +20,45 @@ _ROWS_SHOWN = 10
 _LONGEST_SHOWN = 1000
 
 
-class Sample(NamedTuple):
+class FileSample(NamedTuple):
+    """The ids and labels of a file's first rows."""
+
     ids: dict[str, pa.ChunkedArray]
     label_values: set[float]
-    """Up to two of them, which is enough to tell that a binary label has both classes."""
+    """A few of the distinct labels, enough to tell whether a binary label has both classes."""
     rows: int
     file_rows: int
-    """An estimate, which is above `rows` unless the sample is the whole file."""
+    """The estimated rows of the whole file. It is above `rows` unless the sample is the whole
+    file."""
 
 
 class Preview(NamedTuple):
+    """A file's column names and first rows, and what reading them warned of."""
+
     columns: list[str]
     rows: list[list[str]]
     warnings: list[str]
 
 
 def preview(source: Source) -> Preview:
-    """A file's columns and first rows for a person to see, as far as it reads with no format."""
-    found = Preview([], [], [])
+    """Return a file's first rows as the default format reads them. Faults become warnings."""
+    shown = Preview([], [], [])
     try:
         with opened(source, Format(), (), at_most=HEADER_BYTES) as file:
-            found = Preview(file.names, [], file.notes)
+            shown = Preview(file.names, [], file.notes)
             rows = file.first_rows(_ROWS_SHOWN)
-            found.rows.extend([cell[:_LONGEST_SHOWN] for cell in row] for row in rows)
-            if isinstance(file, CsvFile):  # Its first rows are shown unchecked.
+            shown.rows.extend([cell[:_LONGEST_SHOWN] for cell in row] for row in rows)
+            if isinstance(file, CsvFile):  # Its `first_rows` does not check them.
                 next(file.raw([0]), None)
     except BadFile as error:
-        found.warnings.append(str(error))
-    return found
+        shown.warnings.append(str(error))
+    return shown
 
 
-def read(head: DataFile, columns: Columns, evidence: FileEvidence, room: int) -> Sample:
-    """Read the start of a file, until its rows take `room` bytes."""
+def read(head: DataFile, columns: Columns, evidence: FileEvidence, max_bytes: int) -> FileSample:
+    """Read the start of a file, until its parsed rows take `max_bytes`."""
     if not columns.names:
-        return Sample({}, set(), 0, 0)
+        return FileSample({}, set(), 0, 0)
     ids: dict[str, list[pa.Array]] = {name: [] for name in columns.ids}
     labels: set[float] = set()
     rows, share, is_whole = 0, 1.0, False
@@ -63,21 +68,25 @@ def read(head: DataFile, columns: Columns, evidence: FileEvidence, room: int) ->
         if columns.label and len(labels) < 2:
             weighed = typed.filter(pc.greater(typed["weight"], 0)) if columns.weight else typed
             labels.update(weighed["label"].unique()[:2].to_pylist())
-        rows, share, room = rows + raw.rows, raw.share_read, room - typed.nbytes
-        if room < 0 and share < 1:
+        rows, share, max_bytes = rows + raw.rows, raw.share_read, max_bytes - typed.nbytes
+        if max_bytes < 0 and share < 1:
             break
     else:
         is_whole = not head.is_cut
     chunked = {name: pa.chunked_array(pieces, pa.string()) for name, pieces in ids.items()}
-    return Sample(chunked, labels, rows, rows if is_whole else estimate_rows(rows, share))
+    return FileSample(chunked, labels, rows, rows if is_whole else estimate_rows(rows, share))
 
 
 def estimate_rows(rows_read: int, share_read: float) -> int:
+    """Estimate the rows of a file that was read in part. The result is above `rows_read`."""
     return max(rows_read + 1, round(rows_read / share_read))
 
 
 def estimate_ids(ids: pa.ChunkedArray, share_seen: float, min_count: int) -> int:
-    """How many ids a vocabulary will hold. It errs low, so that no job is refused in vain."""
+    """Estimate a vocabulary's size from a sample with `share_seen` of the rows.
+
+    It errs low, so that no job that would fit is refused.
+    """
     counts = pc.value_counts(ids.filter(pc.not_equal(ids, ""))).field("counts").to_numpy()
     if share_seen >= 1 or not len(counts):
         return int(np.sum(counts >= min_count))

@@ -1,7 +1,7 @@
-"""A process that writes a workbook's sheet as CSV, and prints what it found as JSON.
+"""A child process that writes a workbook's sheet as CSV, and prints a report as JSON.
 
 Calamine holds a whole sheet in memory, empty cells included, so a file of a few kilobytes can ask
-for any amount. Here it has a cap, and passing that ends this process alone.
+for any amount. This process has a memory limit, and exceeding it ends this process alone.
 """
 
 import csv
@@ -20,6 +20,13 @@ _EXACT_BELOW = 1e15
 
 
 def convert(source: Path, target: Path, wanted: str | None, at_most: int | None) -> dict[str, Any]:
+    """Write one sheet as CSV: the `wanted` one, or else the largest visible one.
+
+    Returns:
+        The `sheet` that was read, the `others` that it was chosen over, the columns that have
+            `fractions`, and the `share` of its rows that fit in `at_most` characters. If there is
+            no such sheet, only the names of all `sheets`.
+    """
     with source.open("rb") as file:
         book = CalamineWorkbook.from_filelike(file)
     sheets = [x for x in book.sheets_metadata if x.typ == SheetTypeEnum.WorkSheet]

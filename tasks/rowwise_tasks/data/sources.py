@@ -1,4 +1,4 @@
-"""What a spec's sources stand for: uploads in SQL, and files under the data roots."""
+"""Resolves a spec's sources to uploads in the database, or to files under the data roots."""
 
 import hashlib
 import io
@@ -26,46 +26,61 @@ _UPLOAD_IT = "Upload the file to /v1/datasets, and give the id from the answer."
 
 
 class BadFile(Refusal):
+    """A data file cannot be read, or does not hold what the spec says."""
+
     pass
 
 
 class _Unreadable(BadFile, Unreachable):
+    """Reading a file failed, which may be the fault of the file or of the way to it."""
+
     pass
 
 
 @dataclass(frozen=True)
 class Upload:
+    """An uploaded data set, which is stored in the database."""
+
     database: Database
     dataset: Dataset
 
     @property
     def name(self) -> str:
+        """The file name that it was uploaded under."""
         return self.dataset.name
 
     @property
     def size(self) -> int:
+        """Its size in bytes."""
         return self.dataset.size_bytes
 
     def open(self, seeks: bool = False) -> BinaryIO:
+        """Open it for reading. An upload can always seek."""
         return io.BufferedReader(BlobReader(self.database, self.dataset.blob_id))
 
     def sha256(self, on_progress: Callable[[float], object]) -> str:
+        """Return the digest that was stored with it."""
         return self.dataset.sha256
 
 
 @dataclass(frozen=True)
 class File:
+    """A file under the data roots, on this machine or at a URL."""
+
     name: str
+    """The source as the spec gives it."""
     place: str
+    """Where it really is, from `Roots.place`."""
 
     @property
     def size(self) -> int:
+        """Its size in bytes, or 0 if its server does not say."""
         system, path = open_system(self.place)
         with reading(self.name):
             return system.size(path) or 0
 
     def open(self, seeks: bool = False) -> BinaryIO:
-        """Without `seeks`, it may only be read from start to end."""
+        """Open it for reading. Unless `seeks` is set, it may only be read from start to end."""
         system, path = open_system(self.place)
         if not is_http(self.place):
             return system.open(path, block_size=_REMOTE_BLOCK_BYTES)
@@ -75,7 +90,7 @@ class File:
         with stream(headers={"Range": "bytes=0-0"}) as first:
             if len(first.read(2) + first.read(2)) == 1 and self.size:
                 return system.open(path)
-        # The server takes no ranges, so it takes a whole copy.
+        # The server does not support ranges, so seeking needs a whole local copy.
         with stream() as remote, ExitStack() as stack:
             shutil.copyfileobj(remote, copy := stack.enter_context(TemporaryFile()))
             copy.seek(0)
@@ -83,6 +98,7 @@ class File:
             return copy
 
     def sha256(self, on_progress: Callable[[float], object]) -> str:
+        """Read the whole file, and return its digest."""
         digest, size = hashlib.sha256(), max(1, self.size)
         with reading(self.name):
             file = self.open()
@@ -97,10 +113,13 @@ Source = Upload | File
 
 
 class Sources:
+    """Finds the uploads and files that a spec's sources name."""
+
     def __init__(self, database: Database, config: Config) -> None:
         self._database, self._roots = database, Roots(config.data_roots)
 
     def get(self, source: str) -> Source:
+        """Return the upload or the single file that a source names."""
         if is_dataset_id(source):
             try:
                 with self._database.read() as session:
@@ -116,27 +135,31 @@ class Sources:
             return File(source, self._roots.place(source))
 
     def expand(self, source: str) -> list[str]:
-        """The files of a glob or a folder. Any other source stands for itself."""
+        """Return the files of a glob or a folder. Any other source stands for itself."""
         if is_dataset_id(source) or not self._roots:
             return [source]
         with reading(source):
             return self._roots.expand(source)
 
     def is_covered(self, source: str) -> bool:
-        """Whether this machine has a place for the source, whether or not the file is there."""
+        """Return whether this machine could reach a source, whether or not the file exists."""
         with suppress(OSError):
             return is_dataset_id(source) or self._roots.covers(source)
         return False
 
 
 def read(name: str, file: BinaryIO, advice: str = "") -> bytes:
-    """The next piece."""
+    """Read the next piece of a file, or no bytes at its end."""
     with reading(name, advice):
         return file.read(1 << 20)
 
 
 @contextmanager
 def reading(name: str, advice: str = "") -> Iterator[None]:
+    """Turn an error in reading a file into a `BadFile` that names it and ends with `advice`.
+
+    Errors of this machine, such as a full disk or a lost database, pass through unchanged.
+    """
     try:
         yield
     except (Refusal, MemoryError):

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,24 +13,27 @@ import pyarrow as pa
 from rowwise.encoding.notation import Notation
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.columns import Columns
-from rowwise_tasks.data.data_file import MOST_NOTES, DataFile, EmptyFile
+from rowwise_tasks.data.data_file import MOST_NOTES, DataFile, skip_if_empty
 from rowwise_tasks.data.holding_out import hold_out
 from rowwise_tasks.data.notations import FileEvidence, Notations
 from rowwise_tasks.data.opening import opened
-from rowwise_tasks.data.parsed import Parsed, Writer, writing
+from rowwise_tasks.data.parsed import Parsed, ParsedWriter, writing
 from rowwise_tasks.data.progress import Progress, unwatched
 from rowwise_tasks.data.sources import BadFile, Sources
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import SPLITS, Format, Split, is_dataset_id
 from rowwise_tasks.spec.job import JobSpec
 
-_FOUND = "found.json"
+_SUMMARY = "found.json"
 _COPYING = 0.15
 """About the share of a file's time that goes by before its first row is parsed."""
 
 
 class Splits(NamedTuple):
+    """A job's parsed rows, and what reading its files has shown."""
+
     key: str
+    """The name of the cache entry, which identifies these rows."""
     train: Parsed
     validation: Parsed
     test: Parsed
@@ -41,7 +43,7 @@ class Splits(NamedTuple):
     notations: dict[str, Notation]
     """How the training files write their columns."""
     notes: list[str]
-    """What the readers passed over or guessed."""
+    """Warnings about what the readers skipped or guessed."""
 
 
 def hashes(
@@ -50,7 +52,7 @@ def hashes(
     progress: Progress = unwatched,
     splits: Collection[Split] = SPLITS,
 ) -> dict[str, str]:
-    """The SHA-256 of each source that is no upload, and so might change."""
+    """Return the SHA-256 of each source that is not an upload, and so might change."""
     return {
         name: sources.get(name).sha256(partial(progress, f"checking {name}"))
         for name in spec.data.sources(*splits)
@@ -58,10 +60,11 @@ def hashes(
     }
 
 
-def require_unchanged(files: Mapping[str, str], saved: Mapping[str, str], mend: str) -> None:
+def require_unchanged(files: Mapping[str, str], saved: Mapping[str, str], remedy: str) -> None:
+    """Refuse files whose hashes differ from the `saved` ones. `remedy` ends the message."""
     for name, sha256 in saved.items():
         if files[name] != sha256:
-            raise Refusal(f"{name} has changed since the checkpoint, {mend}")
+            raise Refusal(f"{name} has changed since the checkpoint, {remedy}")
 
 
 def load(
@@ -72,14 +75,24 @@ def load(
     progress: Progress = unwatched,
     trained_classes: Collection[str] | None = None,
 ) -> Splits:
-    """`files` are the `hashes`. Given a trained model's classes, only the test files are read."""
+    """Return a job's parsed splits, from the cache if it has them.
+
+    Args:
+        sources: Finds the files.
+        cache: Keeps the result.
+        spec: The job's spec.
+        files: The result of `hashes`, which the files must still match.
+        progress: Is told of each stage.
+        trained_classes: For an evaluation, the model's text labels. If they are given, even as an
+            empty list, only the test files are read.
+    """
     data, columns = spec.data, Columns.of(spec)
     wanted: tuple[Split, ...] = SPLITS if trained_classes is None else ("test",)
 
     notations, notes = Notations(data.notations), list[str]()
 
     def copy(
-        name: str, form: Format, split: Split, needed: Columns, writer: Writer, scratch: Path
+        name: str, form: Format, split: Split, needed: Columns, writer: ParsedWriter, scratch: Path
     ) -> None:
         source = sources.get(name)
         stage = partial(_part, progress, f"reading {source.name}")
@@ -98,7 +111,7 @@ def load(
         inputs = data.inputs(split).values() if split in wanted else ()
         with writing(target, needed.schema) as writer:
             for name, form in inputs:
-                with suppress(EmptyFile) if len(inputs) > 1 else nullcontext():
+                with skip_if_empty(len(inputs)):
                     copy(name, form, split, needed, writer, target.parent)
         if notations.settle():
             parse(split, target)
@@ -106,7 +119,7 @@ def load(
     def fill(folder: Path) -> None:
         holds_out, classes = data.holds_out and "train" in wanted, columns.classes
         parse("train", folder / ("all" if holds_out else "train"))
-        learnt = notations.learnt()
+        learned = notations.learned()
         if classes:
             classes.close_on(classes.seen if trained_classes is None else trained_classes)
         if holds_out:
@@ -115,9 +128,9 @@ def load(
         else:
             parse("validation", folder / "validation")
         parse("test", folder / "test")
-        said = list(dict.fromkeys([*notations.notes.values(), *notes]))[:MOST_NOTES]
-        (folder / _FOUND).write_text(
-            json.dumps([sorted(classes.seen) if classes else [], learnt, said])
+        warnings = list(dict.fromkeys([*notations.notes.values(), *notes]))[:MOST_NOTES]
+        (folder / _SUMMARY).write_text(
+            json.dumps([sorted(classes.seen) if classes else [], learned, warnings])
         )
 
     seed = spec.training.seed if data.validation_fraction and not data.time_column else None
@@ -125,14 +138,15 @@ def load(
     dataset_ids = list(filter(is_dataset_id, data.sources(*wanted)))
     folder = cache.folder(key, dataset_ids, fill, progress)
     train, validation, test = (Parsed(folder / split) for split in SPLITS)
-    classes, learnt, said = json.loads((folder / _FOUND).read_text())
-    kept = {column: Notation(*fields) for column, fields in learnt.items()}
-    return Splits(folder.name, train, validation, test, classes, dataset_ids, kept, said)
+    classes, learned, warnings = json.loads((folder / _SUMMARY).read_text())
+    kept = {column: Notation(*fields) for column, fields in learned.items()}
+    return Splits(folder.name, train, validation, test, classes, dataset_ids, kept, warnings)
 
 
 def _batches(
     file: DataFile, columns: Columns, evidence: FileEvidence, may_lack_weights: bool
 ) -> Iterator[tuple[pa.RecordBatch, float]]:
+    """Yield a file's parsed batches with the share read, and weights of 1 if it may lack them."""
     is_unweighted = may_lack_weights and columns.lacks_weights(file.positions)
     for raw, typed in file.read(
         replace(columns, weight=None) if is_unweighted else columns, evidence
@@ -143,4 +157,5 @@ def _batches(
 
 
 def _part(progress: Progress, stage: str, begin: float, end: float, share: float) -> None:
+    """Report the `share` of a part that spans from `begin` to `end` of its stage."""
     progress(stage, begin + (end - begin) * share)

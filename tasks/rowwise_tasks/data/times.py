@@ -35,15 +35,18 @@ _NO_TIME = (
     "31/12/2024 or 31 Dec 2024 23:59, with any zone as in +01:00."
 )
 _FIRST_OF_LAST_CENTURY = 69
-"""Of years with two digits, as in POSIX."""
+"""The first two-digit year that is read as 19xx, as in POSIX."""
 
 
 def times(given: pa.Array, order: Evidence, decimal: Evidence, kinds: list[bool]) -> pa.Array:
-    """A date with no zone is in UTC.
+    """Return cells as times: numbers as they are, and dates as seconds. No zone means UTC.
 
     Args:
-        kinds: Notes whether the first time of all files was a number. A number's unit is unknown,
-            so it cannot be compared with a date.
+        given: The cells.
+        order: The evidence for the column's date order.
+        decimal: The evidence for its decimal mark.
+        kinds: A list shared by all files, in which the first call records whether times are
+            numbers. A number's unit is unknown, so it cannot be compared with a date.
     """
     is_number = pa.repeat(True, len(given))
     if not cells.is_number(given.type):
@@ -64,6 +67,7 @@ def times(given: pa.Array, order: Evidence, decimal: Evidence, kinds: list[bool]
 
 
 def is_date(text: str) -> bool:
+    """Return whether a text is a date, and not merely a number."""
     with suppress(ValueError):
         return not re.match(_NUMBER, text) and bool(_readings(text))
     return False
@@ -84,6 +88,7 @@ def _dates(texts: pa.Array, order: Evidence) -> pa.Array:
 
 
 def _readings(text: str) -> Readings:
+    """Return a date's seconds since 1970 under each order that makes it valid."""
     with suppress(ValueError):
         moment = datetime.fromisoformat(text.replace("/", "-", 2))
         return dict.fromkeys(_ORDERS, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
@@ -100,7 +105,7 @@ def _readings(text: str) -> Readings:
 
 
 def _seconds(clock: re.Match[str]) -> float:
-    """From midnight in UTC."""
+    """Return a time of day as seconds from midnight in UTC."""
     hour, minute = int(clock["hour"]), int(clock["minute"] or 0)
     second = float((clock["second"] or "0").replace(",", "."))
     if hour > (12 if clock["half"] else 24) or minute > 59 or second >= 61:
@@ -113,8 +118,8 @@ def _seconds(clock: re.Match[str]) -> float:
 
 @lru_cache(1 << 14)
 def _days(text: str) -> Readings:
-    """The start of the day, under each order that gives a real date."""
-    found = {}
+    """Return the start of a day under each order that gives a real date."""
+    starts = {}
     for order, year, month, day in _arrangements(
         re.findall(r"\d+|[^\W\d]+", _FILLERS.sub(" ", text))
     ):
@@ -123,12 +128,12 @@ def _days(text: str) -> Readings:
                 century = (len(year) == 2) * (2000 if int(year) < _FIRST_OF_LAST_CENTURY else 1900)
                 number = int(month) if month.isdigit() else locales.months().get(month.lower(), 0)
                 start = datetime(century + int(year), number, int(day), tzinfo=UTC)
-                found[order] = start.timestamp()
-    return found
+                starts[order] = start.timestamp()
+    return starts
 
 
 def _arrangements(parts: list[str]) -> Iterator[tuple[str, str, str, str]]:
-    """Each order, with the year, month and day that the parts would be under it."""
+    """Yield each order with the year, month and day that the parts would be under it."""
     if len(parts) == 2 and max(map(len, filter(str.isdigit, parts)), default=0) == 4:  # A month.
         year, month = parts if parts[0].isdigit() and len(parts[0]) == 4 else parts[::-1]
         parts = [year, month, "1"]

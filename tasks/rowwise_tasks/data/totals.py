@@ -17,27 +17,33 @@ _WORDS = (
     r"mean|合计|总计|合計|итого)(\s*:|\s+(general|général|result|for .*|\(.*\)))?\s*$"
 )
 _ENDS_IN_TOTAL = r"\S Total\s*$"
-"""As a group's subtotal does, and so does many a product."""
+"""Matches the label of a group's subtotal, but also the name of many a product."""
 _FILLERS = {"", "All", "-"}
 _FEWEST_ADDENDS = 5
 _MOST_JUDGED = 20
 
 
 class _Edge(NamedTuple):
+    """A row that may be a total, usually the file's first or last."""
+
     place: Callable[[], str]
     cells: list[str]
 
     @property
     def is_labelled(self) -> bool:
+        """Whether a cell has a word such as "Total"."""
         pattern = _WORDS + f"|{_ENDS_IN_TOTAL}" * self.has_a_gap
         return any(re.search(pattern, cell[:100]) for cell in self.cells)
 
     @property
     def has_a_gap(self) -> bool:
+        """Whether a cell is blank or a filler, as a total's ids often are."""
         return not _FILLERS.isdisjoint(self.cells)
 
 
 class _Sum(NamedTuple):
+    """A numeric column's first and last values, and its running total."""
+
     first: float | None
     last: float | None
     total: float
@@ -46,7 +52,11 @@ class _Sum(NamedTuple):
 
 
 class Totals:
-    """A first or last row whose numbers add up is refused. One that only looks so gets a note."""
+    """Watches one file's rows for totals.
+
+    A first or last row that is the sum of the others is refused. A row that only looks like a total
+    gets a note.
+    """
 
     def __init__(self, name: str, note: Callable[[str, str], None]) -> None:
         self._name, self._note = name, note
@@ -55,7 +65,7 @@ class Totals:
         self._places: set[str] = set()
 
     def see(self, rows: pa.RecordBatch, place: Callable[[int], str]) -> None:
-        """Look at the next rows, whose cells are bytes."""
+        """Look for the labels of totals in the next rows, whose cells are bytes."""
 
         def edge(index: int) -> _Edge:
             cells = [column[index].as_py().decode(errors="replace").strip() for column in rows]
@@ -71,8 +81,8 @@ class Totals:
             labels = pc.match_substring_regex(
                 column.view(pa.string()), f"{_WORDS}|{_ENDS_IN_TOTAL}"
             )
-            found = map(edge, pc.indices_nonzero(labels)[:_MOST_JUDGED].to_pylist())
-            if row := next((row for row in found if row.has_a_gap), None):
+            candidates = map(edge, pc.indices_nonzero(labels)[:_MOST_JUDGED].to_pylist())
+            if row := next((row for row in candidates if row.has_a_gap), None):
                 self._places.add(where := row.place())
                 self._note(
                     "total",
@@ -81,12 +91,12 @@ class Totals:
                 )
 
     def advice_on(self, place: str) -> str:
-        """For a bad cell at this place."""
+        """Return a sentence for the message on a bad cell, if its row looks like a total."""
         is_total = any(edge.is_labelled and edge.place() == place for edge in self._edges)
         return " That row looks like a total." * (is_total or place in self._places)
 
     def add(self, columns: Mapping[str, pa.Array]) -> None:
-        """Count the next rows' numbers."""
+        """Add the next rows' numbers to each column's sum."""
         for name, values in columns.items():
             if len(values):
                 before = self._sums.get(name, _Sum(values[0].as_py(), None, 0.0, 0))
@@ -95,14 +105,14 @@ class Totals:
                 self._sums[name] = _Sum(before.first, values[-1].as_py(), total, addends)
 
     def check(self, label: str | None, id_positions: Sequence[int]) -> None:
-        """Call once all rows were seen and counted."""
+        """Refuse a first or last row that sums the others. Call it after all rows are added."""
         for edge, which in zip(self._edges, ("first", "last"), strict=False):
             lacks_an_id = any(edge.cells[x : x + 1] == [""] for x in id_positions)
-            for name, found in self._sums.items():
-                value = getattr(found, which)
-                adds_up = value and math.isclose(2 * value, found.total, rel_tol=1e-4)
+            for name, sums in self._sums.items():
+                value = getattr(sums, which)
+                adds_up = value and math.isclose(2 * value, sums.total, rel_tol=1e-4)
                 is_suspect = edge.is_labelled or (lacks_an_id and name == label)
-                if adds_up and is_suspect and found.addends >= _FEWEST_ADDENDS:
+                if adds_up and is_suspect and sums.addends >= _FEWEST_ADDENDS:
                     raise BadFile(
                         f"{self._name}, {edge.place()}: its {which} row looks like a total, as "
                         f"its {name!r} is the sum of all the others. Remove that row."

@@ -13,7 +13,7 @@ from rowwise_tasks.spec.data import Format
 
 
 def uncompressed(name: str, file: BinaryIO, compression: str) -> tuple[Any, str]:
-    """The content as a file and, for a zip, the name of its member."""
+    """Return a file's uncompressed content as a file, and for a zip the name of its member."""
     if compression != "zip":
         return compr[None if compression == "none" else compression](file, mode="rb"), ""
     # fsspec would take the first member, and say nothing of the rest.
@@ -28,20 +28,22 @@ def uncompressed(name: str, file: BinaryIO, compression: str) -> tuple[Any, str]
 
 
 def as_utf8(pieces: Iterable[bytes], encoding: str) -> tuple[Iterator[bytes], str]:
-    """The text, and the encoding that it is read in: that of a byte-order mark, or else this one.
+    """Convert text to UTF-8, and return it with the encoding that it was read in.
 
-    Bytes that are not in the encoding are passed on, so that the reader can name their line.
+    A byte-order mark overrides `encoding`. Bytes that are invalid in the encoding are passed on, so
+    that the reader can name their line.
     """
     if encoding.startswith("utf-32"):  # Its mark would be taken for that of UTF-16.
         texts = codecs.iterdecode(pieces, encoding)
     else:
         given = webencodings.Encoding(encoding, codecs.lookup(encoding))
-        texts, found = webencodings.iter_decode(pieces, given, "surrogateescape")
-        encoding = found.name
+        texts, used = webencodings.iter_decode(pieces, given, "surrogateescape")
+        encoding = used.name
     return (text.encode(errors="surrogateescape") for text in texts), encoding
 
 
 def not_text(name: str, form: Format, line: int | None = None) -> BadFile:
+    """Return the error for a file that is not text in its format's encoding."""
     where = f", line {line}," if line else ""
     return BadFile(
         f"{name}{where} is not {form.encoding} text. If it has another encoding, set "
