@@ -1,1 +1,1 @@
-"""A first spec for a file, from what its columns look like."""
+"""Suggests a first spec for a file, from what its columns look like."""

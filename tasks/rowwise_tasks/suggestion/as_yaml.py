@@ -1,4 +1,4 @@
-"""A suggestion as YAML, with its comments."""
+"""Writes a suggested spec as YAML, with a comment on each choice."""
 
 import io
 import textwrap
@@ -17,6 +17,7 @@ _OLD_YAML = VersionedResolver(version=(1, 1))
 
 
 def as_yaml(suggestion: Suggestion) -> str:
+    """Return a suggestion as YAML, under a heading that lists the columns left out."""
     heading = "A Rowwise job. `rowwise validate` checks it, and `rowwise train` runs it."
     # `repr` keeps a column's name on its own line, and so within its comment.
     left_out = [f"Left out {name!r}: {why}." for name, why in suggestion.left_out.items()]
@@ -27,6 +28,7 @@ def as_yaml(suggestion: Suggestion) -> str:
 
 
 def _commented(value: Any, path: Path, comments: dict[Path, str]) -> Any:
+    """Convert a value to ruamel's nodes, with the comments for its path attached."""
     if isinstance(value, list):
         (node := CommentedSeq(map(_plain, value))).fa.set_flow_style()
         return node
@@ -44,7 +46,7 @@ def _commented(value: Any, path: Path, comments: dict[Path, str]) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Quoted if YAML 1.1, which PyYAML reads, would take the text for something else."""
+    """Quote a text that YAML 1.1, which PyYAML reads, would take for something else."""
     is_text = isinstance(value, str)
     is_misread = is_text and not _OLD_YAML.resolve(
         ScalarNode, value, (True, False)

@@ -1,4 +1,4 @@
-"""Puts a spec together, with a comment on each choice."""
+"""Assembles a suggested spec from the columns' profiles, with a comment on each choice."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
@@ -17,7 +17,7 @@ from rowwise_tasks.spec.data import Format
 from rowwise_tasks.spec.defaults import suitable_accumulator
 from rowwise_tasks.spec.fields import Name, Path, Section
 from rowwise_tasks.suggestion.profiles import Profile
-from rowwise_tasks.suggestion.sampling import Sample, sample_of
+from rowwise_tasks.suggestion.sampling import ProfiledSample, sample_of
 from rowwise_tasks.suggestion.target import target_of
 from rowwise_tasks.suggestion.uses import Use, use_of
 
@@ -27,24 +27,36 @@ _ROWS_TO_SPARE = 1_000_000
 
 
 class Goal(Section):
+    """What a suggested spec should predict, and how to read its file."""
+
     label: Name | None = None
     """The column to predict. For retrieval, give `user` and `item` instead."""
     positive_label: list[Name] | None = None
+    """The values of the label that count as positive. By default the task and the positive class
+    are chosen from the label's values."""
     user: Name | None = None
+    """The column of user ids. Give it together with `item`."""
     item: Name | None = None
+    """The column of item ids. Give it together with `user`."""
     format: Format = Format()
+    """How to read the file."""
 
 
 class Suggestion(NamedTuple):
+    """A suggested spec, and the explanations that go with it."""
+
     spec: dict[str, Any]
     comments: dict[Path, str]
+    """The reasons for some fields' values, by their path in the spec."""
     left_out: dict[str, str]
-    """Why, by column."""
+    """Why each column that the spec does not use was left out."""
     warnings: list[str]
-    """What reading the file passed over or guessed."""
+    """What the reader skipped or guessed."""
 
 
 class _Recipe(NamedTuple):
+    """A model and its training settings, which suit one kind of data."""
+
     model: dict[str, Any]
     comment: str
     width: int
@@ -52,16 +64,23 @@ class _Recipe(NamedTuple):
     table_rate: float = 0.1
     dense_rate: float = 0.01
     examples: float = 10
-    """What the first accumulator stands for. More makes an id's first steps smaller."""
+    """How many examples the initial accumulator stands for. More makes an id's first steps
+    smaller."""
     min_count: int = 1
 
 
 def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> Suggestion:
-    """A spec for a file, or for the files of a folder.
+    """Suggest a spec for a file, or for the files of a folder.
 
     Args:
-        name: Of the file or folder.
-        location: What the spec calls it.
+        sources: The files.
+        name: The name of the file or folder, from which the job gets its own.
+        location: The source to write as `data.train`.
+        goal: What to predict.
+
+    Raises:
+        Invalid: If the goal is incomplete, or the columns do not suit it.
+        BadFile: If the files cannot be read.
     """
     _check(goal)
     title = PurePath(name).name.partition(".")[0][:200] or "job"
@@ -119,8 +138,10 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     return Suggestion(spec, comments, unusable | left_out, warnings)
 
 
-def _doubts(sample: Sample, uses: dict[str, Use], label: str | None, file: str) -> Iterator[str]:
-    """What a job on this spec would warn of in its columns."""
+def _doubts(
+    sample: ProfiledSample, uses: dict[str, Use], label: str | None, file: str
+) -> Iterator[str]:
+    """Yield the warnings that a job on this spec would give about its columns."""
     for column in sample.profiles:
         is_number = column.name == label or uses[column.name].kind == "number"
         if is_number and column.name in sample.doubts:
@@ -139,16 +160,27 @@ def _check(goal: Goal) -> None:
             [Fault(("item",), "The label, the user and the item must be different columns.")]
         )
     if goal.positive_label and not goal.label:
-        raise Invalid([Fault(("positive_label",), "It needs a label.")])
+        raise Invalid(
+            [
+                Fault(
+                    ("positive_label",),
+                    "positive_label needs a label. Name the label's column too.",
+                )
+            ]
+        )
 
 
 def _unused(use: Use) -> Use:
+    """Leave out a column that retrieval could use, but that a first spec does without."""
     reason = "retrieval starts from the pairs alone; a two_tower model could use it"
     return use if use.kind == "none" else Use("none", reason)
 
 
 def _require_an_id(uses: dict[str, Use], columns: dict[str, Profile]) -> None:
-    """Every model has a table, so the whole number with the fewest values may have to serve."""
+    """Make sure that some column is an id, since every model needs a table.
+
+    If none is, the column of whole numbers with the fewest distinct values becomes one.
+    """
     if any(use.kind in ("id", "ids") for use in uses.values()):
         return
     whole = [name for name, use in uses.items() if use.kind == "number" and columns[name].is_whole]
@@ -158,13 +190,15 @@ def _require_an_id(uses: dict[str, Use], columns: dict[str, Profile]) -> None:
     uses[min(whole, key=lambda name: columns[name].distinct)] = Use("id")
 
 
-def _count_ids(column: Profile, use: Use, sample: Sample) -> int:
+def _count_ids(column: Profile, use: Use, sample: ProfiledSample) -> int:
     if use.separator:
         return column.pieces(use.separator)
     return estimate_ids(pa.chunked_array([column.texts]), sample.rows / sample.file_rows, 1)
 
 
 def _transforms(numeric: list[Profile], rows: int) -> dict[str, Any]:
+    """Choose buckets for whole numbers if there are many rows, and a log for skewed ones."""
+
     def transform(column: Profile) -> str | None:
         if rows >= _MANY_ROWS and column.is_whole:
             return "quantile_buckets"
@@ -181,6 +215,8 @@ def _transforms(numeric: list[Profile], rows: int) -> dict[str, Any]:
 
 
 def _recipe(task: Task, ids: list[int], numeric: int, rows: int) -> _Recipe:
+    """Choose a recipe from the task, the number of ids in each column and the number of rows."""
+
     def factorization(l2: float) -> dict[str, Any]:
         return {"type": "factorization", "embedding_l2": l2}
 
@@ -226,7 +262,10 @@ def _embedding(
 
 
 def _training(recipe: _Recipe, rows: int) -> dict[str, Any]:
-    """About 150 steps an epoch, so that a small file gets enough of them."""
+    """Return the `optimizer` and `training` sections.
+
+    The batch size aims at about 150 steps an epoch, so that a small file gets enough steps.
+    """
     batch_size = int(
         np.clip(2 ** round(np.log2(max(1, rows / 150))), 32, 512 if rows < _ROWS_TO_SPARE else 2048)
     )

@@ -1,4 +1,4 @@
-"""The task, from the label's values."""
+"""Chooses the task from the label's values."""
 
 import re
 from typing import Any, NamedTuple
@@ -20,13 +20,25 @@ _DENYING = re.compile(r"(no|not|non|none|n|f|false|negative|nein)([\W_]|$)", re.
 
 
 class Target(NamedTuple):
+    """A task for a label, with the label as numbers and a comment on the choice."""
+
     fields: dict[str, Any]
-    """For the spec's `data`."""
+    """The fields to add to the spec's `data`."""
     values: Array
     comment: str
 
 
 def target_of(label: Profile, positive: list[str] | None, is_whole_file: bool) -> Target:
+    """Choose regression or a binary task for a label, and the positive class of the latter.
+
+    Args:
+        label: The label's column.
+        positive: The positive labels, if the user named them.
+        is_whole_file: Whether the sample has every row, so that a class that it lacks is absent.
+
+    Raises:
+        Refusal: If the column has blanks, or is neither numbers nor two classes.
+    """
     if positive is None and label.distinct > 2 and seems_numeric(label):
         raise BadFile(label.why_no_numbers)
     texts = cells.plain(label.texts)
@@ -67,7 +79,11 @@ def target_of(label: Profile, positive: list[str] | None, is_whole_file: bool) -
 
 
 def _likelier_positive(counted: dict[str, int], texts: pa.Array, numbers: Array | None) -> str:
-    """The higher of two numbers. Of two words, one that affirms, or does not deny, or is rarer."""
+    """Return the likelier positive of two labels.
+
+    Of numbers it is the higher. Of words it is one that affirms, or else one that does not deny, or
+    else the rarer.
+    """
     if numbers is not None:
         return texts[numbers.argmax()].as_py()
     return min(

@@ -1,4 +1,4 @@
-"""What a column is good for: an id, several ids, a number, or nothing."""
+"""Decides how a model should use a column: as an id, several ids, a number, or not at all."""
 
 import re
 from typing import Literal, NamedTuple
@@ -29,13 +29,17 @@ _CLEAR_GAIN = 0.03
 
 
 class Use(NamedTuple):
+    """How a suggested spec uses one column."""
+
     kind: Literal["id", "ids", "number", "none"]
     reason: str = ""
-    """Why it is left out."""
+    """Why the column is left out, if its kind is `none`."""
     separator: str | None = None
+    """What separates the ids in a cell, if its kind is `ids`."""
 
 
 def use_of(column: Profile, label: Array | None) -> Use:
+    """Choose a column's use from its name, its cells and, if there is one, the label."""
     filled, words = len(column.filled), _words(column.name)
     if column.distinct < 2 and filled in (0, len(column.texts)):
         return Use("none", "it is constant" if filled else "it is blank")
@@ -72,19 +76,22 @@ def use_of(column: Profile, label: Array | None) -> Use:
 
 
 def seems_numeric(column: Profile) -> bool:
-    """Whether a column that cannot be read as numbers was meant as numbers all the same."""
+    """Return whether a column that cannot be read as numbers was meant as numbers anyway."""
     if not column.why_no_numbers:
         return False
     share, distinct = column.strays
     if share < 0.05:
         return True
-    # Many blanks under a mark that we do not know. Codes with a word among them stay ids.
+    # It may have many blanks under an unknown marker. Codes with a word among them stay ids.
     is_amount = _words(column.name) & _AMOUNT_WORDS or column.share_like("[0-9][.,][0-9]") > 0.1
     return distinct <= 3 and column.distinct > _FEW_VALUES + distinct and bool(is_amount)
 
 
 def _is_list_of_numbers(column: Profile) -> bool:
-    """As `103,101,104` is, where the same few ids come again and none begins with a zero."""
+    """Return whether cells such as `103,101,104` are lists of ids, and not large numbers.
+
+    In a list the same few ids recur, and none begins with a zero.
+    """
     if column.numbers is None and not column.why_no_numbers:
         return False
     if "ids" in _words(column.name) and column.share_like(","):
@@ -94,18 +101,21 @@ def _is_list_of_numbers(column: Profile) -> bool:
 
 
 def _words(name: str) -> set[str]:
-    """Of user_id, userId and USER ID alike."""
+    """Return the lower-case words of a name such as user_id, userId or USER ID."""
     return set(re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()))
 
 
 def _names_a_thing(name: str) -> bool:
-    """As `product` and `product_id` do, and `product_views` does not."""
+    """Return whether a name ends in a word for ids, as `product_id` but not `product_views`."""
     last = re.findall("[A-Z]?[a-z]+|[A-Z]+", name)[-1:]
     return "".join(last).lower() in _ID_WORDS
 
 
 def _is_amount(column: Profile, words: set[str], label: Array | None) -> bool:
-    """For unique numbers. A row's own number tells the label too, if the file is sorted by that."""
+    """Return whether a column of nearly unique numbers is a quantity, and not a row's id.
+
+    Predicting the label is not enough: a serial number does so too if the file is sorted by label.
+    """
     if column.numbers is None or _names_a_thing(column.name) or _is_time(column, words):
         return False
     if words & _AMOUNT_WORDS or column.share_like(r"[\p{Sc}%,]"):
@@ -133,7 +143,7 @@ def _is_time(column: Profile, words: set[str]) -> bool:
 
 
 def _as_bag(column: Profile, separators: str = _SEPARATORS) -> Use | None:
-    """A separator is one if splitting there leaves far fewer distinct values."""
+    """Return a multi-valued use, if splitting at a separator leaves far fewer distinct values."""
     for separator in separators:
         is_common = column.share_like(re.escape(separator)) > 0.2
         if is_common and column.pieces(separator) < 0.7 * column.distinct:
@@ -142,7 +152,10 @@ def _as_bag(column: Profile, separators: str = _SEPARATORS) -> Use | None:
 
 
 def _is_id(column: Profile, words: set[str], label: Array | None) -> bool:
-    """For numbers. If the name and the spelling do not tell, the label does."""
+    """Return whether a numeric column holds ids.
+
+    If name and spelling do not say, the label does.
+    """
     if not column.is_whole:
         return False
     if words & {"id", "ids"} or column.share_like("^0[0-9]") or np.abs(column.present).max() > 1e14:
