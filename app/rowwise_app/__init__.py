@@ -1,1 +1,1 @@
-"""How people reach the service: HTTP, the command line, and a client."""
+"""The ways to reach the service: the HTTP API, the dashboard, the command line and a client."""

@@ -1,4 +1,4 @@
-"""The API and its local workers, in the foreground or embedded in another program."""
+"""Runs the API and its local workers, in the foreground or embedded in another program."""
 
 import gc
 import ipaddress
@@ -8,7 +8,7 @@ import socket
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
 from pydantic import SecretStr
@@ -26,13 +26,14 @@ from rowwise_tasks.worker.main import devices_of
 
 _RESTART_SECONDS = 2
 _IDLE_SECONDS = 75
-"""Longer than clients keep a connection, or one might send a request just as we close it."""
+"""How long an idle connection stays open. It is longer than clients keep one, or a client might
+send a request just as we close it."""
 
 log = logging.getLogger(__name__)
 
 
 def serve(config: Config, host: str, port: int, workers: int) -> None:
-    """Run until SIGINT or SIGTERM."""
+    """Run the API, the dashboard and `workers` cpu workers until SIGINT or SIGTERM."""
     if config.cluster and workers > 1:
         raise Refusal("A cluster serves one worker. Use --workers 1, or unset ROWWISE_CLUSTER.")
     with _listen(config, host, port) as listener:
@@ -47,27 +48,45 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
             server.run([listener])
 
 
-@contextmanager
-def embedded(config: Config, workers: int = 1, accelerator: str = "cpu") -> Iterator[Client]:
-    """A service on a free loopback port, for as long as the block runs.
+class EmbeddedClient(Client):
+    """The client of an embedded service. It owns the service's workers, and stops them on exit."""
 
-    Jobs that were waiting before it began are left for `rowwise serve`.
+    def __init__(self, url: str, config: Config) -> None:
+        super().__init__(url, config.token)
+        self._config, self._workers = config, ExitStack()
+
+    def __exit__(self, *error: object) -> None:
+        with self._workers:
+            super().__exit__(*error)
+
+    def start_workers(self, count: int, accelerator: str) -> None:
+        """Start workers that take only the jobs submitted from now on."""
+        if accelerator != "cpu":
+            with Service.open(self._config).database.read() as session:
+                if any(worker.accelerator == accelerator for worker in alive(session)):
+                    return  # That worker may hold the device.
+        self._workers.enter_context(
+            _local_workers(self._config, [accelerator] * count, "WARNING", since=new_id("job"))
+        )
+
+
+@contextmanager
+def embedded(
+    config: Config, workers: int = 1, accelerator: str = "cpu"
+) -> Iterator[EmbeddedClient]:
+    """Run a service on a free loopback port for the length of the block, and yield its client.
+
+    Jobs that were already queued are left for `rowwise serve`.
     """
     # Other users of this machine can reach loopback too.
     config = config.model_copy(update={"api_token": SecretStr(secrets.token_urlsafe())})
-    if accelerator != "cpu":
-        with Service.open(config).database.read() as session:
-            if any(worker.accelerator == accelerator for worker in alive(session)):
-                workers = 0  # It may hold the device.
     with _listen(config, "127.0.0.1", 0) as listener:
         server = _server(config, "127.0.0.1", "warning")
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            with (
-                _local_workers(config, [accelerator] * workers, "WARNING", since=new_id("job")),
-                Client(_url(listener), config.token) as client,
-            ):
+            with EmbeddedClient(_url(listener), config) as client:
+                client.start_workers(workers, accelerator)
                 yield client
         finally:
             server.should_exit = True
@@ -83,6 +102,7 @@ def _server(config: Config, host: str, log_level: str) -> uvicorn.Server:
 
 
 def _listen(config: Config, host: str, port: int) -> socket.socket:
+    """Open the listening socket. Any address but loopback needs an API token."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not config.token and not ipaddress.ip_address(address[0]).is_loopback:
@@ -104,7 +124,11 @@ def _url(listener: socket.socket) -> str:
 def _local_workers(
     config: Config, accelerators: list[str], log_level: str, since: str = ""
 ) -> Iterator[None]:
-    """Keep a worker of each alive. On leaving, each saves its job and hands it back."""
+    """Run one worker for each entry of `accelerators`, and restart any that dies.
+
+    When the block ends, each worker saves its job and puts it back in the queue. Jobs with an id
+    before `since` are left to other workers.
+    """
 
     def start(accelerator: str) -> subprocess.Popen[str]:
         # A worker logs to standard error. Standard output stays ours, for `train --json`.
@@ -116,14 +140,14 @@ def _local_workers(
         devices_of(config, Hardware(accelerator))  # Or each new worker would refuse, for good.
     workers, done = list(map(start, accelerators)), threading.Event()
 
-    def replace_the_dead() -> None:
+    def restart_dead_workers() -> None:
         while not done.wait(_RESTART_SECONDS):
             for index, worker in enumerate(workers):
                 if worker.poll() is not None:
                     log.warning("A worker exited with %d. Starting another.", worker.returncode)
                     workers[index] = start(accelerators[index])
 
-    watcher = threading.Thread(target=replace_the_dead, daemon=True)
+    watcher = threading.Thread(target=restart_dead_workers, daemon=True)
     watcher.start()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Puts the routes together behind the door."""
+"""Assembles the FastAPI application from its routes, middleware and dashboard."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,7 +24,7 @@ from rowwise_app.api import (
     sweeps,
     views,
 )
-from rowwise_app.api.etag import Unchanged
+from rowwise_app.api.etag import ETagMiddleware
 from rowwise_app.api.parameters import refuse_unknown_query
 from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.serving.predictor_client import PredictorClient
@@ -32,7 +32,13 @@ from rowwise_tasks.worker import recovery
 
 
 def create_app(service: Service, host: str | None = None) -> FastAPI:
-    """`host` is the name that it listens under, if it listens at all."""
+    """Return the API of a service. While it runs, it also recovers lost jobs.
+
+    Args:
+        service: The settings, database and broker that the routes use.
+        host: The name that it listens under, or None if it is only called in process. With no API
+            token, it then refuses requests for other hosts and from other sites.
+    """
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -50,13 +56,13 @@ def create_app(service: Service, host: str | None = None) -> FastAPI:
     )
     app.state.service, app.state.predictor = service, PredictorClient(service)
     problems.handle_errors(app)
-    # The door checks the token. This only gives /docs a field for it.
+    # The middleware in `auth` checks the token. This only gives /docs a field for it.
     described = [Depends(HTTPBearer(auto_error=False))] if service.config.token else []
     of_jobs = job_lists.router, jobs.router, history.router, layouts.router, serving.by_job
     others = sweeps.router, models.router, serving.by_name, monitoring.router
     for router in (datasets.router, suggestions.router, *of_jobs, *others):
         app.include_router(router, dependencies=[Depends(refuse_unknown_query), *described])
-    app.add_middleware(Unchanged)
+    app.add_middleware(ETagMiddleware)
     if token := service.config.token:
         auth.require_token(app, token)
     elif host is not None:
@@ -64,7 +70,7 @@ def create_app(service: Service, host: str | None = None) -> FastAPI:
 
     @app.get("/healthz", tags=["service"], responses={503: {"model": problems.Problem}})
     def health() -> views.Health:
-        """200 if the database answers, else 503."""
+        """Answer 200 if the database responds, and 503 if it does not."""
         with service.database.read() as session:
             session.execute(select(1))
         return views.Health(status="ok", version=app.version)

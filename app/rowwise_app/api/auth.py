@@ -1,6 +1,6 @@
-"""Who is let in: with a token, whoever sends it; with none, only this machine's own programs.
+"""Access control: by bearer token or, with no token set, for this machine's own programs only.
 
-These are middleware, since a dependency would run only after an upload had been read.
+The checks are middleware, since a dependency would run only after an upload had been read.
 """
 
 import ipaddress
@@ -18,6 +18,8 @@ _Proceed = Callable[[Request], Awaitable[Response]]
 
 
 def require_token(app: FastAPI, token: str) -> None:
+    """Require the bearer token on every path but the dashboard, the docs and the health check."""
+
     @app.middleware("http")
     async def check(request: Request, proceed: _Proceed) -> Response:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -34,7 +36,11 @@ def require_token(app: FastAPI, token: str) -> None:
 
 
 def refuse_other_sites(app: FastAPI, own_name: str) -> None:
-    """A web page can send requests to loopback, or point its own host name there."""
+    """Refuse requests whose Host or Origin is not this machine's.
+
+    Listening on loopback is not enough: a web page can send requests there, or point its own host
+    name there (DNS rebinding).
+    """
     advice = "Set ROWWISE_API_TOKEN to serve other hosts or sites."
 
     @app.middleware("http")

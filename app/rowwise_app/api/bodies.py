@@ -19,12 +19,16 @@ from rowwise_tasks.errors import Invalid
 
 MAX_JSON_BYTES = 4 << 20
 MAX_JSON_ITEMS = 100_000
-"""Each may become a fault, which takes about a kilobyte until the list of them is cut."""
+"""The most values in a JSON body. Each may become a fault, which takes about a kilobyte until the
+list of faults is cut."""
 MAX_PREDICTION_BYTES = 256 << 20
 
 
 class LimitedRoute(APIRoute):
-    """Starlette's own limit would answer in plain text, and name no size."""
+    """A route that limits its body's size, number of values and depth.
+
+    Starlette's own limit would answer in plain text, and name no size.
+    """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -45,23 +49,29 @@ class LimitedRoute(APIRoute):
 
 
 async def _without_lists(request: Request) -> Request:
-    """The request with its long lists emptied. Its `state.lists` has them, as text."""
+    """Return the request with `rows` and `candidates` emptied, and their texts in `state.lists`."""
     with BytesIO() as body:
         async for piece in request.stream():
             body.write(piece)
-        rest, request.state.lists = await run_in_threadpool(row_bodies.split, body)
+        rest, request.state.lists = await run_in_threadpool(_split_and_check, body)
 
     async def receive() -> Message:
         return {"type": "http.request", "body": rest}
 
-    await run_in_threadpool(_check, rest)
     return Request(request.scope, receive)
 
 
+def _split_and_check(body: BytesIO) -> tuple[bytes, dict[str, list[str]]]:
+    rest, lists = row_bodies.split(body)
+    _check(rest)
+    return rest, lists
+
+
 def _limited(request: Request, limit: int, advice: str) -> Request:
+    """Return the request with a stream that raises a 413 once it exceeds `limit` bytes."""
     received = 0
 
-    def require_room(size: int) -> None:
+    def check_size(size: int) -> None:
         if size > limit:
             most = ByteSize(limit).human_readable(separator=" ")
             raise HTTPException(413, f"The body is larger than {most}. {advice}")
@@ -70,14 +80,15 @@ def _limited(request: Request, limit: int, advice: str) -> Request:
         nonlocal received
         message = await request.receive()
         received += len(message.get("body", b""))
-        require_room(received)
+        check_size(received)
         return message
 
-    require_room(int(request.headers.get("content-length", 0)))
+    check_size(int(request.headers.get("content-length", 0)))
     return Request(request.scope, receive)
 
 
 def _check(body: bytes) -> None:
+    """Refuse JSON that has too many values or nests too deeply."""
     try:
         if count_items(body.decode("latin-1")) > MAX_JSON_ITEMS:
             detail = (

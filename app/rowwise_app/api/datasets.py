@@ -35,7 +35,7 @@ def list_datasets(
     limit: Limit = 100,
     sha256: Annotated[str | None, Query(pattern="^[0-9a-f]{64}$")] = None,
 ) -> views.Page[views.Dataset]:
-    """Newest first: all, or those with this content."""
+    """List the data sets, newest first. `sha256` selects those with that content."""
     with service.database.read() as session:
         view = views.Dataset.model_validate
         query = select(Dataset).filter_by(sha256=sha256) if sha256 else select(Dataset)
@@ -44,7 +44,7 @@ def list_datasets(
 
 @router.get("/{dataset_id}")
 def get_dataset(service: TheService, dataset_id: Id) -> views.DatasetWithRows:
-    """With its first rows."""
+    """Return a data set with its header and first rows."""
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_id)
     preview = sample.preview(Upload(service.database, dataset))
@@ -54,7 +54,7 @@ def get_dataset(service: TheService, dataset_id: Id) -> views.DatasetWithRows:
 
 @router.delete("/{dataset_id}", status_code=204)
 def delete_dataset(service: TheService, dataset_id: Id) -> None:
-    """409 while any job names it, since even an ended job needs it to be restored."""
+    """Delete a data set. 409 while any job names it, as an ended job needs it to be restored."""
     with service.database.write() as session:
         datasets.delete(session, dataset_id)
     recovery.free_storage(service)

@@ -1,4 +1,4 @@
-"""Answers 304 to a poll whose answer the caller already has."""
+"""ETags, so that a poll whose answer has not changed costs only a 304."""
 
 import hashlib
 
@@ -6,8 +6,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 
-class Unchanged:
-    """Gives each JSON answer to a GET an ETag. Starlette has them only for files."""
+class ETagMiddleware:
+    """Gives each JSON answer to a GET an ETag. Starlette does so only for files."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

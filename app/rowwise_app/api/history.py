@@ -1,4 +1,4 @@
-"""Routes for what a job leaves behind as it runs. Each lists the oldest first."""
+"""Routes for a job's metrics, events, log and checkpoints. Each lists the oldest first."""
 
 from typing import Annotated, TypeVar
 
@@ -35,13 +35,17 @@ def _history(
 def list_metrics(
     service: TheService, job_id: Id, after: AfterNumber = None, limit: Limit = 1000
 ) -> views.Page[views.Metric]:
-    """Each evaluation, and the mean `loss` at least every 100 steps."""
+    """List a job's metrics: each evaluation, and the mean `loss` at least every 100 steps."""
     return _history(service, job_id, Metric, views.Metric, after, limit)
 
 
 class Curves(views.View):
-    curves: dict[str, list[list[int | float]]] = Field(description="By name: steps and values.")
-    after: int = Field(description="Pass it back to get only what is new.")
+    """A job's metrics, thinned for charts."""
+
+    curves: dict[str, list[list[int | float]]] = Field(
+        description="By metric, its points as [step, value]."
+    )
+    after: int = Field(description="Pass this as `after` to get only newer points.")
 
 
 @router.get("/curves")
@@ -53,18 +57,18 @@ def get_curves(
     first_step: _Step = 0,
     last_step: _Step = 2**62,
 ) -> Curves:
-    """The metrics, thinned to about `points` a curve. Each run of steps keeps its extremes."""
+    """Return a job's metrics as curves of about `points` points, which keep every spike."""
     with service.database.read() as session:
         job = jobs.get(session, job_id)
-        found, newest = curves.thinned(session, job.id, points, after or 0, first_step, last_step)
-    return Curves.model_validate({"curves": found, "after": newest})
+        thinned, newest = curves.thinned(session, job.id, points, after or 0, first_step, last_step)
+    return Curves.model_validate({"curves": thinned, "after": newest})
 
 
 @router.get("/events")
 def list_events(
     service: TheService, job_id: Id, after: AfterNumber = None, limit: Limit = 1000
 ) -> views.Page[views.Event]:
-    """Changes of status, checkpoints and warnings."""
+    """List a job's changes of status, checkpoints and warnings."""
     return _history(service, job_id, Event, views.Event, after, limit)
 
 
@@ -72,7 +76,7 @@ def list_events(
 def list_log_lines(
     service: TheService, job_id: Id, after: AfterNumber = None, limit: Limit = 1000
 ) -> views.Page[views.LogLine]:
-    """The last 2,000 lines that its trainers printed, up to two seconds late."""
+    """List the last 2,000 lines that a job's trainers printed, up to two seconds late."""
     return _history(service, job_id, LogLine, views.LogLine, after, limit)
 
 
@@ -80,7 +84,7 @@ def list_log_lines(
 def list_checkpoints(
     service: TheService, job_id: Id, after: AfterNumber = None, limit: Limit = 1000
 ) -> views.Page[views.Checkpoint]:
-    """Those that it keeps, oldest first."""
+    """List the checkpoints that a job keeps, oldest first."""
     with service.database.read() as session:
         job = jobs.get(session, job_id)
 

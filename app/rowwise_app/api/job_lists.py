@@ -19,8 +19,10 @@ _Word = Annotated[str | None, Query(pattern=NO_NUL, max_length=200)]
 
 
 class Revision(BaseModel):
+    """A job's id, and a hash of its present state."""
+
     id: str
-    revision: str = Field(description="It changes whenever anything in the job does.")
+    revision: str = Field(description="A hash that changes whenever the job does.")
 
 
 async def _filtered(
@@ -31,16 +33,19 @@ async def _filtered(
     parent_id: _Word = None,
     sweep_id: _Word = None,
 ) -> Select[Any]:
+    """Return the query for the jobs that match a request's filters."""
     equal = {"status": status, "kind": kind, "parent_id": parent_id, "sweep_id": sweep_id}
     query = select(Job).filter_by(**{name: value for name, value in equal.items() if value})
     if tag:  # JSON is stored as its text. LIKE would ignore the case, on SQLite alone.
         tags = cast(Job.tags, Text)
         query = query.where(func.replace(tags, json.dumps(tag), "") != tags)
     for word in (search or "").split():
-        found = Job.name.icontains(word, autoescape=True) | Job.id.icontains(word, autoescape=True)
+        has_word = Job.name.icontains(word, autoescape=True) | Job.id.icontains(
+            word, autoescape=True
+        )
         if word[0].isalnum():  # Or it might match the JSON around the tags.
-            found |= cast(Job.tags, Text).icontains(json.dumps(word)[1:-1], autoescape=True)
-        query = query.where(found)
+            has_word |= cast(Job.tags, Text).icontains(json.dumps(word)[1:-1], autoescape=True)
+        query = query.where(has_word)
     return query
 
 
@@ -51,9 +56,9 @@ Filtered = Annotated[Select[Any], Depends(_filtered)]
 def list_jobs(
     service: TheService, query: Filtered, after: AfterId = None, limit: Limit = 100
 ) -> views.Page[views.Job]:
-    """Newest first. `search` finds words in a name, an id or a tag."""
+    """List the jobs, newest first. `search` finds words in a name, an id or a tag."""
     with service.database.read() as session:
-        view = partial(views.Job.of, living=workers.alive(session))
+        view = partial(views.Job.of, live_workers=workers.alive(session))
         return page(session, query, Job.id, after, limit, view, descending=True)
 
 
@@ -61,12 +66,12 @@ def list_jobs(
 def list_job_revisions(
     service: TheService, query: Filtered, after: AfterId = None, limit: Limit = 100
 ) -> views.Page[Revision]:
-    """The same list in a few bytes a job, for a client that fetches only those that changed."""
-    found = list_jobs(service, query, after, limit)
+    """List the jobs in a few bytes each, for a client that fetches only those that changed."""
+    listed = list_jobs(service, query, after, limit)
     items = [
         Revision(
             id=job.id, revision=hashlib.sha256(job.model_dump_json().encode()).hexdigest()[:12]
         )
-        for job in found.items
+        for job in listed.items
     ]
-    return views.Page(items=items, next=found.next)
+    return views.Page(items=items, next=listed.next)

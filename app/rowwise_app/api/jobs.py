@@ -1,4 +1,4 @@
-"""Routes that make, show, stop and use jobs."""
+"""Routes that submit, show, cancel, restore, download and delete jobs."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -37,23 +37,30 @@ def _unparsed(body: Any, _parse: Any) -> Any:
     return body
 
 
-# OpenAPI gets the schema and we get the raw JSON: FastAPI would stop at the faults of form.
+# OpenAPI gets the spec's schema, but the route gets the raw JSON. FastAPI would report only the
+# schema's faults, and our validation lists those together with all others.
 RawSpec = Annotated[JobSpec, WrapValidator(_unparsed), Body()]
 
 
 class Tagging(views.Request):
+    """A request to replace a job's tags."""
+
     tags: Tags
 
 
 class Restore(views.Request):
-    checkpoint_id: str | None = Field(default=None, description="By default, the latest.")
+    """A request to continue a job from a checkpoint."""
+
+    checkpoint_id: str | None = Field(
+        default=None, description="The checkpoint to continue from. By default, the latest."
+    )
     overrides: dict[str, Any] | None = Field(
         default=None, description="A JSON merge patch on the spec."
     )
 
 
 def queued(service: Service, job: Job, later: BackgroundTasks) -> views.Job:
-    """The answer for a job that was just made."""
+    """Return the answer for a new job, and have it announced to workers after the response."""
     later.add_task(service.announce)
     with service.database.read() as session:
         return _view(session, job)
@@ -82,14 +89,14 @@ def submit_job(
 
 @router.get("/{job_id}")
 def get_job(service: TheService, job_id: Id) -> views.Job:
-    """Its status, progress and figures."""
+    """Return a job's status, progress and metrics."""
     with service.database.read() as session:
         return _view(session, jobs.get(session, job_id))
 
 
 @router.put("/{job_id}/tags")
 def tag_job(service: TheService, job_id: Id, request: Tagging) -> views.Job:
-    """Replace its tags. Its `spec` keeps those that it was submitted with."""
+    """Replace a job's tags. Its `spec` keeps those that it was submitted with."""
     with service.database.write() as session:
         job = jobs.get(session, job_id, lock=True)
         job.tags = sorted(set(request.tags))
@@ -98,7 +105,7 @@ def tag_job(service: TheService, job_id: Id, request: Tagging) -> views.Job:
 
 @router.post("/{job_id}/cancel")
 def cancel_job(service: TheService, job_id: Id) -> views.Job:
-    """A running job saves a checkpoint first: poll until its status is `cancelled`."""
+    """Cancel a job. A running one saves a checkpoint first, so poll until it is `cancelled`."""
     with service.database.write() as session:
         return _view(session, jobs.cancel(session, job_id))
 
@@ -111,7 +118,7 @@ def restore_job(
     request: Restore | None = None,
     idempotency_key: IdempotencyKey = None,
 ) -> views.Job:
-    """Make a new job that goes on from one of this job's checkpoints."""
+    """Queue a new job that continues from one of this job's checkpoints."""
     request = request or Restore()
     overrides = request.overrides or {}
     job = submission.restore(service, job_id, request.checkpoint_id, overrides, idempotency_key)
@@ -120,7 +127,7 @@ def restore_job(
 
 @router.get("/{job_id}/tpu-config", response_class=PlainTextResponse)
 def get_tpu_config(predictor: ThePredictor, job_id: Id) -> str:
-    """The job's tables and their rules as a `TPUEmbeddingConfiguration`, in text format."""
+    """Return a job's tables and optimizers as a `TPUEmbeddingConfiguration`, in text format."""
     return predictor.tpu_config(job_id)
 
 
@@ -130,7 +137,7 @@ def get_tpu_config(predictor: ThePredictor, job_id: Id) -> str:
     responses={200: {"content": {"application/zip": {}}}},
 )
 def download_model(service: TheService, job_id: Id, histories: bool = False) -> Response:
-    """The best checkpoint as one file. With `histories`, it holds what each user had."""
+    """Download the best checkpoint as a model file. `histories` adds users' training items."""
     with ExitStack() as stack:
         # Written whole first, so that a damaged checkpoint gives an error and not half a file.
         file = stack.enter_context(TemporaryFile(dir=service.config.folder))
@@ -147,7 +154,10 @@ def download_model(service: TheService, job_id: Id, histories: bool = False) -> 
 
 @router.delete("/{job_id}", status_code=204)
 def delete_job(service: TheService, job_id: Id) -> None:
-    """409 while it runs, or a name or a running sweep needs it. Its descendants stay whole."""
+    """Delete a job and its checkpoints. Jobs that came from it are not affected.
+
+    409 while it is queued or running, or while a model's name or a running sweep needs it.
+    """
     with service.database.write() as session:
         jobs.delete(session, job_id)
     recovery.free_storage(service)

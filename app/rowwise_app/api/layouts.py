@@ -1,4 +1,4 @@
-"""The route that shows a job's optimizers and tables as they stand."""
+"""The route that shows a job's optimizers and embedding tables."""
 
 import math
 from typing import Any
@@ -19,27 +19,33 @@ Shapes = dict[str, list[int]]
 
 
 class Owner(BaseModel):
+    """An optimizer, with the variables that it owns and their shapes."""
+
     name: str
     type: str
     globs: list[str]
     variables: Shapes
     iterations: int
-    learning_rate: float = Field(description="At the next step, under its schedule.")
+    learning_rate: float = Field(description="The rate of the next step, under any schedule.")
     slot_bytes: int | None
 
 
 class Table(BaseModel):
+    """An embedding table, with the columns that look ids up in it."""
+
     name: str
     ids: str
     columns: list[str]
     width: int
     rows: int | None
     weight_bytes: int | None
-    unknown_share: dict[str, float] = Field(description="By split, of its blank or unknown ids.")
+    unknown_share: dict[str, float] = Field(
+        description="By split, the share of its ids that are blank or unknown."
+    )
 
 
 class Layout(BaseModel):
-    """Variables and sizes are known once the job has prepared its data."""
+    """A job's optimizers and tables. Variables and sizes are known once its data is prepared."""
 
     optimizers: list[Owner]
     tables: list[Table]
@@ -50,12 +56,12 @@ class Layout(BaseModel):
 
 @router.get("/layout")
 def get_layout(service: TheService, job_id: Id) -> Layout:
-    """Which optimizer owns which variables, and each table's size and share of unknown ids."""
+    """Show which optimizer owns which variables, and each table's size and unknown ids."""
     with service.database.read() as session:
         job = jobs.get(session, job_id)
         spec, known = JobSpec.model_validate(job.spec), job.tables or {}
         shapes = known.get("shapes", {})
-        # An earlier release's job has only its checkpoints to tell, as has a restore that waits.
+        # A queued restore, or a job of an earlier release, has its shapes only in a checkpoint.
         for checkpoint in () if shapes else checkpoints.newest_first(session, job)[:1]:
             arrays = Manifest.load(checkpoint.manifest).variables.arrays.items()
             shapes = {name: x.shape for name, x in arrays if ":" not in name.rpartition("/")[2]}

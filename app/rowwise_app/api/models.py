@@ -1,4 +1,4 @@
-"""Routes for the lasting names of models."""
+"""Routes for model names, which point at a job and can be moved to another."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -23,16 +23,22 @@ router = APIRouter(prefix="/v1/models", tags=["models"], route_class=LimitedRout
 
 
 class Target(views.Request):
+    """The job to point a model's name at."""
+
     job_id: Name
 
 
 class Version(views.View):
+    """One entry in the history of a model's name."""
+
     version: int
     job_id: str
     created_at: datetime
 
 
 class Model(views.View):
+    """A model's name, and the job that it points at."""
+
     name: str
     job_id: str
     version: int
@@ -40,6 +46,8 @@ class Model(views.View):
 
 
 class ModelWithHistory(Model):
+    """A model's name, with each job that it has pointed at."""
+
     history: list[Version] = Field(
         description="Each switch, oldest first. The last is the present."
     )
@@ -55,14 +63,14 @@ def _view(session: Session, model: ModelName) -> ModelWithHistory:
 def list_models(
     service: TheService, after: AfterId = None, limit: Limit = 100
 ) -> views.Page[Model]:
-    """By name."""
+    """List the model names in alphabetical order."""
     with service.database.read() as session:
         return page(session, select(ModelName), ModelName.name, after, limit, Model.model_validate)
 
 
 @router.get("/{name}")
 def get_model(service: TheService, name: ModelId) -> ModelWithHistory:
-    """With its history."""
+    """Return the job that a name points at, and the name's history."""
     with service.database.read() as session:
         return _view(session, model_names.get(session, name))
 
@@ -71,14 +79,17 @@ def get_model(service: TheService, name: ModelId) -> ModelWithHistory:
 def point_model(
     service: TheService, predictor: ThePredictor, name: ModelId, target: Target
 ) -> ModelWithHistory:
-    """Point the name at a job that has ended. Its model is loaded first, so it is known to work."""
+    """Point a name at a job that has ended. Its model is loaded first, to be sure it works."""
 
     def point() -> ModelWithHistory:
         with service.database.write() as session:
             return _view(session, model_names.point(session, name, target.job_id))
 
     if name.startswith(("job_", "sweep_", "data_")):
-        raise Invalid([Fault(("name",), "It would be taken for an id. Begin it another way.")])
+        detail = (
+            f"The name {name!r} would be taken for an id. Begin it without job_, sweep_ or data_."
+        )
+        raise Invalid([Fault(("name",), detail)])
     try:
         with service.database.read() as session:
             model_names.require_servable(session, jobs.get(session, target.job_id))
@@ -92,13 +103,13 @@ def point_model(
 
 @router.post("/{name}/rollback")
 def roll_model_back(service: TheService, name: ModelId) -> ModelWithHistory:
-    """Point the name where it pointed before. Each further call goes one further back."""
+    """Point a name at its previous job. Each further call goes one further back."""
     with service.database.write() as session:
         return _view(session, model_names.roll_back(session, name))
 
 
 @router.delete("/{name}", status_code=204)
 def delete_model(service: TheService, name: ModelId) -> None:
-    """The name and its history go. Its jobs stay."""
+    """Delete a name and its history. Its jobs are kept."""
     with service.database.write() as session:
         session.delete(model_names.get(session, name, lock=True))

@@ -1,4 +1,4 @@
-"""Routes about the service itself: its workers, and its figures for Prometheus."""
+"""Routes about the service itself: its workers, its queues and its metrics for Prometheus."""
 
 from collections import Counter
 from typing import get_args
@@ -21,12 +21,14 @@ router = APIRouter(tags=["service"])
 def list_workers(
     service: TheService, after: AfterId = None, limit: Limit = 100
 ) -> views.Page[views.Worker]:
-    """Oldest first. One that died without leaving stays listed for a day."""
+    """List the workers, oldest first. One that died stays listed for a day."""
     with service.database.read() as session:
         return page(session, select(Worker), Worker.id, after, limit, views.Worker.model_validate)
 
 
 class Queue(views.View):
+    """The numbers of jobs and of live workers for one kind of accelerator."""
+
     accelerator: str
     queued: int
     running: int
@@ -35,13 +37,13 @@ class Queue(views.View):
 
 @router.get("/v1/queues")
 def list_queues(service: TheService) -> views.Page[Queue]:
-    """For each accelerator, how many jobs wait and run, and how many workers are alive."""
+    """Count the queued jobs, running jobs and live workers of each accelerator."""
     active = select(Job.accelerator, Job.status, func.count()).where(
         Job.status.in_(["queued", "running"])
     )
     with service.database.read() as session:
-        found = session.execute(active.group_by(Job.accelerator, Job.status))
-        counts = Counter[tuple[str, str]]({(kind, status): count for kind, status, count in found})
+        rows = session.execute(active.group_by(Job.accelerator, Job.status))
+        counts = Counter[tuple[str, str]]({(kind, status): count for kind, status, count in rows})
         counts.update((worker.accelerator, "workers") for worker in alive(session))
     items = [
         Queue(
@@ -57,14 +59,14 @@ def list_queues(service: TheService) -> views.Page[Queue]:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def prometheus_metrics(service: TheService) -> Response:
-    """For Prometheus. They are read from SQL, so every API process gives the same."""
+    """Return metrics for Prometheus. They come from SQL, so every API process gives the same."""
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, label: str, zeros: tuple[str, ...] = ()) -> Gauge:
-        made = Gauge(f"rowwise_{name}", meaning, [label], registry=registry)
+        metric = Gauge(f"rowwise_{name}", meaning, [label], registry=registry)
         for value in zeros:
-            made.labels(value)
-        return made
+            metric.labels(value)
+        return metric
 
     jobs = gauge("jobs", "Jobs stored.", "status", get_args(Status))
     queue = gauge("queue_depth", "Jobs that wait for a worker.", "accelerator")

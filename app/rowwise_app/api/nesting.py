@@ -9,7 +9,7 @@ MAX_NESTING = 32
 
 
 def require_shallow(value: Any, depth: int = 0) -> None:
-    """`depth` is how many lists and objects lie around the value."""
+    """Refuse a JSON value that nests too deeply, given `depth` lists and objects around it."""
     level = [value]
     for _ in range(MAX_NESTING - depth):
         inner = (x.values() if isinstance(x, dict) else x for x in level if _nests(x))
@@ -19,7 +19,8 @@ def require_shallow(value: Any, depth: int = 0) -> None:
 
 
 def too_deep() -> Invalid:
-    return Invalid([Fault((), f"The body nests more than {MAX_NESTING} levels deep.")])
+    """Return the error for a body that nests too deeply."""
+    return Invalid([Fault((), f"The body nests more than {MAX_NESTING} levels deep. Flatten it.")])
 
 
 def _nests(value: Any) -> bool:

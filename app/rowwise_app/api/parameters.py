@@ -1,9 +1,10 @@
-"""What routes take besides a body: the service, ids, and their place in a list."""
+"""What routes take besides a body: the service, ids, and pagination."""
 
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
+from pydantic import ValidationError, WrapValidator
 from sqlalchemy import Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
@@ -27,7 +28,10 @@ async def _predictor(request: Request) -> PredictorClient:
 
 
 async def refuse_unknown_query(request: Request) -> None:
-    """FastAPI would pass over a filter that does not exist, and answer as if it had applied."""
+    """Refuse a query parameter that the route does not have.
+
+    FastAPI would ignore a misspelled filter, and answer as if it had applied.
+    """
     known = {"after", "limit", *_query_names(request.scope["route"].dependant)}
     if unknown := sorted(request.query_params.keys() - known):
         detail = f"Unknown query parameter. {suggest(unknown[0], sorted(known))}"
@@ -40,16 +44,30 @@ def _query_names(dependant: Any) -> Iterator[str]:
         yield from _query_names(inner)
 
 
+def _explain_model_name(name: Any, validate: Callable[[Any], str]) -> str:
+    """Reject a bad name in words, where Pydantic would quote the regular expression."""
+    try:
+        return validate(name)
+    except ValidationError as error:
+        if error.errors()[0]["type"] != "string_pattern_mismatch":
+            raise
+    raise ValueError(
+        "A model's name has letters, digits and '_', and after the first also '.' and '-'"
+    )
+
+
 TheService = Annotated[Service, Depends(_service)]
 ThePredictor = Annotated[PredictorClient, Depends(_predictor)]
 Id = Annotated[str, Path(pattern=NO_NUL)]
-MODEL_NAME = r"^\w[\w.-]*$"
 ModelId = Annotated[
     str,
-    Path(pattern=MODEL_NAME, max_length=100, description="Letters, digits, '_', '.' and '-'."),
+    Path(pattern=r"^\w[\w.-]*$", max_length=100, description="Letters, digits, '_', '.' and '-'."),
+    WrapValidator(_explain_model_name),
 ]
-AfterId = Annotated[str | None, Query(pattern=NO_NUL, description="A page's `next`.")]
-AfterNumber = Annotated[int | None, Query(ge=0, lt=2**63, description="A page's `next`.")]
+AfterId = Annotated[str | None, Query(pattern=NO_NUL, description="The previous page's `next`.")]
+AfterNumber = Annotated[
+    int | None, Query(ge=0, lt=2**63, description="The previous page's `next`.")
+]
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 
@@ -63,10 +81,19 @@ def page(
     view: Callable[[Any], T],
     descending: bool = False,
 ) -> Page[T]:
+    """Run a query, and return one page of its rows.
+
+    Args:
+        session: The session to query in.
+        query: Selects all rows of the list, in no order.
+        key: The unique column that orders the list, and serves as its cursor.
+        after: The previous page's last key, or None for the first page.
+        limit: The most rows on the page.
+        view: Converts a row to an item of the answer.
+        descending: Whether the highest key comes first.
+    """
     if after is not None:
         query = query.where(key < after if descending else key > after)
-    found = session.scalars(
-        query.order_by(key.desc() if descending else key).limit(limit + 1)
-    ).all()
-    cursor = str(getattr(found[limit - 1], key.key)) if len(found) > limit else None
-    return Page(items=[view(row) for row in found[:limit]], next=cursor)
+    rows = session.scalars(query.order_by(key.desc() if descending else key).limit(limit + 1)).all()
+    cursor = str(getattr(rows[limit - 1], key.key)) if len(rows) > limit else None
+    return Page(items=[view(row) for row in rows[:limit]], next=cursor)

@@ -1,4 +1,4 @@
-"""Errors, as RFC 9457 problem documents."""
+"""Turns errors into RFC 9457 problem documents."""
 
 import json
 from collections.abc import Mapping
@@ -13,7 +13,6 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
 from rowwise.settings.faults import Fault
-from rowwise_app.api.parameters import MODEL_NAME
 from rowwise_tasks.errors import (
     MOST_FAULTS,
     Busy,
@@ -27,16 +26,20 @@ from rowwise_tasks.store.database import full_disk
 
 MEDIA_TYPE = "application/problem+json"
 _LONGEST = 20_000
-"""A fault may quote the request."""
+"""The most characters of a fault's pointer or detail, either of which may quote the request."""
 _STATUS: Mapping[type[Exception], int] = {NotFound: 404, Conflict: 409, Busy: 429, Unavailable: 503}
 
 
 class FieldProblem(BaseModel):
+    """One fault in a request: a JSON pointer to the field, and what is wrong with it."""
+
     pointer: str
     detail: str
 
 
 class Problem(BaseModel):
+    """An error, as an RFC 9457 problem document. A 422 lists its faults in `errors`."""
+
     type: str = "about:blank"
     title: str
     status: int
@@ -53,6 +56,7 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    """Return an error response with this status and message."""
     return _response(
         Problem(title=HTTPStatus(status).phrase, status=status, detail=detail), headers
     )
@@ -78,20 +82,20 @@ def _response(document: Problem, headers: Mapping[str, str] | None = None) -> Re
 
 
 def _request_fault(error: Mapping[str, Any]) -> Fault:
+    """Convert one of FastAPI's validation errors to a fault."""
     _place, *path = error["loc"]
     if error["type"] == "json_invalid":
         return Fault((), f"The body is not JSON: {error['ctx']['error']}, at character {path[0]}.")
     if isinstance(error.get("input"), bytes):
         return Fault((), "Send JSON, with the header Content-Type: application/json.")
-    if error.get("ctx", {}).get("pattern") == MODEL_NAME:
-        detail = "A model's name has letters, digits and '_', and after the first also '.' and '-'."
-        return Fault(tuple(path), detail)
     if error["type"] == "extra_forbidden":
         return Fault(tuple(path), f"Unknown field {path[-1]!r}. See /docs for this route's fields.")
     return Fault(tuple(path), f"{error['msg'].removeprefix('Value error, ')}.")
 
 
 def handle_errors(app: FastAPI) -> None:
+    """Install the handlers that answer every kind of error with a problem document."""
+
     @app.exception_handler(Refusal)
     def refused(_: Request, error: Refusal) -> Response:
         if isinstance(error, Invalid):

@@ -1,7 +1,7 @@
-"""Takes the rows and candidates out of a request's body, one at a time.
+"""Takes the rows and candidates out of a request's body, without parsing them all at once.
 
-Parsed, they could take forty times their size. So the API checks each, and keeps only its text for
-the predictor.
+As Python objects they could take forty times their size. So the API checks them one at a time, and
+keeps only their text for the predictor.
 """
 
 import io
@@ -21,7 +21,12 @@ _DECODER = json.JSONDecoder()
 
 
 def split(body: io.BytesIO) -> tuple[bytes, dict[str, list[str]]]:
-    """The body with those lists empty, and by each one's key the JSON texts of its members."""
+    """Split the long lists off a JSON body.
+
+    Returns:
+        The body with `rows` and `candidates` emptied, and for each of those two that it has, the
+        JSON texts of its items.
+    """
     body.seek(0)
     encoding = json.detect_encoding(body.read(4))
     body.seek(0)
@@ -42,37 +47,43 @@ def split(body: io.BytesIO) -> tuple[bytes, dict[str, list[str]]]:
 
 
 def _members(text: JsonText, lists: dict[str, list[str]]) -> Iterator[str]:
-    room = _MOST_OTHER_CHARACTERS
+    """Yield the text of each member of the body's object, moving long lists into `lists`."""
+    remaining = _MOST_OTHER_CHARACTERS
     for _ in text.members("}"):
-        key, spelt = text.value()
+        key, source = text.value()
         if not isinstance(key, str) or not text.take(":"):
             raise BadJson("is not JSON (Expecting a name and ':')")
         if key in _LIMITS and text.take("["):
-            lists[key], member = _list(text, key), f"{spelt}:[]"
+            lists[key], member = _list(text, key), f"{source}:[]"
         else:
             lists.pop(key, None)
-            member = f"{spelt}:{text.value()[1]}"
-        if (room := room - len(member)) < 0:
+            member = f"{source}:{text.value()[1]}"
+        if (remaining := remaining - len(member)) < 0:
             detail = "Only `rows` and `candidates` may be long, and each must be a list."
             raise Invalid([Fault((str(key)[:100],), detail)])
         yield member
 
 
 def _list(text: JsonText, key: str) -> list[str]:
-    found: list[str] = []
+    """Check the items of the list under `key`, and return their JSON texts."""
+    texts: list[str] = []
     faults = []
     for index, _ in enumerate(text.members("]")):
         if index == _LIMITS[key]:
-            raise Invalid([Fault((key,), f"List should have at most {_LIMITS[key]} items.")])
-        value, spelt = text.value()
-        if len(spelt) > MAX_NESTING and spelt.count("[") + spelt.count("{") > MAX_NESTING - 2:
+            raise Invalid(
+                [Fault((key,), f"`{key}` should have at most {_LIMITS[key]} items. Send fewer.")]
+            )
+        value, source = text.value()
+        if len(source) > MAX_NESTING and source.count("[") + source.count("{") > MAX_NESTING - 2:
             require_shallow(value, depth=2)
         if key == "rows" and not isinstance(value, dict):
-            faults.append(Fault((key, index), "Input should be a valid dictionary."))
+            faults.append(
+                Fault((key, index), "A row must be a dictionary of column names and values.")
+            )
             if len(faults) > MOST_FAULTS:
                 break
-        found.append(spelt)
+        texts.append(source)
         del value  # Or two large ones would be held at once.
     if faults:
         raise Invalid(faults)
-    return found
+    return texts

@@ -1,4 +1,4 @@
-"""Routes that use a model: a job's, or the one that a name points at."""
+"""Routes that predict, recommend and evaluate with a model, given by its job or its name."""
 
 import json
 from typing import Annotated, Any
@@ -17,46 +17,62 @@ from rowwise_tasks.jobs import submission, trained
 
 
 class Rows(views.Request):
+    """A request for predictions: raw rows, as objects of column names and values."""
+
     # A route finds its lists empty, and their members in `request.state.lists`: see `row_bodies`.
     rows: list[dict[str, Any]] = Field(max_length=MAX_ROWS)
 
 
 class Wanted(Rows):
+    """A request for recommendations: the rows to list items for, and the options."""
+
     k: int = Field(default=10, ge=1, lt=2**63, strict=True)
     column: str | None = Field(
-        default=None, description="By default, the id column that the rows lack."
+        default=None, description="The id column to list. By default, the one that rows lack."
     )
     exclude_seen: bool = Field(default=True, description="Leave out the user's training items.")
     candidates: list[Any] | None = Field(
-        default=None, max_length=MAX_CANDIDATES, description="By default, all known ids."
+        default=None,
+        max_length=MAX_CANDIDATES,
+        description="The ids to choose from. By default, all.",
     )
 
 
 class Evaluation(views.Request):
-    data: str | dict[str, Any] | list[Any] = Field(description="Sources, as a spec's `data.test`.")
+    """A request to score a model on labelled rows."""
+
+    data: str | dict[str, Any] | list[Any] = Field(description="The rows, as a spec's `data.test`.")
     accelerator: Accelerator | None = Field(default=None, description="By default, the job's.")
 
 
 class Answer(BaseModel):
-    job_id: str = Field(description="Whose model gave all of this answer.")
+    """What every answer from a model includes."""
+
+    job_id: str = Field(description="The job whose model gave all of this answer.")
     unknown_ids: dict[str, int] = Field(description="By column, how many ids the model lacks.")
 
 
 class Predictions(Answer):
+    """One prediction for each row, in order."""
+
     predictions: list[float]
 
 
 class Recommendation(BaseModel):
+    """One recommended id and its score."""
+
     id: str
     score: float
 
 
 class Recommendations(Answer):
+    """A list of recommendations for each row, best first."""
+
     recommendations: list[list[Recommendation]]
     column: str
-    user_column: str | None = Field(description="By which `exclude_seen` knows a user.")
-    unknown_candidates: int = Field(description="How many were left out, as the model lacks them.")
-    max_rows: int = Field(description="The most that a request with these options may have.")
+    user_column: str | None = Field(description="The column that names a user for `exclude_seen`.")
+    unknown_candidates: int = Field(description="How many candidates the model does not know.")
+    max_rows: int = Field(description="The most rows that a request with these options may have.")
 
 
 def _of_job(job_id: Id) -> trained.Finder:
@@ -68,13 +84,14 @@ def _of_name(name: ModelId) -> trained.Finder:
 
 
 def _routes(prefix: str, tag: str, finder: Any, suffix: str) -> APIRouter:
+    """Build the three routes under a prefix. `finder` is the dependency that locates the job."""
     routes = APIRouter(prefix=prefix, tags=[tag], route_class=LimitedRoute)
-    found = Depends(finder)
+    find_job = Depends(finder)
 
     @routes.post("/predict", name=f"predict{suffix}")
     def predict(
         predictor: ThePredictor,
-        find: Annotated[trained.Finder, found],
+        find: Annotated[trained.Finder, find_job],
         body: Rows,
         request: Request,
     ) -> Predictions:
@@ -84,11 +101,11 @@ def _routes(prefix: str, tag: str, finder: Any, suffix: str) -> APIRouter:
     @routes.post("/recommend", name=f"recommend{suffix}", response_model=Recommendations)
     def recommend(
         predictor: ThePredictor,
-        find: Annotated[trained.Finder, found],
+        find: Annotated[trained.Finder, find_job],
         body: Wanted,
         request: Request,
     ) -> Response:
-        """For each row, the k best ids of a column."""
+        """List the `k` ids of a column that score highest for each row."""
         answer = predictor.recommend(find, **dict(body) | request.state.lists)
         answer["max_rows"] = min(answer["max_rows"], MAX_ROWS)
         # A million entries would take twenty times the memory as objects, so they stay text.
@@ -99,13 +116,13 @@ def _routes(prefix: str, tag: str, finder: Any, suffix: str) -> APIRouter:
     @routes.post("/evaluate", name=f"evaluate{suffix}", status_code=202)
     def evaluate(
         service: TheService,
-        find: Annotated[trained.Finder, found],
+        find: Annotated[trained.Finder, find_job],
         body: Evaluation,
         request: Request,
         later: BackgroundTasks,
         idempotency_key: IdempotencyKey = None,
     ) -> views.Job:
-        """Make a job whose `test_metrics` score the best checkpoint on other rows."""
+        """Queue a job whose `test_metrics` score the best checkpoint on other rows."""
         asked = dict(body) | request.path_params
         return queued(service, submission.evaluate(service, find, asked, idempotency_key), later)
 

@@ -25,36 +25,45 @@ _EXAMPLES = 4
 
 
 class Reading(Section):
+    """The format in which to read a data set."""
+
     format: Format = Format()
 
 
 class Column(BaseModel):
+    """Statistics and example values of one column."""
+
     name: str
     is_numeric: bool
     distinct: int
     blank_share: float
     examples: list[str]
     unusable: str | None = Field(
-        default=None, description="Why it cannot be suggested. Its figures are then 0."
+        default=None, description="Why it cannot be suggested. Its statistics are then 0."
     )
 
 
 class Columns(BaseModel):
+    """A description of a data set's columns."""
+
     columns: list[Column]
-    rows_read: int = Field(description="The figures are of these first rows.")
-    rows: int = Field(description="An estimate, if not all were read.")
-    warnings: list[str] = Field(description="What reading the file passed over or guessed.")
+    rows_read: int = Field(description="How many of the first rows the statistics describe.")
+    rows: int = Field(description="The file's rows: an estimate, if not all were read.")
+    warnings: list[str] = Field(description="What was skipped or guessed in reading the file.")
 
 
 class Suggestion(BaseModel):
+    """A suggested spec, with the reasons for its choices."""
+
     spec: dict[str, Any]
-    comments: dict[str, str] = Field(description="By JSON pointer.")
-    left_out: dict[str, str] = Field(description="Why, by column.")
-    warnings: list[str] = Field(description="What reading the file passed over or guessed.")
+    comments: dict[str, str] = Field(description="Notes on the spec's fields, by JSON pointer.")
+    left_out: dict[str, str] = Field(description="For each unused column, the reason.")
+    warnings: list[str] = Field(description="What was skipped or guessed in reading the file.")
 
 
 @contextmanager
 def _reading(service: Service, dataset_id: str) -> Iterator[Upload]:
+    """Yield an upload, and report a failure to read it as a fault of the request's `format`."""
     with service.database.read() as session:
         upload = Upload(service.database, datasets.get(session, dataset_id))
     try:
@@ -65,7 +74,7 @@ def _reading(service: Service, dataset_id: str) -> Iterator[Upload]:
 
 @router.post("/datasets/{dataset_id}/columns")
 def describe_columns(service: TheService, dataset_id: Id, request: Reading) -> Columns:
-    """What each column holds, read in the given format."""
+    """Describe what each column of a data set holds, when it is read in the given format."""
     with _reading(service, dataset_id) as upload:
         sample = sample_of([upload], request.format)
     columns = [
@@ -90,7 +99,7 @@ def describe_columns(service: TheService, dataset_id: Id, request: Reading) -> C
 
 @router.post("/datasets/{dataset_id}/suggest")
 def suggest_spec(service: TheService, dataset_id: Id, goal: Goal) -> Suggestion:
-    """A spec to start from, as `rowwise init` makes it."""
+    """Suggest a spec for a data set, as `rowwise init` does."""
     with _reading(service, dataset_id) as upload:
         spec, comments, left_out, warnings = suggest([upload], upload.name, dataset_id, goal)
     pointed = {Fault(path, "").pointer: text for path, text in comments.items()}
@@ -99,5 +108,5 @@ def suggest_spec(service: TheService, dataset_id: Id, goal: Goal) -> Suggestion:
 
 @router.get("/schema", tags=["jobs"])
 def get_spec_schema() -> dict[str, Any]:
-    """The spec's JSON Schema."""
+    """Return the spec's JSON Schema."""
     return spec_schema()

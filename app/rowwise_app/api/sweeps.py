@@ -1,4 +1,4 @@
-"""Routes for sweeps."""
+"""Routes that start, show, cancel and delete hyperparameter sweeps."""
 
 from datetime import datetime
 from functools import partial
@@ -21,15 +21,19 @@ router = APIRouter(prefix="/v1/sweeps", tags=["sweeps"], route_class=LimitedRout
 
 
 class Trial(views.View):
+    """One trial of a sweep: the values that it tried, and its job's outcome."""
+
     number: int
     job_id: str | None = Field(description="Null if its spec was invalid, or its job is deleted.")
     status: schema.TrialState
-    values: dict[str, Any] = Field(description="By pointer.")
-    metrics: dict[str, float] = Field(description="Its best on the validation rows, once it ends.")
+    values: dict[str, Any] = Field(description="The values that it tried, by JSON pointer.")
+    metrics: dict[str, float] = Field(description="Its best validation metrics, once it ends.")
     error: str | None
 
 
 class Sweep(views.View):
+    """A hyperparameter search, with its trials and the best of them so far."""
+
     id: str
     name: str
     status: schema.Status
@@ -40,8 +44,8 @@ class Sweep(views.View):
     parallel: int
     seed: int
     prune: bool
-    trials: list[Trial] = Field(description="Those begun so far.")
-    best_job_id: str | None = Field(description="So far, by the validation rows alone.")
+    trials: list[Trial] = Field(description="The trials that have started.")
+    best_job_id: str | None = Field(description="The best job so far, by validation metrics alone.")
     best_metrics: dict[str, float]
     best_values: dict[str, Any]
     warnings: list[str]
@@ -81,7 +85,7 @@ def submit_sweep(
     later: BackgroundTasks,
     idempotency_key: IdempotencyKey = None,
 ) -> Sweep:
-    """Validate a sweep, and begin its trials."""
+    """Validate a sweep, and start its trials."""
     sweep = running.create(service, request, idempotency_key)
     later.add_task(running.advance_all, service)
     return get_sweep(service, sweep.id)
@@ -91,7 +95,7 @@ def submit_sweep(
 def list_sweeps(
     service: TheService, after: AfterId = None, limit: Limit = 100
 ) -> views.Page[Sweep]:
-    """Newest first."""
+    """List the sweeps, newest first."""
     with service.database.read() as session:
         query, view = select(schema.Sweep), partial(_view, session)
         return page(session, query, schema.Sweep.id, after, limit, view, descending=True)
@@ -99,20 +103,20 @@ def list_sweeps(
 
 @router.get("/{sweep_id}")
 def get_sweep(service: TheService, sweep_id: Id) -> Sweep:
-    """With its trials, and the best so far."""
+    """Return a sweep with its trials, and the best of them so far."""
     with service.database.read() as session:
         return _view(session, sweeps.get(session, sweep_id))
 
 
 @router.post("/{sweep_id}/cancel")
 def cancel_sweep(service: TheService, sweep_id: Id) -> Sweep:
-    """No trial begins, and those that run stop at a checkpoint. Then it turns `cancelled`."""
+    """Cancel a sweep. It turns `cancelled` once its running trials stop at a checkpoint."""
     with service.database.write() as session:
         return _view(session, running.cancel(session, sweep_id))
 
 
 @router.delete("/{sweep_id}", status_code=204)
 def delete_sweep(service: TheService, sweep_id: Id) -> None:
-    """409 while it runs. Its jobs stay."""
+    """Delete a sweep, and keep its jobs. 409 while it runs."""
     with service.database.write() as session:
         sweeps.delete(session, sweep_id)

@@ -1,4 +1,4 @@
-"""The bodies of answers about data sets, jobs and workers."""
+"""The API's response models for data sets, jobs and workers, and the bases of all its models."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -14,15 +14,21 @@ T = TypeVar("T")
 
 
 class View(BaseModel):
+    """The base of answers that are filled from a database row's attributes."""
+
     model_config = ConfigDict(from_attributes=True)
 
 
 class Page(BaseModel, Generic[T]):
+    """One page of a list."""
+
     items: list[T]
     next: str | None = Field(description="Pass it as `after` for the next page; null on the last.")
 
 
 class Dataset(View):
+    """An uploaded file."""
+
     id: str
     name: str
     size_bytes: int
@@ -31,12 +37,16 @@ class Dataset(View):
 
 
 class DatasetWithRows(Dataset):
+    """An uploaded file, with its header and first rows."""
+
     columns: list[str] = Field(description="The header, as a job would find it.")
     rows: list[list[str]] = Field(description="The next few lines, as text.")
-    warnings: list[str] = Field(description="What reading it passed over or doubts, or failed on.")
+    warnings: list[str] = Field(description="What was skipped, in doubt or unreadable in the file.")
 
 
 class OwnedVariable(BaseModel):
+    """One of a model's variables, and the optimizer that owns it."""
+
     path: str
     owner: str
     shape: list[int] = Field(description="A table's number of rows is an estimate.")
@@ -47,6 +57,7 @@ class OwnedVariable(BaseModel):
 
     @classmethod
     def of(cls, plan: Plan, path: str, shape: tuple[int, ...]) -> Self:
+        """Describe the variable at `path` in a validated spec's plan."""
         owner, is_table = plan.layout.owners[path], path.startswith("tables/")
         return cls(
             path=path,
@@ -58,6 +69,8 @@ class OwnedVariable(BaseModel):
 
 
 class Validation(BaseModel):
+    """What a valid spec would train, and the memory that it would need."""
+
     variables: list[OwnedVariable]
     memory_bytes: int
     device_memory_bytes: int | None = Field(description="On each GPU or TPU; null for a cpu job.")
@@ -66,6 +79,7 @@ class Validation(BaseModel):
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
+        """Describe a validated spec's plan."""
         shapes = plan.architecture.shapes()
         return cls(
             variables=[OwnedVariable.of(plan, path, shape) for path, shape in shapes.items()],
@@ -77,36 +91,46 @@ class Validation(BaseModel):
 
 
 class OptimizerProgress(BaseModel):
+    """The number of steps that one of a job's optimizers has applied."""
+
     name: str
     iterations: int
 
 
 class Preparation(BaseModel):
+    """How far a job has come in preparing its data."""
+
     stage: str
-    share_done: float = Field(description="Of this stage, from 0 to 1.")
+    share_done: float = Field(description="The share of this stage that is done, from 0 to 1.")
 
 
 class Job(View):
+    """A training or evaluation job, with its status, progress and metrics."""
+
     id: str
     name: str
     spec: dict[str, Any]
     status: schema.Status
-    waiting_for: str | None = Field(description="While it is queued.")
+    waiting_for: str | None = Field(description="What it waits for, while it is queued.")
     cancel_requested: bool
     iterations: int
     stale_count: int = Field(description="The gradients dropped for `distribution.staleness`.")
     stale_share: float = Field(description="`stale_count / (iterations + 1)`.")
     total_iterations: int | None = Field(description="Known once the rows are counted.")
     steps_per_second: float | None = Field(description="While it runs, over the last few seconds.")
-    seconds_left: float | None = Field(description="At that rate.")
+    seconds_left: float | None = Field(description="The time to its last step, at that rate.")
     optimizers: list[OptimizerProgress]
     metrics: dict[str, float] = Field(description="The latest evaluation.")
     best_metrics: dict[str, float] = Field(description="The evaluation of the best checkpoint.")
     best_iterations: int | None
-    baseline_metrics: dict[str, float] = Field(description="Of the mean, or the popular items.")
+    baseline_metrics: dict[str, float] = Field(
+        description="The metrics of predicting the mean, or of listing the most popular items."
+    )
     test_metrics: dict[str, float] = Field(description="The best checkpoint's, on `data.test`.")
     test_baseline_metrics: dict[str, float]
-    preparation: Preparation | None = Field(description="Until the first step of an attempt.")
+    preparation: Preparation | None = Field(
+        description="Its progress until an attempt's first step."
+    )
     attempt: int
     threads: int | None
     runtime: str | None = Field(description="`tensorflow` or `jax`, once an attempt is prepared.")
@@ -123,14 +147,15 @@ class Job(View):
     ended_at: datetime | None
 
     @classmethod
-    def of(cls, job: schema.Job, living: Sequence[schema.Worker]) -> Self:
-        rates = (worker.steps_per_second for worker in living if worker.job_id == job.id)
+    def of(cls, job: schema.Job, live_workers: Sequence[schema.Worker]) -> Self:
+        """Describe a stored job. The live workers tell its rate, or what it waits for."""
+        rates = (worker.steps_per_second for worker in live_workers if worker.job_id == job.id)
         rate = next(filter(None, rates), None) if job.status == "running" else None
         steps_left = max(0, (job.total_iterations or 0) - job.iterations)
         derived = {
             "steps_per_second": rate,
             "seconds_left": steps_left / rate if rate else None,
-            "waiting_for": workers.wait_of(job, living),
+            "waiting_for": workers.waiting_for(job, live_workers),
             "stale_share": job.stale_count / (job.iterations + 1),
             "optimizers": [
                 OptimizerProgress(name=name, iterations=count)
@@ -142,6 +167,8 @@ class Job(View):
 
 
 class Metric(View):
+    """One point of a job's training or validation curve."""
+
     id: int
     iterations: int
     name: str
@@ -149,6 +176,8 @@ class Metric(View):
 
 
 class Event(View):
+    """Something that happened to a job, such as a change of status or a warning."""
+
     id: int
     kind: str
     message: str
@@ -158,6 +187,8 @@ class Event(View):
 
 
 class LogLine(View):
+    """One line that a job's trainer printed."""
+
     id: int
     attempt: int
     text: str
@@ -165,26 +196,32 @@ class LogLine(View):
 
 
 class Device(BaseModel):
+    """A processor, GPU or TPU that a worker can use."""
+
     name: str
     description: str
     memory_bytes: int | None
 
 
 class Worker(View):
+    """A worker process, as of its last heartbeat."""
+
     id: str
     host: str
     pid: int
     accelerator: str
-    runtime: str | None = Field(description="Of its jobs, but for those that need the other one.")
+    runtime: str | None = Field(description="The runtime of its jobs, unless one needs the other.")
     devices: list[Device]
-    memory_bytes: int | None = Field(description="Its machine's.")
+    memory_bytes: int | None = Field(description="The memory of its machine or container.")
     alive: bool = Field(description="Whether its last heartbeat is within a lease period.")
     last_heartbeat_at: datetime
     job_id: str | None = Field(description="What it ran at its last heartbeat.")
-    steps_per_second: float | None = Field(description="Between its last two heartbeats.")
+    steps_per_second: float | None = Field(description="Its rate between its last two heartbeats.")
 
 
 class Checkpoint(View):
+    """A saved state of a job, from which it can be restored."""
+
     id: str
     iterations: int
     digest: str = Field(description="SHA-256 of the logical weights and slots.")
@@ -197,9 +234,13 @@ class Checkpoint(View):
 
 
 class Request(BaseModel):
+    """The base of request bodies. It refuses unknown fields."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class Health(BaseModel):
+    """The answer of a healthy service, with its release."""
+
     status: str
     version: str

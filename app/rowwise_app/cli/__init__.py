@@ -4,6 +4,7 @@ import sys
 
 
 def main() -> None:
+    """Run the command, or say what to install if the service's packages are missing."""
     try:
         from rowwise_app.cli.commands import run
     except KeyboardInterrupt:

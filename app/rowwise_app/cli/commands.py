@@ -1,4 +1,7 @@
-"""Puts the commands together. Each imports what it needs when it runs, so `--help` stays quick."""
+"""Assembles the `rowwise` command from its subcommands.
+
+Each subcommand imports what it needs when it runs, so that `--help` stays quick.
+"""
 
 import sys
 from typing import Annotated
@@ -37,13 +40,14 @@ def _print_version(is_asked: bool) -> None:
 @app.callback()
 def options(
     _: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print it.")
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    """Declare the flags that come before a subcommand."""
 
 
 def run() -> None:
+    """Run the command line. A refusal prints its message and exits with status 2."""
     try:
         app()
     except (Refusal, ApiError) as error:

@@ -1,4 +1,4 @@
-"""Rows for a spreadsheet, as CSV, or for a program, as a JSON list. Both are streamed."""
+"""Streams a command's result rows, as CSV for a spreadsheet or as a JSON list for a program."""
 
 import csv
 import io
@@ -19,13 +19,15 @@ _LATER_FORMULA = re.compile(r'(?<=[;\t\r\n])(?=[\s"]*[=+\-@])(?![\s"]*[+-]?[0-9.
 
 
 class Sheet:
+    """A writer of rows, as CSV or as a JSON list of objects."""
+
     def __init__(self, out: IO[str], as_json: bool = False) -> None:
         self._out, self._as_json = out, as_json
         self._headings: Sequence[str] = ()
         self._before = "["
 
     def write(self, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-        """Each call has the same headings."""
+        """Write a batch of rows. Every call must give the same headings."""
         if self._as_json:
             for row in rows:
                 self._out.write(
@@ -40,12 +42,14 @@ class Sheet:
         writer.writerows([as_text(x) if isinstance(x, str) else x for x in row] for row in rows)
 
     def finish(self) -> None:
+        """Close the JSON list. CSV needs no ending."""
         if self._as_json:
             self._out.write("[]\n" if self._before == "[" else "\n]\n")
 
 
 @contextmanager
 def writing(path: Path | None, as_json: bool) -> Iterator[Sheet]:
+    """Yield a `Sheet` that writes to `path`, or to standard output if that is None."""
     if path and path.suffix.lower() in {".parquet", ".jsonl", ".json"} - {".json" * as_json}:
         say(f"Warning: {path} gets {'JSON' if as_json else 'CSV'}, whatever its name. See --json.")
     with outputs.writing(path) as binary, io.TextIOWrapper(binary, "utf-8", newline="") as text:
@@ -54,7 +58,7 @@ def writing(path: Path | None, as_json: bool) -> Iterator[Sheet]:
 
 
 def as_text(cell: str) -> str:
-    """With an apostrophe wherever a spreadsheet would see a formula."""
+    """Escape a cell with an apostrophe wherever a spreadsheet would see a formula."""
     if _NUMBER.fullmatch(cell):
         return cell
     return "'" * bool(_FORMULA.match(cell)) + _LATER_FORMULA.sub("'", cell)

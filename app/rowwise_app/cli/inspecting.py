@@ -1,4 +1,4 @@
-"""The commands that list, show, follow, stop and delete."""
+"""The commands that list, show, follow, cancel and delete jobs and sweeps."""
 
 import json
 import time
@@ -12,9 +12,7 @@ import typer
 from rowwise_app.cli import arguments as flags
 from rowwise_app.cli import naming, reports
 from rowwise_app.cli.connecting import connect
-from rowwise_app.cli.following import INTERRUPTED
-from rowwise_app.client import Client
-from rowwise_app.client.answers import Job, Sweep
+from rowwise_app.cli.following import INTERRUPTED, wait
 from rowwise_app.client.calls import kind_of
 from rowwise_app.client.progress import printable, say
 
@@ -25,16 +23,18 @@ def jobs(
     status: Annotated[
         str | None, typer.Option(help="queued, running, succeeded, failed or cancelled.")
     ] = None,
-    tag: Annotated[str | None, typer.Option(help="Only those with this tag.")] = None,
-    search: Annotated[str | None, typer.Option(help="Words of a name, an id or a tag.")] = None,
-    limit: Annotated[int, typer.Option(min=0, help="0 lists all.")] = 20,
+    tag: Annotated[str | None, typer.Option(help="List only the jobs with this tag.")] = None,
+    search: Annotated[
+        str | None, typer.Option(help="Words to find in a name, an id or a tag.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=0, help="The most jobs to list. 0 lists all.")] = 20,
     as_json: flags.AsJson = False,
 ) -> None:
     """List jobs, newest first."""
     with connect() as client:
         matches = client.jobs(status=status, tag=tag, search=search)
-        found, more = list(islice(matches, limit or None)), next(matches, None)
-    reports.show(found, as_json, reports.job_table(found))
+        listed, more = list(islice(matches, limit or None)), next(matches, None)
+    reports.show(listed, as_json, reports.job_table(listed))
     if more:
         say("There are more. --limit 0 lists all.")
 
@@ -43,7 +43,7 @@ def show(id_: flags.JobOrSweep, as_json: flags.AsJson = False) -> None:
     """Show a job with its optimizers, tables and checkpoints, or a sweep with its trials."""
     with connect() as client:
         id_ = naming.resolved(client, id_)
-        if _is_sweep(id_):
+        if naming.is_sweep(id_):
             sweep = client.sweep(id_)
             reports.show(sweep, as_json, reports.sweep_lines(sweep, trials=True))
         else:
@@ -57,28 +57,29 @@ def watch(id_: flags.JobOrSweep, as_json: flags.AsJson = False) -> None:
     """Follow a job or a sweep to its end. Ctrl-C leaves it running."""
     with connect() as client:
         id_ = naming.resolved(client, id_)
-        with _only_looking(id_):
-            ended = _wait(client, id_, as_json, show=True)
+        with _interrupt_leaves_running(id_):
+            ended = wait(client, id_, show=True)
+            reports.show_outcome(ended, as_json)
     raise typer.Exit(int(ended["status"] != "succeeded"))
 
 
 def logs(
     job_id: flags.JobId,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the job ends.")
+        bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")
     ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a list or, when following, an object a line.")
     ] = False,
 ) -> None:
-    """Print what a job's trainers printed."""
+    """Print the output of a job's trainers."""
     with connect() as client:
         job_id = naming.resolved(client, job_id)
         if as_json and not follow:
             reports.show(client.logs(job_id), as_json, [])
             return
         seen, is_last = None, False
-        with _only_looking(job_id):
+        with _interrupt_leaves_running(job_id):
             while not is_last:
                 is_last = not follow or bool(client.job(job_id)["ended_at"])
                 time.sleep(_LOG_SECONDS * follow)  # The last lines come just after the job's end.
@@ -88,27 +89,27 @@ def logs(
 
 
 def cancel(id_: flags.JobOrSweep, as_json: flags.AsJson = False) -> None:
-    """Stop a job at a checkpoint, or a sweep and its trials, and wait until it has."""
+    """Stop a job at a checkpoint, or a sweep and its trials, and wait until it has stopped."""
     with connect() as client:
         id_ = naming.resolved(client, id_)
-        (client.cancel_sweep if _is_sweep(id_) else client.cancel)(id_)
+        (client.cancel_sweep if naming.is_sweep(id_) else client.cancel)(id_)
         try:
-            _wait(client, id_, as_json, show=False)
+            reports.show_outcome(wait(client, id_, show=False), as_json)
         except KeyboardInterrupt:
             say(f"{id_} is still stopping. To follow it: rowwise watch {id_}")
             raise typer.Exit(INTERRUPTED) from None
-        if not _is_sweep(id_) and client.checkpoints(id_):
+        if not naming.is_sweep(id_) and client.checkpoints(id_):
             say(f"To go on: rowwise restore {id_}")
 
 
 def delete(
     ids: Annotated[
         list[str],
-        typer.Argument(metavar="ID...", help="Of jobs, sweeps or data sets, or models' names."),
+        typer.Argument(metavar="ID...", help="Ids of jobs, sweeps or data sets, or models' names."),
     ],
     as_json: flags.AsJson = False,
 ) -> None:
-    """Delete for good, in the order given. It stops at the first that is refused."""
+    """Delete jobs, sweeps, data sets or model names, in order, stopping at the first refusal."""
     deleted = []
     with connect() as client:
         deleters = {
@@ -126,27 +127,14 @@ def delete(
 
 
 @contextmanager
-def _only_looking(id_: str) -> Iterator[None]:
+def _interrupt_leaves_running(id_: str) -> Iterator[None]:
+    """On Ctrl-C, say that the job or sweep is still running, and exit."""
     try:
         yield
     except KeyboardInterrupt:
         say(f"{id_} goes on. To follow it again: rowwise watch {id_}")
         say(f"To stop it: rowwise cancel {id_}")
         raise typer.Exit(INTERRUPTED) from None
-
-
-def _is_sweep(id_: str) -> bool:
-    return kind_of(id_) == "sweep"
-
-
-def _wait(client: Client, id_: str, as_json: bool, show: bool) -> Job | Sweep:
-    if _is_sweep(id_):
-        sweep = client.wait_for_sweep(id_, show=show)
-        reports.show(sweep, as_json, reports.sweep_lines(sweep))
-        return sweep
-    job = client.wait(id_, show=show)
-    reports.show(job, as_json, reports.job_lines(job))
-    return job
 
 
 COMMANDS = jobs, show, watch, logs, cancel, delete

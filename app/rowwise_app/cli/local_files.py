@@ -1,4 +1,4 @@
-"""Data files that a command reads itself, in a format that its flags give."""
+"""Data files that a command reads locally, in the format that its flags give."""
 
 import re
 from collections.abc import Iterator
@@ -19,26 +19,30 @@ from rowwise_tasks.spec.parsing import describe
 
 
 def sources_of(path: Path) -> list[File]:
-    """The file, or the data files of a folder."""
+    """Return the file at `path`, or the data files of the folder there."""
     if not path.is_file() and not path.is_dir():
         raise Refusal(f"{path} is a pipe or a device. Save its rows to a file first.")
     return [File(str(x), str(x.absolute())) for x in (files_in(path) if path.is_dir() else [path])]
 
 
 def format_for(spec: JobSpec, name: str, flags: dict[str, Any]) -> Format:
-    """The training files' format, but for what is likely to be theirs alone, under the flags."""
+    """Return the format of a file to score: the training files' format, overridden by flags.
+
+    What is likely to differ between files is detected anew: the type, compression, sheet, skipped
+    rows and any common delimiter.
+    """
     trained = next(iter(spec.data.inputs("train").values())).format
     delimiter = None if trained.delimiter in DELIMITERS else trained.delimiter
-    own: dict[str, Any] = dict.fromkeys(("type", "compression", "sheet", "skip_rows"))
-    usual = trained.under(Format(**own, delimiter=delimiter))
+    unset: dict[str, Any] = dict.fromkeys(("type", "compression", "sheet", "skip_rows"))
+    inherited = trained.under(Format(**unset, delimiter=delimiter))
     if (flags.get("type") or type_of(name)) != "csv":
-        usual = Format(missing=trained.missing)
-    return usual.under(Format(**flags))
+        inherited = Format(missing=trained.missing)
+    return inherited.under(Format(**flags))
 
 
 @contextmanager
 def in_terms_of_flags() -> Iterator[None]:
-    """The messages of the block name a spec's fields, for which a command has flags."""
+    """Turn the block's errors into refusals that name flags in place of a spec's fields."""
     try:
         yield
     except ValidationError as error:
@@ -52,6 +56,7 @@ def in_terms_of_flags() -> Iterator[None]:
 
 
 def with_flags(message: str) -> str:
+    """Rewrite a message's `data.format` fields as the flags that set them."""
     message = message.replace("set data.format.quotes to false", "give --no-quotes")
     message = message.replace("set data.format.quotes to true", "give --quotes")
     return re.sub(r"data\.format\.(\w+)", lambda x: _flag(x[1]), message)

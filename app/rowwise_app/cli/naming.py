@@ -1,4 +1,4 @@
-"""What a user may type in place of a job's id."""
+"""Resolves what a user may type in place of a job's id."""
 
 import re
 
@@ -7,10 +7,15 @@ from rowwise_app.client.calls import kind_of
 from rowwise_tasks.errors import Refusal
 
 
+def is_sweep(id_: str) -> bool:
+    """Return whether an id is a sweep's."""
+    return kind_of(id_) == "sweep"
+
+
 def exact(client: Client, given: str) -> str:
-    """As given, but `@last` stands for the newest job that is no evaluation."""
+    """Return the text as given, or for `@last` the id of the newest job that is no evaluation."""
     if not given:
-        raise Refusal("The id is empty.")
+        raise Refusal("The id is empty. Give one that `rowwise jobs` lists, or @last.")
     if given != "@last":
         return given
     for job in client.jobs():
@@ -20,7 +25,10 @@ def exact(client: Client, given: str) -> str:
 
 
 def resolved(client: Client, given: str) -> str:
-    """An id, also from a model's name, or else from the end that the dashboard's lists show."""
+    """Return the id for an id, `@last`, a model's name, or the end of a job's id.
+
+    The dashboard's lists show only the ends of ids. A model's name wins over such an ending.
+    """
     given = exact(client, given)
     if kind_of(given) != "model":
         return given

@@ -18,20 +18,30 @@ DeviceOption = Annotated[
 
 
 class Accelerator(StrEnum):
+    """The choices of `--accelerator`."""
+
     cpu = "cpu"
     gpu = "gpu"
     tpu = "tpu"
 
 
 class Role(StrEnum):
+    """The roles of a process in a parameter-server cluster."""
+
     ps = "ps"
     worker = "worker"
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
-    workers: Annotated[int, typer.Option(min=0, help="0 runs the API alone.")] = 1,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port. 0 takes a free one.")
+    ] = 8000,
+    workers: Annotated[
+        int, typer.Option(min=0, help="How many cpu workers to start. 0 runs the API alone.")
+    ] = 1,
 ) -> None:
     """Run the API, the dashboard and local workers."""
     from rowwise_app import server
@@ -59,8 +69,12 @@ def worker(
 
 def node(
     role: Annotated[Role, typer.Argument(help="A parameter server, or a worker that computes.")],
-    index: Annotated[int, typer.Argument(min=0, help="Its place in that list of the cluster.")],
-    accelerator: Annotated[Accelerator, typer.Option(help="For a worker.")] = Accelerator.cpu,
+    index: Annotated[
+        int, typer.Argument(min=0, help="Its position in the cluster's list for that role.")
+    ],
+    accelerator: Annotated[
+        Accelerator, typer.Option(help="The kind of device that a worker computes on.")
+    ] = Accelerator.cpu,
     device: DeviceOption = None,
 ) -> None:
     """Run one process of the cluster in ROWWISE_CLUSTER. Use a private network."""
@@ -77,7 +91,7 @@ def node(
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
-    """Check the installation, database and broker, and run every rule on each device."""
+    """Check the installation, database and broker, and test the optimizers on each device."""
     from rowwise_tasks.worker.doctor import examine
 
     findings = []
@@ -91,7 +105,7 @@ def doctor(
 
 
 def migrate() -> None:
-    """Make or upgrade the database's schema, as serve and worker do when they start."""
+    """Create or upgrade the database's schema, as serve and worker do when they start."""
     from rowwise_tasks.jobs.service import Service
 
     typer.echo(f"{Service.open(connecting.settings()).database.name} is up to date.")

@@ -1,4 +1,4 @@
-"""Where a command's result goes: a file that appears whole or not at all, or standard output."""
+"""Opens the destination of a command's result."""
 
 import os
 import sys
@@ -7,18 +7,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from rowwise_app.client.files import appearing_whole
+from rowwise_app.client.files import atomic_write
 from rowwise_tasks.errors import Refusal
 
 
 @contextmanager
 def writing(path: Path | None) -> Iterator[BinaryIO]:
+    """Open `path` for an atomic write, or standard output if it is None."""
     try:
         if path is None:
             with os.fdopen(sys.stdout.fileno(), "wb", closefd=False) as file:
                 yield file
         else:
-            with appearing_whole(path) as file:
+            with atomic_write(path) as file:
                 yield file
     except BrokenPipeError:
         sys.exit(141)  # As a shell reports it. Whoever reads the output has seen enough.

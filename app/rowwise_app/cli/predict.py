@@ -7,30 +7,22 @@ import typer
 
 from rowwise_app.cli import arguments as flags
 from rowwise_app.cli import following, naming, outputs, reports
-from rowwise_app.cli.connecting import connect
+from rowwise_app.cli.connecting import connect, start_workers
 from rowwise_app.cli.uploads import Uploads
-from rowwise_app.client import Client
+from rowwise_app.client import Client, Json
 from rowwise_app.client.answers import Job
 from rowwise_app.client.progress import say
 from rowwise_tasks.errors import Refusal
 
 
+@flags.with_format_flags
 def predict(
-    context: typer.Context,
     job_id: flags.JobId,
     file: flags.File,
     output: flags.Output = None,
     as_json: flags.AsJson = False,
-    type_: flags.Type = None,
-    compression: flags.Compression = None,
-    delimiter: flags.Delimiter = None,
-    quotes: flags.Quotes = None,
-    sheet: flags.Sheet = None,
-    columns: flags.Columns = None,
-    skip_rows: flags.SkipRows = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    missing: flags.Missing = None,
+    *,
+    file_format: Json,
 ) -> None:
     """Write a file's rows as CSV, in order, each with the job's prediction."""
     from rowwise_app.cli import csv_output, local_files, scoring
@@ -40,21 +32,24 @@ def predict(
         local_files.in_terms_of_flags(),
         csv_output.writing(output, as_json) as out,
     ):
-        scoring.score(client, _job(client, job_id), file, flags.format_flags(context.params), out)
+        scoring.score(client, _job(client, job_id), file, file_format, out)
 
 
+@flags.with_format_flags
 def recommend(
-    context: typer.Context,
     job_id: flags.JobId,
     file: flags.File,
     k: Annotated[int, typer.Option("-k", "--k", min=1, help="The length of a list.")] = 10,
     column: Annotated[
         str | None,
-        typer.Option(help="What to list. By default, the id column that the file lacks."),
+        typer.Option(help="The id column to recommend. By default, the one that the file lacks."),
     ] = None,
     exclude_seen: Annotated[
         bool,
-        typer.Option("--exclude-seen/--include-seen", help="What a user had in the training rows."),
+        typer.Option(
+            "--exclude-seen/--include-seen",
+            help="Whether to leave out the items that a user had in the training rows.",
+        ),
     ] = True,
     candidates: Annotated[
         Path | None,
@@ -66,57 +61,39 @@ def recommend(
     ] = None,
     output: flags.Output = None,
     as_json: flags.AsJson = False,
-    type_: flags.Type = None,
-    compression: flags.Compression = None,
-    delimiter: flags.Delimiter = None,
-    quotes: flags.Quotes = None,
-    sheet: flags.Sheet = None,
-    columns: flags.Columns = None,
-    skip_rows: flags.SkipRows = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    missing: flags.Missing = None,
+    *,
+    file_format: Json,
 ) -> None:
     """Write the best items for each row of a file of users, as CSV with a line for each item."""
     from rowwise_app.cli import csv_output, local_files, scoring
 
     if output and output.is_file() and any(map(output.samefile, (file, candidates or file))):
         raise Refusal(f"The lists would replace {output}, which is read. Give another --output.")
-    wanted = scoring.Wanted(k, column, exclude_seen, candidates)
+    options = scoring.RecommendOptions(k, column, exclude_seen, candidates)
     with (
         connect() as client,
         local_files.in_terms_of_flags(),
         csv_output.writing(output, as_json) as out,
     ):
-        scoring.recommend(
-            client, _job(client, job_id), file, flags.format_flags(context.params), wanted, out
-        )
+        scoring.recommend(client, _job(client, job_id), file, file_format, options, out)
 
 
+@flags.with_format_flags
 def evaluate(
-    context: typer.Context,
     job_id: flags.JobId,
     file: flags.File,
     as_json: flags.AsJson = False,
-    type_: flags.Type = None,
-    compression: flags.Compression = None,
-    delimiter: flags.Delimiter = None,
-    quotes: flags.Quotes = None,
-    sheet: flags.Sheet = None,
-    columns: flags.Columns = None,
-    skip_rows: flags.SkipRows = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    missing: flags.Missing = None,
+    *,
+    file_format: Json,
 ) -> None:
-    """Score a model on a file like its training files, as a job."""
+    """Measure a model's metrics on a labelled file like its training files, as a job."""
     with connect() as client:
         job = _job(client, job_id)
-    with connect(1, job["spec"]["accelerator"]) as client:
+        start_workers(client, 1, job["spec"]["accelerator"])
         with Uploads(client, Path()) as uploads:
-            source = {"source": str(file), "format": flags.format_flags(context.params)}
+            source = {"source": str(file), "format": file_format}
             evaluation = client.evaluate(job["id"], uploads.resolve(source))
-        following.see_through(client, evaluation, as_json)
+        following.follow(client, evaluation, as_json)
 
 
 def download(
@@ -125,7 +102,8 @@ def download(
         Path | None, typer.Option("--output", "-o", help="By default, the job's id and .rowwise.")
     ] = None,
     histories: Annotated[
-        bool, typer.Option("--histories", help="Include what each user had, for exclude_seen.")
+        bool,
+        typer.Option("--histories", help="Include each user's training items, for exclude_seen."),
     ] = False,
     as_json: flags.AsJson = False,
 ) -> None:
@@ -145,7 +123,7 @@ def model(
         str | None, typer.Argument(metavar="[JOB]", help="The job to point it at.")
     ] = None,
     rollback: Annotated[
-        bool, typer.Option("--rollback", help="Point it where it pointed before.")
+        bool, typer.Option("--rollback", help="Point the name back at its previous job.")
     ] = False,
     as_json: flags.AsJson = False,
 ) -> None:
@@ -162,7 +140,7 @@ def model(
 
 
 def _job(client: Client, job_or_name: str) -> Job:
-    """A name is looked up once, so that one model serves all of a file."""
+    """Look up a job, resolving a model's name only once so that one model scores a whole file."""
     job = client.job(naming.resolved(client, job_or_name))
     if not job["ended_at"]:
         say("Warning: the job has not ended, so its best model may change meanwhile.")

@@ -1,4 +1,4 @@
-"""Jobs and sweeps as text for people, or as JSON."""
+"""Formats jobs, sweeps and validation results as text for people, or as JSON."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -12,16 +12,23 @@ from rich.table import Table
 
 from rowwise_app.client import Json
 from rowwise_app.client.answers import Checkpoint, Job, Sweep, Validation
-from rowwise_app.client.progress import figures, printable, trial_line
+from rowwise_app.client.progress import format_metrics, printable, trial_line
 
 _WIDE = 1000
 
 
 def show(value: Any, as_json: bool, lines: Iterable[str]) -> None:
+    """Print `value` as JSON, or else the lines that describe it."""
     typer.echo(json.dumps(value, indent=2) if as_json else printable("\n".join(lines)))
 
 
+def show_outcome(ended: Any, as_json: bool) -> None:
+    """Print how a job or a sweep ended."""
+    show(ended, as_json, sweep_lines(ended) if "trials" in ended else job_lines(ended))
+
+
 def job_lines(job: Job) -> Iterator[str]:
+    """Yield a summary of a job: its status, its progress and its metrics."""
     step = "" if job["kind"] == "evaluation" else f" at step {job['iterations']}"
     of_total = f" of {job['total_iterations']}" * bool(
         job["total_iterations"] and not job["ended_at"]
@@ -32,16 +39,20 @@ def job_lines(job: Job) -> Iterator[str]:
     if job["stale_count"]:
         dropped = f"{job['stale_count']} of {job['stale_count'] + job['iterations']}"
         yield f"Stale gradients dropped: {dropped} (stale_share {job['stale_share']:.3f})"
-    for title, own, trivial in (
+    for title, metrics, baseline in (
         ("Latest validation", job["metrics"], {}),
         ("Best checkpoint", job["best_metrics"], job["baseline_metrics"]),
         ("Test", job["test_metrics"], job["test_baseline_metrics"]),
     ):
-        if own:
-            yield f"{title}: {figures(own)}" + f" (baseline: {figures(trivial)})" * bool(trivial)
+        if metrics:
+            yield (
+                f"{title}: {format_metrics(metrics)}"
+                + f" (baseline: {format_metrics(baseline)})" * bool(baseline)
+            )
 
 
 def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterator[str]:
+    """Yield a job's summary, followed by its optimizers, tables and checkpoints."""
     yield from job_lines(job)
     if job.get("runtime"):  # An older service does not say.
         yield f"Runtime: {job['runtime']}, on {job['device']}"
@@ -86,7 +97,7 @@ def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterat
                 x["id"],
                 x["iterations"],
                 _size(x["stored_bytes"]),
-                figures(x["metrics"]) + " (best)" * x["best"],
+                format_metrics(x["metrics"]) + " (best)" * x["best"],
             ]
             for x in checkpoints
         ),
@@ -94,10 +105,12 @@ def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterat
 
 
 def job_table(jobs: list[Job]) -> list[str]:
+    """Return the lines of a table with one row for each job."""
+
     def cells(job: Job) -> list[Any]:
         total = job["total_iterations"]
         created = datetime.fromisoformat(job["created_at"]).astimezone()
-        scores = figures(job["best_metrics"] or job["test_metrics"])
+        scores = format_metrics(job["best_metrics"] or job["test_metrics"])
         steps = f"{job['iterations']}/{total}" if total else ""
         kind, when = job["kind"].replace("_", " "), f"{created:%Y-%m-%d %H:%M}"
         return [job["id"], job["name"], kind, job["status"], steps, scores, when]
@@ -107,17 +120,20 @@ def job_table(jobs: list[Job]) -> list[str]:
 
 
 def sweep_lines(sweep: Sweep, trials: bool = False) -> Iterator[str]:
+    """Yield a summary of a sweep and, with `trials`, a line for each trial."""
     begun = f"{len(sweep['trials'])} of {sweep['total_trials']} trials"
     yield f"{sweep['name']} ({sweep['id']}) {sweep['status']}, with {begun}."
     if trials:
         yield from map(trial_line, sweep["trials"])
         yield from filter(None, [sweep["error"]])
     if sweep["best_metrics"]:
-        yield f"Best: {sweep['best_job_id'] or 'a deleted job'}, {figures(sweep['best_metrics'])}"
+        best = sweep["best_job_id"] or "a deleted job"
+        yield f"Best: {best}, {format_metrics(sweep['best_metrics'])}"
         yield from (f"  {pointer}: {value}" for pointer, value in sweep["best_values"].items())
 
 
 def plan_lines(plan: Validation) -> Iterator[str]:
+    """Yield a valid spec's memory needs, its warnings and a table of its variables."""
     yield f"The spec is valid. Its job needs about {in_bytes(plan['memory_bytes'])} of memory."
     if on_device := plan.get("device_memory_bytes"):
         yield f"It also needs about {in_bytes(on_device)} on each device."
@@ -136,7 +152,10 @@ def _size(count: int | None) -> str:
 
 
 def _table(headings: list[str], rows: Iterable[list[Any]]) -> list[str]:
-    """After a blank line, or nothing if it has no rows. No id is ever cut or folded."""
+    """Return a blank line and a table's lines, or nothing if it has no rows.
+
+    The console is very wide, so that no id is ever cut or wrapped.
+    """
     table = Table(*headings, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(printable(str(cell)).replace("\n", " ") for cell in row))

@@ -1,4 +1,4 @@
-"""Sends a file's rows to a model, some at a time, and writes them with its answers."""
+"""Sends a local file's rows to a model in batches, and writes them out with its answers."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
@@ -29,10 +29,12 @@ from rowwise_tasks.spec.job import JobSpec
 _ROWS_A_REQUEST = 20_000
 
 Records = Iterator[tuple[Json, tuple[Any, ...]]]
-"""Each row as a request takes it, and its cells as the file has them."""
+"""For each row, its values as a request takes them, and its cells as the file has them."""
 
 
-class Wanted(NamedTuple):
+class RecommendOptions(NamedTuple):
+    """The options of `Client.recommend`, with the candidates in a file."""
+
     k: int = 10
     column: str | None = None
     exclude_seen: bool = True
@@ -40,60 +42,69 @@ class Wanted(NamedTuple):
 
 
 def score(client: Client, job: Job, path: Path, flags: Json, sheet: Sheet) -> None:
+    """Write each row of a file or folder with its prediction. `flags` give the file's format."""
     spec, unknown, count = JobSpec.model_validate(job["spec"]), Counter[str](), 0
     columns = _inputs(spec)
-    for file, records in _reading(client, job, path, flags, columns):
+    for file, records in _reading(client, job["id"], spec, path, flags, columns):
         headings, rows = _headings(file, "prediction"), records(columns)
-        while some := list(islice(rows, _ROWS_A_REQUEST)):
-            answer = client.predict(job["id"], [row for row, _ in some])
-            pairs = zip(some, answer["predictions"], strict=True)
+        while batch := list(islice(rows, _ROWS_A_REQUEST)):
+            answer = client.predict(job["id"], [row for row, _ in batch])
+            pairs = zip(batch, answer["predictions"], strict=True)
             sheet.write(headings, ((*given, prediction) for (_, given), prediction in pairs))
             unknown.update(answer["unknown_ids"])
-            count += len(some)
-    say(f"Scored {count:,} rows.{_unknown(unknown)}")
+            count += len(batch)
+    say(f"Scored {count:,} rows.{_unknown_ids_note(unknown)}")
 
 
 def recommend(
-    client: Client, job: Job, path: Path, flags: Json, wanted: Wanted, sheet: Sheet
+    client: Client, job: Job, path: Path, flags: Json, options: RecommendOptions, sheet: Sheet
 ) -> None:
+    """Write the best items for each row of a file or folder, one item a line.
+
+    The first request has one row, since its answer says how many a request may have.
+    """
     spec, unknown, count, size = JobSpec.model_validate(job["spec"]), Counter[str](), 0, 1
-    inputs, column = _inputs(spec), wanted.column
-    # A file of users lacks some of the training files' columns, so their names do not fit it.
-    for file, records in _reading(client, job, path, {"columns": None} | flags, inputs):
+    inputs, column = _inputs(spec), options.column
+    # A file of users lacks batch of the training files' columns, so their names do not fit it.
+    for file, records in _reading(client, job["id"], spec, path, {"columns": None} | flags, inputs):
         column = _column(file, inputs, column, spec.data.item)
-        own = {column, *((spec.data.item_features or ()) if column == spec.data.item else ())}
+        item_columns = {
+            column,
+            *((spec.data.item_features or ()) if column == spec.data.item else ()),
+        }
         headings = _headings(file, "rank", column, "score")
-        users = records(inputs.among(inputs.names - own))
-        candidates = _candidates(wanted.candidates, column) if wanted.candidates else None
-        while some := list(islice(users, size)):
-            rows = [row for row, _ in some]
+        users = records(inputs.among(inputs.names - item_columns))
+        candidates = _candidates(options.candidates, column) if options.candidates else None
+        while batch := list(islice(users, size)):
+            rows = [row for row, _ in batch]
             answer = client.recommend(
-                job["id"], rows, wanted.k, column, wanted.exclude_seen, candidates
+                job["id"], rows, options.k, column, options.exclude_seen, candidates
             )
             lines = (
                 (*given, rank, each["id"], each["score"])
-                for (_, given), found in zip(some, answer["recommendations"], strict=True)
-                for rank, each in enumerate(found, 1)
+                for (_, given), items in zip(batch, answer["recommendations"], strict=True)
+                for rank, each in enumerate(items, 1)
             )
             sheet.write(headings, lines)
             if answer["unknown_candidates"] and not count:
                 say(f"Warning: the model lacks {answer['unknown_candidates']:,} of the candidates.")
             unknown.update(answer["unknown_ids"])
-            count, size = count + len(some), min(_ROWS_A_REQUEST, answer["max_rows"])
-    say(f"Listed {column!r} for {count:,} rows.{_unknown(unknown)}")
+            count, size = count + len(batch), min(_ROWS_A_REQUEST, answer["max_rows"])
+    say(f"Listed {column!r} for {count:,} rows.{_unknown_ids_note(unknown)}")
 
 
 def _inputs(spec: JobSpec) -> Columns:
+    """Return the columns that the model reads to make a prediction."""
     return replace(Columns.of(spec), label=None, weight=None, time=None)
 
 
 def _reading(
-    client: Client, job: Job, path: Path, flags: Json, columns: Columns
+    client: Client, job_id: str, spec: JobSpec, path: Path, flags: Json, columns: Columns
 ) -> Iterator[tuple[DataFile, Callable[[Columns], Records]]]:
-    """The file, or each of a folder's, with a function that reads some of its columns."""
-    spec, sources, names = JobSpec.model_validate(job["spec"]), sources_of(path), None
+    """Yield the file, or each file of a folder, with a function that reads its records."""
+    sources, names = sources_of(path), None
     known = {
-        x: NotationSpec(**how) for x, how in client.layout(job["id"]).get("notations", {}).items()
+        x: NotationSpec(**how) for x, how in client.layout(job_id).get("notations", {}).items()
     }
     for source in sources:
         form = format_for(spec, Path(source.name).name, flags)
@@ -108,6 +119,7 @@ def _reading(
 
 
 def _headings(file: DataFile, *added: str) -> list[str]:
+    """Return the file's column names plus `added`, with underscores to keep them distinct."""
     headings = list(file.names)
     for heading in added:
         while heading.casefold() in (each.strip().casefold() for each in headings):
@@ -117,12 +129,13 @@ def _headings(file: DataFile, *added: str) -> list[str]:
 
 
 def _column(file: DataFile, inputs: Columns, wanted: str | None, item: str | None) -> str:
+    """Return the column to recommend: the one asked for, or else the one that the file lacks."""
     choices = [name for name in inputs.ids if name not in inputs.multi]
     if wanted and (detail := why_unlistable(wanted, choices)):
         raise Refusal(f"--column: {detail}")
     lacking = [name for name in choices if not file.positions(name)]
-    if found := wanted or column_to_list(lacking, item):
-        return found
+    if column := wanted or column_to_list(lacking, item):
+        return column
     if not lacking:
         raise Refusal(
             f"{file.name} has all of {', '.join(choices)}. Name the one to list with --column."
@@ -138,12 +151,16 @@ def _candidates(path: Path, column: str) -> list[str]:
     with opened(sources_of(path)[0], Format(), ids.names) as file:
         if not file.positions(column):
             raise Refusal(f"{path} needs a header line that names the column {column!r}.")
-        found = (id_ for _, batch in file.read(ids, {}) for id_ in batch["id_0"].to_pylist())
-        return list(dict.fromkeys(filter(None, found)))
+        listed = (id_ for _, batch in file.read(ids, {}) for id_ in batch["id_0"].to_pylist())
+        return list(dict.fromkeys(filter(None, listed)))
 
 
 def _records(file: DataFile, notations: Notations, columns: Columns) -> Records:
-    """The whole file is checked first, so that no row is scored under a wrong reading."""
+    """Yield a file's records, after a first pass that checks all of it.
+
+    A late row can settle the decimal mark or the order of dates, and no row may be scored under a
+    wrong reading.
+    """
     evidence = notations.of_file(file.name)
     deque(file.read(columns, evidence), maxlen=0)
     notations.settle()
@@ -158,18 +175,19 @@ def _records(file: DataFile, notations: Notations, columns: Columns) -> Records:
         )
 
 
-def _unknown(counts: Counter[str]) -> str:
+def _unknown_ids_note(counts: Counter[str]) -> str:
     lacking = ", ".join(f"{column} {number:,}" for column, number in sorted(counts.items()))
     return f" Blank or unknown ids: {lacking}." * bool(lacking)
 
 
 def _rows(columns: Columns, typed: pa.RecordBatch) -> Iterator[Json]:
+    """Convert a batch of parsed columns to the rows of a request."""
     values = {name: typed[f"numeric_{i}"].to_pylist() for i, name in enumerate(columns.numeric)}
     for index, name in enumerate(columns.ids):
-        found = values[name] = typed[f"id_{index}"].to_pylist()
+        ids = values[name] = typed[f"id_{index}"].to_pylist()
         if how := columns.multi.get(name):
-            values[name] = [[pair["id"] for pair in bag] for bag in found]
+            values[name] = [[pair["id"] for pair in bag] for bag in ids]
             if how.weight_column:
-                weights = [[pair["weight"] for pair in bag] for bag in found]
+                weights = [[pair["weight"] for pair in bag] for bag in ids]
                 values[how.weight_column] = [[x if x == x else 1 for x in bag] for bag in weights]
     return (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))

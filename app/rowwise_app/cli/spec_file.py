@@ -1,4 +1,4 @@
-"""A spec on disk, in JSON or YAML."""
+"""Reads a spec from a JSON or YAML file, and changes to it from `--set` flags."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from rowwise_tasks.errors import Refusal
 
 
 def read(path: Path) -> Json:
+    """Load a spec from a file. If the suffix does not tell JSON from YAML, the content does."""
     try:
         content, suffix = path.read_bytes(), path.suffix.lower()
         if suffix in (".yaml", ".yml") or (suffix != ".json" and b"{" not in content.lstrip()[:8]):
@@ -28,11 +29,11 @@ def read(path: Path) -> Json:
 
 
 def patch_of(assignments: list[str]) -> Json:
-    """The merge patch for texts such as `training.epochs=20`, whose values are YAML."""
+    """Return the merge patch for assignments such as `training.epochs=20`, with YAML values."""
     patch: Json = {}
     for assignment in assignments:
-        field, is_whole, text = assignment.partition("=")
-        if not (is_whole and field and text):
+        field, equals, text = assignment.partition("=")
+        if not (equals and field and text):
             raise Refusal(f"--set takes FIELD=VALUE, as in training.epochs=20, not {assignment!r}.")
         try:
             value = _from_yaml(text)
@@ -48,7 +49,7 @@ def patch_of(assignments: list[str]) -> Json:
 
 
 def _from_yaml(text: str | bytes) -> Any:
-    """YAML 1.2, in which 4e-6 is a number. A date is the text that it was typed as."""
+    """Parse YAML 1.2, in which 4e-6 is a number, into JSON values. A date stays text."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -62,7 +63,7 @@ def _from_yaml(text: str | bytes) -> Any:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     keys = [key for key, _ in pairs]
     if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise ValueError(f"the key {repeated[0]!r} stands twice in one object. Keep one.")
+        raise ValueError(f"the key {repeated[0]!r} appears twice in one object. Keep one.")
     return dict(pairs)
 
 

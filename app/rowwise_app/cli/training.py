@@ -10,7 +10,7 @@ import typer
 
 from rowwise_app.cli import arguments as flags
 from rowwise_app.cli import following, naming, outputs, reports, spec_file
-from rowwise_app.cli.connecting import connect
+from rowwise_app.cli.connecting import connect, start_workers
 from rowwise_app.cli.uploads import Uploads
 from rowwise_app.client import ApiError, Json
 from rowwise_app.client.progress import say
@@ -19,8 +19,8 @@ from rowwise_tasks.errors import Refusal
 Spec = Annotated[Path, typer.Argument(help="A job spec, in JSON or YAML.")]
 
 
+@flags.with_format_flags
 def init(
-    context: typer.Context,
     file: flags.File,
     label: Annotated[str | None, typer.Option(help="The column to predict.")] = None,
     positive_label: Annotated[
@@ -32,16 +32,8 @@ def init(
     item: Annotated[str | None, typer.Option(help="The column of items.")] = None,
     output: flags.Output = None,
     as_json: flags.AsJson = False,
-    type_: flags.Type = None,
-    compression: flags.Compression = None,
-    delimiter: flags.Delimiter = None,
-    quotes: flags.Quotes = None,
-    sheet: flags.Sheet = None,
-    columns: flags.Columns = None,
-    skip_rows: flags.SkipRows = None,
-    encoding: flags.Encoding = None,
-    decimal: flags.Decimal = None,
-    missing: flags.Missing = None,
+    *,
+    file_format: Json,
 ) -> None:
     """Print a spec for a file, with its columns, tables and optimizers inferred from the data."""
     from rowwise_app.cli import local_files
@@ -56,7 +48,7 @@ def init(
         os.path.relpath(file.resolve(), output.resolve().parent) if output else str(file.absolute())
     )
     with local_files.in_terms_of_flags():
-        form = Format(**flags.format_flags(context.params))
+        form = Format(**file_format)
         goal = Goal(
             label=label, positive_label=positive_label or None, user=user, item=item, format=form
         )
@@ -77,7 +69,7 @@ def init(
 
 
 def validate(spec: Spec, changes: flags.Changes = None, as_json: flags.AsJson = False) -> None:
-    """Check a spec against its files, and show which optimizer owns what. Nothing is kept."""
+    """Check a spec against its files, and show each variable's optimizer. Nothing is stored."""
     document = _changed(spec_file.read(spec), changes)
     with connect() as client, Uploads(client, spec.parent) as uploads:
         try:
@@ -86,7 +78,7 @@ def validate(spec: Spec, changes: flags.Changes = None, as_json: flags.AsJson = 
             if as_json and error.faults:
                 reports.show({"errors": error.faults}, as_json, [])
             raise
-        uploads.take_back()
+        uploads.delete_new()
     reports.show(plan, as_json, reports.plan_lines(plan))
 
 
@@ -101,25 +93,25 @@ def train(
     with connect(0 if detach else 1, document.get("accelerator")) as client:
         with Uploads(client, spec.parent) as uploads:
             job = client.submit(uploads.into(document))
-        following.see_through(client, job, as_json, detach)
+        following.follow(client, job, as_json, detach)
 
 
 def restore(
     job_id: flags.JobId,
-    checkpoint: Annotated[str | None, typer.Option(help="Its id. By default, the latest.")] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(help="The checkpoint's id. By default, the latest.")
+    ] = None,
     changes: flags.Changes = None,
     detach: flags.Detach = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Go on from a job's checkpoint, as a new job."""
+    """Continue training from a job's checkpoint, as a new job."""
     overrides = spec_file.patch_of(changes or [])
     with connect() as client:
         job_id = naming.resolved(client, job_id)
         accelerator = overrides.get("accelerator") or client.job(job_id)["spec"]["accelerator"]
-    with connect(0 if detach else 1, accelerator) as client:
-        following.see_through(
-            client, client.restore(job_id, checkpoint, overrides), as_json, detach
-        )
+        start_workers(client, 0 if detach else 1, accelerator)
+        following.follow(client, client.restore(job_id, checkpoint, overrides), as_json, detach)
 
 
 def sweep(
@@ -129,12 +121,14 @@ def sweep(
             help="JSON or YAML with `spec`, which may be a file's name, `space` and `trials`."
         ),
     ],
-    trials: Annotated[int | None, typer.Option(help="In place of the file's.")] = None,
-    parallel: Annotated[int | None, typer.Option(help="How many run at once.")] = None,
+    trials: Annotated[
+        int | None, typer.Option(help="How many trials to run, in place of the file's.")
+    ] = None,
+    parallel: Annotated[int | None, typer.Option(help="How many trials run at once.")] = None,
     detach: flags.Detach = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Try a spec with many settings, and name the best job."""
+    """Search for a spec's best hyperparameters, and name the best job."""
     from rowwise_tasks.machine import usable_cores
 
     request, folder = spec_file.read(file), file.parent
@@ -150,8 +144,8 @@ def sweep(
     workers = max(1, min(at_once, usable_cores())) if isinstance(at_once, int) else 1
     with connect(0 if detach else workers, spec.get("accelerator")) as client:
         with Uploads(client, folder) as uploads:
-            begun = client.submit_sweep(request | {"spec": uploads.into(spec)})
-        following.see_sweep_through(client, begun, as_json, detach)
+            started = client.submit_sweep(request | {"spec": uploads.into(spec)})
+        following.follow(client, started, as_json, detach)
 
 
 def schema(_: flags.AsJson = True) -> None:
@@ -162,6 +156,7 @@ def schema(_: flags.AsJson = True) -> None:
 
 
 def _changed(document: Json, changes: list[str] | None) -> Json:
+    """Return the spec with the `--set` flags applied."""
     return json_merge_patch.merge(document, spec_file.patch_of(changes)) if changes else document
 
 

@@ -12,7 +12,15 @@ from rowwise_tasks.errors import Refusal
 
 
 class Uploads:
-    """A file that the service has is not sent again. If the block is refused, the others go."""
+    """Replaces the local files in a spec with uploaded data sets.
+
+    A file that the service already has is not sent again. As a context manager, it deletes its new
+    uploads if the block ends in a refusal or an API error.
+
+    Args:
+        client: The service's client.
+        folder: The folder that relative paths start from.
+    """
 
     def __init__(self, client: Client, folder: Path) -> None:
         self._client, self._folder = client, folder
@@ -24,15 +32,16 @@ class Uploads:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, ApiError | Refusal):
-            self.take_back()
+            self.delete_new()
 
-    def take_back(self) -> None:
+    def delete_new(self) -> None:
+        """Delete the data sets that this object uploaded, unless a job needs them."""
         for dataset_id in self._made:
             with suppress(ApiError):
                 self._client.delete_dataset(dataset_id)
 
     def into(self, spec: Json) -> Json:
-        """The spec, with a data set's id in place of each file."""
+        """Upload a spec's files, and return the spec with a data set's id in place of each."""
         if not isinstance(data := spec.get("data"), dict):
             return spec
         splits = {
@@ -41,9 +50,16 @@ class Uploads:
         return spec | {"data": data | splits}
 
     def resolve(self, source: Any) -> Any:
+        """Upload a source's local files, and return the source with their ids instead.
+
+        A source is a file, a folder, a glob, an entry with a `source` key, or a list of these.
+        URLs, ids and absolute paths that are not on this machine are left for the service.
+        """
         if isinstance(source, list):
-            found = map(self.resolve, source)
-            return [one for each in found for one in (each if isinstance(each, list) else [each])]
+            resolved = map(self.resolve, source)
+            return [
+                one for each in resolved for one in (each if isinstance(each, list) else [each])
+            ]
         if isinstance(source, dict) and isinstance(source.get("source"), str):
             entries = [source | {"source": one} for one in self.resolve([source["source"]])]
             return entries[0] if len(entries) == 1 else entries
@@ -54,11 +70,8 @@ class Uploads:
             return list(map(self._upload, folders.files_in(folder / given)))
         if (folder / given).exists():
             return self._upload(folder / given)
-        if matches := sorted(glob.glob(str(given), root_dir=folder, recursive=True)):  # noqa: PTH207
-            data = (
-                x for x in matches if not folders.is_passed_over(Path(x).parts[-1:], given.name)
-            )
-            return [self._upload(folder / match) for match in data if (folder / match).is_file()]
+        if matches := _matching_files(folder, given):
+            return list(map(self._upload, matches))
         if given.is_absolute() or re.fullmatch("data_[0-9a-f]+", source):
             return source
         return self._upload(folder / given)
@@ -78,3 +91,24 @@ class Uploads:
                 raise ApiError(f"{path} was not uploaded. {error}", error.status) from None
             self._ids[path] = dataset["id"]
         return self._ids[path]
+
+
+def _matching_files(folder: Path, pattern: Path) -> list[Path]:
+    """Return the files that a glob matches, sorted by name.
+
+    As in the service's globs, a wildcard skips hidden names and markers such as `_temporary` at
+    any depth, while a name that the pattern spells out is taken. So it matches a part at a time.
+    """
+    paths = [folder]
+    for part in (*pattern.parts, "*") if pattern.name == "**" else pattern.parts:
+        if not glob.has_magic(part):
+            paths = [path / part for path in paths]
+            continue
+        matches = [
+            path / match
+            for path in paths
+            for match in glob.glob(part, root_dir=path, recursive=True)  # noqa: PTH207
+            if not folders.is_passed_over(Path(match).parts, part)
+        ]
+        paths = paths + matches if part == "**" else matches  # `**` also matches no folder at all.
+    return sorted(filter(Path.is_file, set(paths)), key=str)

@@ -1,18 +1,27 @@
-"""The answers of the API, as typed dicts. A newer service may add keys. Times are ISO 8601."""
+"""The API's answers, as typed dicts.
+
+A newer service may add keys. Times are ISO 8601 strings. The service's `/docs` page describes the
+fields.
+"""
 
 from typing import Any, Literal, TypedDict
 
 Json = dict[str, Any]
-Figures = dict[str, float]
+Metrics = dict[str, float]
+"""Values by the metric's name, such as `{"rmse": 0.87}`."""
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 
 class FieldError(TypedDict):
+    """One fault in a request: a JSON pointer to the field, and what is wrong with it."""
+
     pointer: str
     detail: str
 
 
 class Dataset(TypedDict):
+    """An uploaded file."""
+
     id: str
     name: str
     size_bytes: int
@@ -21,6 +30,8 @@ class Dataset(TypedDict):
 
 
 class Validation(TypedDict):
+    """What a valid spec would train, and the memory that it would need."""
+
     variables: list[Json]
     memory_bytes: int
     device_memory_bytes: int | None
@@ -29,6 +40,8 @@ class Validation(TypedDict):
 
 
 class Suggestion(TypedDict):
+    """A suggested spec, with comments by JSON pointer and the reasons for unused columns."""
+
     spec: Json
     comments: dict[str, str]
     left_out: dict[str, str]
@@ -36,6 +49,8 @@ class Suggestion(TypedDict):
 
 
 class Job(TypedDict):
+    """A training or evaluation job, with its status, progress and metrics."""
+
     id: str
     name: str
     tags: list[str]
@@ -52,12 +67,12 @@ class Job(TypedDict):
     stale_count: int
     stale_share: float
     optimizers: list[Json]
-    metrics: Figures
-    best_metrics: Figures
+    metrics: Metrics
+    best_metrics: Metrics
     best_iterations: int | None
-    baseline_metrics: Figures
-    test_metrics: Figures
-    test_baseline_metrics: Figures
+    baseline_metrics: Metrics
+    test_metrics: Metrics
+    test_baseline_metrics: Metrics
     attempt: int
     threads: int | None
     runtime: Literal["tensorflow", "jax"] | None
@@ -73,6 +88,8 @@ class Job(TypedDict):
 
 
 class Metric(TypedDict):
+    """One point of a job's training or validation curve."""
+
     id: int
     iterations: int
     name: str
@@ -80,6 +97,8 @@ class Metric(TypedDict):
 
 
 class Event(TypedDict):
+    """Something that happened to a job, such as a change of status or a warning."""
+
     id: int
     kind: str
     message: str
@@ -89,6 +108,8 @@ class Event(TypedDict):
 
 
 class LogLine(TypedDict):
+    """One line that a job's trainer printed."""
+
     id: int
     attempt: int
     text: str
@@ -96,29 +117,37 @@ class LogLine(TypedDict):
 
 
 class Checkpoint(TypedDict):
+    """A saved state of a job, from which it can be restored."""
+
     id: str
     iterations: int
     digest: str
     stored_bytes: int
     base_iterations: int
     format_version: int
-    metrics: Figures
+    metrics: Metrics
     best: bool
     created_at: str
 
 
 class Predictions(TypedDict):
+    """One prediction for each row, and by column the number of unknown ids."""
+
     predictions: list[float]
     job_id: str
     unknown_ids: dict[str, int]
 
 
 class Recommendation(TypedDict):
+    """One recommended id and its score."""
+
     id: str
     score: float
 
 
 class Recommendations(TypedDict):
+    """A list of recommendations for each row, best first."""
+
     recommendations: list[list[Recommendation]]
     job_id: str
     column: str
@@ -129,15 +158,19 @@ class Recommendations(TypedDict):
 
 
 class Trial(TypedDict):
+    """One trial of a sweep: the values that it tried, and its job's outcome."""
+
     number: int
     job_id: str | None
     status: Literal["running", "succeeded", "failed", "pruned", "cancelled"]
     values: Json
-    metrics: Figures
+    metrics: Metrics
     error: str | None
 
 
 class Sweep(TypedDict):
+    """A hyperparameter search, with its trials and the best of them so far."""
+
     id: str
     name: str
     status: Status
@@ -150,7 +183,7 @@ class Sweep(TypedDict):
     prune: bool
     trials: list[Trial]
     best_job_id: str | None
-    best_metrics: Figures
+    best_metrics: Metrics
     best_values: Json
     warnings: list[str]
     error: str | None
@@ -159,6 +192,8 @@ class Sweep(TypedDict):
 
 
 class ModelWithHistory(TypedDict):
+    """A model's name, the job that it points at, and each job that it has pointed at."""
+
     name: str
     job_id: str
     version: int

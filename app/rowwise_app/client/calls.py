@@ -1,4 +1,4 @@
-"""One method for each thing that the service does."""
+"""The `Client` class, with one method for each thing that the service does."""
 
 import hashlib
 import io
@@ -17,16 +17,44 @@ from rowwise_app.client.transport import Transport
 
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 120
-"""While waiting, long enough for the service to be restarted."""
+"""How long a wait tolerates an unreachable service: long enough for a restart."""
 
 
 class Client:
-    """A request that gets no answer is sent again, in a way that cannot act twice.
+    """A client of a Rowwise service.
+
+    Methods return the API's answers as typed dicts, and raise `ApiError` if the service refuses a
+    request or cannot be reached. A request that gets no answer is retried, in a way that cannot act
+    twice. Use the client in a `with` block to close its connections at the end.
+
+    The examples of the methods continue from the one below, and use its variables.
 
     Args:
-        url: By default `ROWWISE_URL`, or else `rowwise serve`'s own address.
-        token: By default `ROWWISE_API_TOKEN`, if `url` is left out too.
-        retry_seconds: How long to keep trying.
+        url: The service's address. By default `ROWWISE_URL`, or else the address of `rowwise
+            serve`, `http://127.0.0.1:8000`.
+        token: The service's API token. By default `ROWWISE_API_TOKEN`, but only if `url` is left
+            out too, so that the token never goes to a host that it was not meant for.
+        retry_seconds: How long to retry a request that gets no answer, or a 502, 503 or 504. With
+            0, a request is sent once.
+
+    Example:
+        >>> import pandas as pd
+        >>> from rowwise_app.client import Client
+        >>> client = Client()
+        >>> ratings = pd.DataFrame(
+        ...     {"user": f"u{n % 7}", "item": f"i{n % 31}", "stars": 1 + n % 5} for n in range(100)
+        ... )
+        >>> dataset = client.upload(ratings, name="ratings")
+        >>> spec = {
+        ...     "name": "stars",
+        ...     "data": {"train": dataset["id"], "label": "stars", "task": "regression"},
+        ...     "embedding": {"columns": ["user", "item"]},
+        ...     "model": {"type": "factorization"},
+        ...     "training": {"epochs": 1},
+        ... }
+        >>> job = client.wait(client.submit(spec)["id"], show=False)
+        >>> job["status"]
+        'succeeded'
     """
 
     def __init__(
@@ -45,7 +73,23 @@ class Client:
         self._transport.http.close()
 
     def upload(self, path: Any, name: str | None = None) -> Dataset:
-        """Store a file, or a pandas DataFrame or an Arrow table as Parquet."""
+        """Upload a file or a table, and return the new data set.
+
+        Args:
+            path: A file's path, a pandas DataFrame, or an Arrow table or anything that converts to
+                one, such as a Polars DataFrame. A table is stored as Parquet.
+            name: The data set's name. By default the file's name, or `frame.parquet`.
+
+        Raises:
+            ValueError: If a table's column mixes types.
+
+        Example:
+            >>> ratings.to_csv("ratings.csv", index=False)
+            >>> client.upload("ratings.csv")["name"]
+            'ratings.csv'
+            >>> client.upload(ratings.head(), name="sample")["name"]
+            'sample.parquet'
+        """
         if hasattr(path, "to_parquet") or hasattr(path, "__arrow_c_stream__"):
             try:
                 file = _as_parquet(path)
@@ -58,71 +102,237 @@ class Client:
             return self._upload(stored, name or Path(path).name)
 
     def find_upload(self, path: str | os.PathLike[str], name: str | None = None) -> Dataset | None:
-        """The data set with this file's content and its name, or this name, if there is one."""
+        """Return the data set with the same content and name as a local file, or None.
+
+        Args:
+            path: The local file.
+            name: The name that it was uploaded under. By default the file's name.
+
+        Example:
+            >>> ratings.tail().to_csv("today.csv", index=False)
+            >>> today = client.find_upload("today.csv") or client.upload("today.csv")
+            >>> client.find_upload("today.csv") == today
+            True
+        """
         with Path(path).open("rb") as file:
             return self._find(file, name or Path(path).name) if file.seekable() else None
 
     def datasets(self) -> Iterator[Dataset]:
-        """All uploads, newest first."""
+        """Iterate over all uploaded data sets, newest first.
+
+        Example:
+            >>> "ratings.parquet" in [each["name"] for each in client.datasets()]
+            True
+        """
         return self._transport.pages("/v1/datasets")
 
     def suggest(self, dataset_id: str, **goal: Any) -> answers.Suggestion:
-        """A spec to start from, given a `label`, or a `user` and an `item`, and any `format`."""
+        """Suggest a spec for a data set, as `rowwise init` does.
+
+        Args:
+            dataset_id: The id of an uploaded data set.
+            **goal: What the model is for: the `label` column to predict, with any `positive_label`
+                values, or the `user` and `item` columns for retrieval. `format` says how to read
+                the file, as a spec's `data.format` does.
+
+        Returns:
+            The `spec`, with `comments` on its fields, the columns `left_out`, and `warnings`.
+
+        Example:
+            >>> client.suggest(dataset["id"], label="stars")["spec"]["data"]["task"]
+            'regression'
+        """
         return self._transport.call("POST", _path("datasets", dataset_id, "suggest"), json=goal)
 
     def validate(self, spec: Json) -> answers.Validation:
-        """Check a spec, and queue nothing."""
+        """Check a spec as `submit` would, but queue nothing.
+
+        Args:
+            spec: A job spec.
+
+        Returns:
+            The model's `variables` with their optimizers, the memory that the job needs,
+            `warnings`, and the `spec` with its defaults filled in.
+
+        Raises:
+            ApiError: If the spec is invalid. Its `faults` name the fields.
+
+        Example:
+            >>> plan = client.validate(spec)
+            >>> "tables/user/embeddings" in [each["path"] for each in plan["variables"]]
+            True
+        """
         return self._transport.call("POST", "/v1/jobs/validate", json=spec)
 
     def submit(self, spec: Json, idempotency_key: str | None = None) -> Job:
-        """Queue a job. With a key of your own, even a second run of your program makes no other."""
+        """Queue a training job, and return it without waiting.
+
+        Args:
+            spec: A job spec. Its sources are ids of data sets, or paths and URLs under the
+                service's data roots.
+            idempotency_key: A key of your own, such as the date. The same key and spec return the
+                first job again, even in another run of your program.
+
+        Example:
+            >>> nightly = client.submit(spec, idempotency_key="2025-01-31")
+            >>> client.submit(spec, idempotency_key="2025-01-31")["id"] == nightly["id"]
+            True
+        """
         return self._transport.create("/v1/jobs", spec, idempotency_key)
 
     def job(self, job_id: str) -> Job:
-        """One job, as it stands."""
+        """Return a job's current status, progress and metrics.
+
+        Args:
+            job_id: The job's id.
+
+        Example:
+            >>> client.job(job["id"])["best_metrics"]["rmse"] > 0
+            True
+        """
         return self._transport.call("GET", _path("jobs", job_id))
 
     def jobs(self, **filters: Any) -> Iterator[Job]:
-        """Newest first, by any of `status`, `kind`, `tag`, `search`, `parent_id` and `sweep_id`."""
+        """Iterate over the jobs, newest first.
+
+        Args:
+            **filters: Any of `status`, `kind`, `tag`, `parent_id` and `sweep_id`, which must match
+                exactly, and `search`, whose words must occur in the name, id or tags.
+
+        Example:
+            >>> next(client.jobs(status="succeeded", kind="new", search="star"))["name"]
+            'stars'
+        """
         return self._transport.pages("/v1/jobs", **filters)
 
     def watch(self, job_id: str) -> Iterator[Job]:
-        """The job as it goes. The last one given has ended."""
+        """Poll a job, and yield its state each time until it has ended.
+
+        Args:
+            job_id: The job's id.
+
+        Example:
+            >>> for state in client.watch(job["id"]):
+            ...     print(state["status"], state["iterations"] == state["total_iterations"])
+            succeeded True
+        """
         return self._poll(_path("jobs", job_id), _POLL_SECONDS)
 
     def wait(self, job_id: str, timeout: float | None = None, show: bool = True) -> Job:
-        """The job once it has ended, in any `status`. `show` draws a progress bar meanwhile."""
-        states = _within(self.watch(job_id), timeout)
+        """Wait until a job ends, and return it.
+
+        A job that fails or is cancelled is returned too, so check its `status`.
+
+        Args:
+            job_id: The job's id.
+            timeout: The most seconds to wait. By default there is no limit.
+            show: Whether to draw a progress bar on standard error.
+
+        Raises:
+            TimeoutError: If the time runs out. The job keeps running.
+
+        Example:
+            >>> client.wait(job["id"], timeout=600, show=False)["status"]
+            'succeeded'
+        """
+        states = _with_timeout(self.watch(job_id), timeout)
         return progress.follow(self, states) if show else _last(states)
 
     def events(self, job_id: str, after: int | None = None) -> list[answers.Event]:
-        """Oldest first: all, or those after this event's id."""
+        """Return a job's changes of status, checkpoints and warnings, oldest first.
+
+        Args:
+            job_id: The job's id.
+            after: An event's `id`, to get only the later ones.
+
+        Example:
+            >>> events = client.events(job["id"])
+            >>> events[0]["kind"], events[-1]["kind"]
+            ('queued', 'succeeded')
+            >>> client.events(job["id"], after=events[-1]["id"])
+            []
+        """
         return list(self._transport.pages(_path("jobs", job_id, "events"), after=after))
 
     def metrics(self, job_id: str, after: int | None = None) -> list[answers.Metric]:
-        """Likewise, the points of its curves."""
+        """Return the points of a job's training and validation curves, oldest first.
+
+        Args:
+            job_id: The job's id.
+            after: A point's `id`, to get only the later ones.
+
+        Example:
+            >>> points = client.metrics(job["id"])
+            >>> [(x["iterations"], x["value"]) for x in points if x["name"] == "rmse"]
+            [(1, ...)]
+        """
         return list(self._transport.pages(_path("jobs", job_id, "metrics"), after=after))
 
     def logs(self, job_id: str, after: int | None = None) -> list[answers.LogLine]:
-        """Likewise, the lines that its trainers printed."""
+        """Return the last 2,000 lines that a job's trainers printed, oldest first.
+
+        Args:
+            job_id: The job's id.
+            after: A line's `id`, to get only the later ones.
+
+        Example:
+            >>> lines = [line["text"] for line in client.logs(job["id"])]
+        """
         return list(self._transport.pages(_path("jobs", job_id, "logs"), after=after))
 
     def checkpoints(self, job_id: str) -> list[answers.Checkpoint]:
-        """Oldest first."""
+        """Return the checkpoints that a job keeps, oldest first.
+
+        Args:
+            job_id: The job's id.
+
+        Example:
+            >>> [(each["iterations"], each["best"]) for each in client.checkpoints(job["id"])]
+            [(1, True)]
+        """
         return list(self._transport.pages(_path("jobs", job_id, "checkpoints")))
 
     def layout(self, job_id: str) -> Json:
-        """Its `optimizers` and `tables`."""
+        """Return a job's `optimizers` with the variables that each owns, and its `tables`.
+
+        Args:
+            job_id: The job's id.
+
+        Example:
+            >>> sorted(table["name"] for table in client.layout(job["id"])["tables"])
+            ['item', 'user']
+        """
         return self._transport.call("GET", _path("jobs", job_id, "layout"))
 
     def tag(self, job_id: str, tags: Iterable[str]) -> Job:
-        """Replace its tags."""
+        """Replace a job's tags, and return the job.
+
+        Args:
+            job_id: The job's id.
+            tags: The new tags. An empty list removes them all.
+
+        Example:
+            >>> client.tag(job["id"], ["baseline", "team=ads"])["tags"]
+            ['baseline', 'team=ads']
+        """
         return self._transport.call(
             "PUT", _path("jobs", job_id, "tags"), json={"tags": _list(tags)}
         )
 
     def cancel(self, job_id: str) -> Job:
-        """Ask it to stop at a checkpoint."""
+        """Ask a job to stop, and return it.
+
+        A queued job is cancelled at once. A running job saves a checkpoint first, so use `wait` to
+        know when it has stopped.
+
+        Args:
+            job_id: The job's id.
+
+        Example:
+            >>> unwanted = client.submit(spec)
+            >>> client.cancel(unwanted["id"])["cancel_requested"]
+            True
+        """
         return self._transport.call("POST", _path("jobs", job_id, "cancel"))
 
     def restore(
@@ -132,12 +342,40 @@ class Client:
         overrides: Json | None = None,
         idempotency_key: str | None = None,
     ) -> Job:
-        """A new job that goes on from a checkpoint, by default the latest."""
+        """Queue a new job that continues training from one of a job's checkpoints.
+
+        Args:
+            job_id: The id of the job to continue.
+            checkpoint_id: The `id` of one of its `checkpoints`. By default the latest.
+            overrides: A JSON merge patch on its spec. `epochs` is a total, which includes those
+                that are already trained.
+            idempotency_key: A key that makes a repeated call return the same job, as in `submit`.
+
+        Example:
+            >>> longer = client.restore(job["id"], overrides={"training": {"epochs": 3}})
+            >>> longer["kind"], longer["parent_id"] == job["id"]
+            ('restore', True)
+        """
         body = {"checkpoint_id": checkpoint_id, "overrides": overrides}
         return self._transport.create(_path("jobs", job_id, "restore"), body, idempotency_key)
 
     def predict(self, job_id: str, rows: Any) -> answers.Predictions:
-        """Score up to 100,000 dicts, or a table. Here and in the next three, a name will do."""
+        """Score rows with a job's best checkpoint.
+
+        Args:
+            job_id: A job's id, or a model's name.
+            rows: Up to 100,000 rows, as dicts, a DataFrame or an Arrow table. They have the
+                training data's input columns, with raw values.
+
+        Returns:
+            The `predictions` in the order of the rows, the `job_id` that made them, and
+            `unknown_ids`, which counts by column the ids that the model does not know.
+
+        Example:
+            >>> answer = client.predict(job["id"], [{"user": "u1", "item": "new"}])
+            >>> len(answer["predictions"]), answer["unknown_ids"]
+            (1, {'item': 1})
+        """
         return self._transport.call(
             "POST", _of_model(job_id, "predict"), json={"rows": _rows(rows)}
         )
@@ -151,13 +389,44 @@ class Client:
         exclude_seen: bool = True,
         candidates: Iterable[Any] | None = None,
     ) -> answers.Recommendations:
-        """For each row, the k best ids."""
+        """List the `k` items with the highest scores for each row.
+
+        Args:
+            job_id: A job's id, or a model's name.
+            rows: Dicts, a DataFrame or an Arrow table, with the model's input columns apart from
+                the one to recommend.
+            k: The length of each list.
+            column: The id column to recommend from. By default the one that the rows lack.
+            exclude_seen: Whether to leave out the items that the user had in the training rows.
+            candidates: The ids to choose from. By default all that the model knows.
+
+        Returns:
+            An answer whose `recommendations` hold a list of `id` and `score` for each row, best
+            first. Its `max_rows` is the most rows that a call with these options may have.
+
+        Example:
+            >>> answer = client.recommend(job["id"], [{"user": "u1"}], k=3)
+            >>> answer["column"], len(answer["recommendations"][0])
+            ('item', 3)
+        """
         body = {"rows": _rows(rows), "k": k, "column": column, "exclude_seen": exclude_seen}
         body["candidates"] = None if candidates is None else _list(candidates)
         return self._transport.call("POST", _of_model(job_id, "recommend"), json=body)
 
     def evaluate(self, job_id: str, data: Any, idempotency_key: str | None = None) -> Job:
-        """A job whose `test_metrics` score the model on a source, such as a data set's id."""
+        """Queue a job that scores a model on other data, and reports it as `test_metrics`.
+
+        Args:
+            job_id: A job's id, or a model's name.
+            data: The labelled rows, in the form of a spec's `data.test`, such as a data set's id.
+            idempotency_key: A key that makes a repeated call return the same job, as in `submit`.
+
+        Example:
+            >>> recent = client.upload(ratings.tail(20))
+            >>> evaluation = client.evaluate(job["id"], recent["id"])
+            >>> client.wait(evaluation["id"], show=False)["test_metrics"]["rmse"] > 0
+            True
+        """
         return self._transport.create(
             _of_model(job_id, "evaluate"), {"data": data}, idempotency_key
         )
@@ -165,9 +434,24 @@ class Client:
     def download(
         self, job_id: str, file: IO[bytes] | str | os.PathLike[str], histories: bool = False
     ) -> None:
-        """Save the model for `rowwise.load_model`. With `histories`, it holds what users had."""
+        """Save a job's best model as one file, which `rowwise.load_model` reads.
+
+        A download that fails is not retried.
+
+        Args:
+            job_id: A job's id, or a model's name.
+            file: An open binary file, or a path, which is written only once all has arrived.
+            histories: Whether to include each user's training items, which the loaded model needs
+                for `exclude_seen`.
+
+        Example:
+            >>> import rowwise
+            >>> client.download(job["id"], "stars.rowwise")
+            >>> len(rowwise.load_model("stars.rowwise").predict(ratings.head(3)))
+            3
+        """
         if isinstance(file, str | os.PathLike):
-            with files.appearing_whole(Path(file)) as opened:
+            with files.atomic_write(Path(file)) as opened:
                 return self.download(job_id, opened, histories)
         if kind_of(job_id) == "model":
             job_id = self.model(job_id)["job_id"]
@@ -178,56 +462,183 @@ class Client:
             return file.writelines(answer.iter_bytes())
 
     def delete_job(self, job_id: str) -> None:
-        """With its checkpoints."""
+        """Delete a job that has ended, with its checkpoints.
+
+        The service refuses while a model's name or a running sweep needs the job.
+
+        Args:
+            job_id: The job's id.
+
+        Example:
+            >>> unwanted = client.cancel(client.submit(spec)["id"])
+            >>> client.delete_job(client.wait(unwanted["id"], show=False)["id"])
+        """
         self._transport.delete(_path("jobs", job_id))
 
     def delete_dataset(self, dataset_id: str) -> None:
-        """Refused while a job names it."""
+        """Delete an uploaded data set.
+
+        The service refuses while any job or running sweep names it.
+
+        Args:
+            dataset_id: The data set's id.
+
+        Example:
+            >>> spare = client.upload(ratings.head())
+            >>> client.delete_dataset(spare["id"])
+            >>> spare in client.datasets()
+            False
+        """
         self._transport.delete(_path("datasets", dataset_id))
 
     def submit_sweep(self, request: Json, idempotency_key: str | None = None) -> Sweep:
-        """`request` has the `spec`, `space` and `trials`, and any `parallel`, `seed` or `prune`."""
+        """Start a hyperparameter sweep, and return it without waiting.
+
+        Args:
+            request: The base `spec`, the `space` that maps JSON pointers in it to ranges or
+                choices, and the number of `trials`. It may also set how many run in `parallel`, the
+                sampler's `seed`, and whether to `prune` poor trials.
+            idempotency_key: A key that makes a repeated call return the same sweep, as in `submit`.
+
+        Example:
+            >>> space = {"/model/embedding_l2": {"low": 1e-4, "high": 0.1, "log": True}}
+            >>> client.submit_sweep({"spec": spec, "space": space, "trials": 20})["status"]
+            'running'
+        """
         return self._transport.create("/v1/sweeps", request, idempotency_key)
 
     def sweep(self, sweep_id: str) -> Sweep:
-        """One sweep, with its trials."""
+        """Return a sweep with its trials, and the best of them so far.
+
+        Args:
+            sweep_id: The sweep's id.
+
+        Example:
+            >>> space = {"/training/epochs": {"low": 1, "high": 9}}
+            >>> started = client.submit_sweep({"spec": spec, "space": space, "trials": 5})
+            >>> client.sweep(started["id"])["total_trials"]
+            5
+        """
         return self._transport.call("GET", _path("sweeps", sweep_id))
 
     def wait_for_sweep(
         self, sweep_id: str, timeout: float | None = None, show: bool = True
     ) -> Sweep:
-        """As `wait`, with a line for each trial."""
-        states = _within(self._poll(_path("sweeps", sweep_id), 5 * _POLL_SECONDS), timeout)
+        """Wait until a sweep ends, in any status, and return it.
+
+        Args:
+            sweep_id: The sweep's id.
+            timeout: The most seconds to wait. By default there is no limit.
+            show: Whether to print a progress bar, and a line for each trial, on standard error.
+
+        Raises:
+            TimeoutError: If the time runs out. The sweep keeps running.
+
+        Example:
+            >>> space = {"/training/epochs": {"low": 1, "high": 3}}
+            >>> started = client.submit_sweep({"spec": spec, "space": space, "trials": 1})
+            >>> ended = client.wait_for_sweep(started["id"], show=False)
+            >>> ended["status"], list(ended["best_values"])
+            ('succeeded', ['/training/epochs'])
+        """
+        states = _with_timeout(self._poll(_path("sweeps", sweep_id), 5 * _POLL_SECONDS), timeout)
         return progress.follow_sweep(states) if show else _last(states)
 
     def cancel_sweep(self, sweep_id: str) -> Sweep:
-        """Stop its trials, and begin no more."""
+        """Ask a sweep to stop its running trials and start no more, and return it.
+
+        Args:
+            sweep_id: The sweep's id.
+
+        Example:
+            >>> space = {"/training/epochs": {"low": 1, "high": 9}}
+            >>> started = client.submit_sweep({"spec": spec, "space": space, "trials": 5})
+            >>> client.cancel_sweep(started["id"])["cancel_requested"]
+            True
+        """
         return self._transport.call("POST", _path("sweeps", sweep_id, "cancel"))
 
     def delete_sweep(self, sweep_id: str) -> None:
-        """Its jobs stay."""
+        """Delete a sweep that has ended. The jobs of its trials are kept.
+
+        Args:
+            sweep_id: The sweep's id.
+
+        Example:
+            >>> space = {"/training/epochs": {"low": 1, "high": 9}}
+            >>> started = client.submit_sweep({"spec": spec, "space": space, "trials": 5})
+            >>> stopping = client.cancel_sweep(started["id"])
+            >>> client.delete_sweep(client.wait_for_sweep(stopping["id"], show=False)["id"])
+        """
         self._transport.delete(_path("sweeps", sweep_id))
 
     def model(self, name: str) -> ModelWithHistory:
-        """The job that a name points at, and its history."""
+        """Return the job that a model's name points at, and the name's history.
+
+        Args:
+            name: A name that `point_model` made.
+
+        Example:
+            >>> _ = client.point_model("shop", job["id"])
+            >>> client.model("shop")["job_id"] == job["id"]
+            True
+        """
         return self._transport.call("GET", _path("models", name))
 
     def point_model(self, name: str, job_id: str) -> ModelWithHistory:
-        """Point a name, new or not, at a job."""
+        """Point a model's name at a job, creating the name if it is new.
+
+        `predict`, `recommend`, `evaluate` and `download` take the name in place of a job's id, so
+        their callers need not change when you retrain.
+
+        Args:
+            name: Letters, digits and `_`, and after the first character also `.` and `-`. It must
+                not start as an id does, with `job_`, `sweep_` or `data_`.
+            job_id: The id of a job that has ended and has a checkpoint.
+
+        Example:
+            >>> client.point_model("stars", job["id"])["version"]
+            1
+            >>> client.predict("stars", ratings.head())["job_id"] == job["id"]
+            True
+        """
         return self._transport.call("PUT", _path("models", name), json={"job_id": job_id})
 
     def roll_back(self, name: str) -> ModelWithHistory:
-        """Point it where it pointed before. This alone is never sent again."""
+        """Point a model's name back at the job that it pointed at before.
+
+        Each call goes one job further back, so this request is never retried.
+
+        Args:
+            name: The model's name.
+
+        Example:
+            >>> longer = client.restore(job["id"], overrides={"training": {"epochs": 2}})
+            >>> _ = client.point_model("live", job["id"])
+            >>> _ = client.point_model("live", client.wait(longer["id"], show=False)["id"])
+            >>> client.roll_back("live")["job_id"] == job["id"]
+            True
+        """
         return self._transport.once("POST", _path("models", name, "rollback"))
 
     def delete_model(self, name: str) -> None:
-        """Its jobs stay."""
+        """Delete a model's name and its history. The jobs are kept.
+
+        Args:
+            name: The model's name.
+
+        Example:
+            >>> _ = client.point_model("trial", job["id"])
+            >>> client.delete_model("trial")
+        """
         self._transport.delete(_path("models", name))
 
     def _upload(self, file: Any, name: str) -> Dataset:
+        """Upload an open file. A retry first checks whether the earlier try was stored."""
+
         def send(is_repeat: bool) -> Dataset:
-            found = self._find(file, name) if is_repeat else None
-            return found or self._transport.once(
+            existing = self._find(file, name) if is_repeat else None
+            return existing or self._transport.once(
                 "POST", "/v1/datasets", files={"file": (name, file)}
             )
 
@@ -235,12 +646,13 @@ class Client:
 
     def _find(self, file: Any, name: str) -> Dataset | None:
         file.seek(0)
-        found = self._transport.pages(
+        same_content = self._transport.pages(
             "/v1/datasets", sha256=hashlib.file_digest(file, "sha256").hexdigest()
         )
-        return next((dataset for dataset in found if dataset["name"] == name), None)
+        return next((dataset for dataset in same_content if dataset["name"] == name), None)
 
     def _poll(self, path: str, seconds: float) -> Iterator[Any]:
+        """Yield the job or sweep at `path` every `seconds`, until it has ended."""
         state = self._transport.call("GET", path)
         while state["status"] in ("queued", "running"):
             yield state
@@ -252,24 +664,25 @@ class Client:
 
 
 def kind_of(text: str) -> str:
-    """`job`, `sweep` or `data` for such an id. Any other text is a `model`'s name."""
+    """Return `job`, `sweep` or `data` for an id of that kind, and `model` for any other text."""
     prefix = re.match("(job|sweep|data)_", text)
     return prefix[1] if prefix else "model"
 
 
 def _path(kind: str, *parts: str) -> str:
-    """An id stays one part of the path, whatever it holds."""
+    """Build a URL path, with each id escaped so that it stays one segment."""
     if not all(isinstance(part, str) and part for part in parts):
         raise ValueError(f"Give an id, as in job['id'], and not {parts[0]!r:.80}.")
     return "/".join(["/v1", kind, *(quote(part, safe="").replace(".", "%2E") for part in parts)])
 
 
 def _of_model(job_or_name: str, action: str) -> str:
+    """Return the path of an action on a model, which is given by its job's id or its name."""
     return _path("models" if kind_of(str(job_or_name)) == "model" else "jobs", job_or_name, action)
 
 
 def _as_table(rows: Any) -> Any:
-    """An Arrow table of whatever can be one, as a Polars DataFrame can. Other rows stay."""
+    """Convert Arrow-compatible rows, such as Polars', to an Arrow table. Leave pandas' alone."""
     if hasattr(rows, "iloc") or not hasattr(rows, "__arrow_c_stream__"):
         return rows
     import pyarrow
@@ -305,12 +718,15 @@ def _rows(rows: Any) -> list[Json]:
     ]
 
 
-def _within(states: Iterator[Any], timeout: float | None) -> Iterator[Any]:
+def _with_timeout(states: Iterator[Any], timeout: float | None) -> Iterator[Any]:
+    """Pass states through, and raise TimeoutError if one is unfinished at the deadline."""
     deadline = time.monotonic() + (timeout or 0)
     for state in states:
         yield state
         if timeout is not None and not state["ended_at"] and time.monotonic() > deadline:
-            raise TimeoutError(f"{state['id']} is still {state['status']}, and goes on.")
+            raise TimeoutError(
+                f"{state['id']} is still {state['status']} after the timeout, and goes on."
+            )
 
 
 def _last(states: Iterator[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""A file that appears whole or not at all."""
+"""Atomic writes, so that a failed download or command leaves no partial file."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 
 @contextmanager
-def appearing_whole(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Open a temporary file that replaces `path` only if the block succeeds."""
     if path.exists() and not path.is_file():  # Such as a pipe, which must not be replaced.
         with path.open("wb") as file:
             yield file

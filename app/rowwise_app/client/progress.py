@@ -1,4 +1,4 @@
-"""Progress in a terminal. It goes to standard error, which leaves a program's output clean."""
+"""Progress bars and messages. They go to standard error, to keep a program's output clean."""
 
 import time
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from rowwise_app.client.answers import Figures, Job, Sweep, Trial
+from rowwise_app.client.answers import Job, Metrics, Sweep, Trial
 from rowwise_app.client.transport import ApiError
 
 if TYPE_CHECKING:
@@ -18,44 +18,51 @@ if TYPE_CHECKING:
 
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _SHOWN_EVENTS = {"prepared": "", "resumed": "", "pruned": "", "warning": "Warning: "}
+"""The kinds of event to print, each with its prefix."""
 _EVENT_SECONDS = 1
 _LONG_WAIT_SECONDS = 10
 
 
 def say(text: str) -> None:
+    """Print a message for the user on standard error."""
     _console.print(printable(text))
 
 
 def printable(text: str) -> str:
-    """A name or a cell must not be able to drive the terminal."""
+    """Escape control characters, so that a name or a cell cannot drive the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def figures(metrics: Figures) -> str:
+def format_metrics(metrics: Metrics) -> str:
+    """Return metrics as text, such as `auc 0.7512, log_loss 0.4410`."""
     return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
 
 
 def trial_line(trial: Trial) -> str:
+    """Describe a trial's outcome and values in one line."""
     values = ", ".join(
         f"{pointer} {value:.4g}" if isinstance(value, float) else f"{pointer} {value}"
         for pointer, value in trial["values"].items()
     )
-    outcome = trial["error"] or figures(trial["metrics"])
+    outcome = trial["error"] or format_metrics(trial["metrics"])
     return f"Trial {trial['number']} {trial['status']}{': ' * bool(outcome)}{outcome} ({values})"
 
 
 def follow(client: "Client", states: Iterable[Job]) -> Job:
-    """Show a job's bar and its notable events, and return its last state."""
-    seen, seen_at, began, told = None, 0.0, time.monotonic(), None
+    """Show a job's progress bar and notable events, and return its last state."""
+    seen, seen_at, began, reported_wait = None, 0.0, time.monotonic(), None
     with _bar() as bar:
         task = bar.add_task("queued", total=None, note="")
         for job in states:
             if job["ended_at"] or time.monotonic() - seen_at > _EVENT_SECONDS:
                 seen, seen_at = _show_events(client, job["id"], seen), time.monotonic()
-            if job["waiting_for"] not in (None, told) and seen_at - began > _LONG_WAIT_SECONDS:
-                say(f"Waiting for: {(told := job['waiting_for'])}")
+            if (
+                job["waiting_for"] not in (None, reported_wait)
+                and seen_at - began > _LONG_WAIT_SECONDS
+            ):
+                say(f"Waiting for: {(reported_wait := job['waiting_for'])}")
             stage, done, total = _stage(job)
-            note = figures(job["metrics"])
+            note = format_metrics(job["metrics"])
             if left := job.get("seconds_left"):
                 note = f"{timedelta(seconds=round(min(left, 1e9)))} left  {note}"
             bar.update(task, description=printable(stage), completed=done, total=total, note=note)
@@ -65,6 +72,7 @@ def follow(client: "Client", states: Iterable[Job]) -> Job:
 
 
 def follow_sweep(states: Iterable[Sweep]) -> Sweep:
+    """Show a sweep's progress bar and each trial as it ends, and return its last state."""
     shown: set[int] = set()
     with _bar() as bar:
         task = bar.add_task("trials", total=None, note="")
@@ -73,7 +81,7 @@ def follow_sweep(states: Iterable[Sweep]) -> Sweep:
                 if trial["status"] != "running" and trial["number"] not in shown:
                     shown.add(trial["number"])
                     say(trial_line(trial))
-            note = printable(sweep["error"] or figures(sweep["best_metrics"]))
+            note = printable(sweep["error"] or format_metrics(sweep["best_metrics"]))
             bar.update(task, completed=len(shown), total=sweep["total_trials"], note=note)
     if sweep["error"]:
         say(f"Error: {sweep['error']}")
@@ -95,6 +103,7 @@ def _bar() -> "Progress":
 
 
 def _stage(job: Job) -> tuple[str, float, int | None]:
+    """Return the progress bar's label, completed amount and total."""
     if preparation := job["preparation"]:
         return preparation["stage"], 100 * preparation["share_done"], 100
     if job["kind"] == "evaluation":
@@ -104,6 +113,7 @@ def _stage(job: Job) -> tuple[str, float, int | None]:
 
 
 def _show_events(client: "Client", job_id: str, seen: int | None) -> int | None:
+    """Print the notable events after the id `seen`, and return the newest id."""
     with suppress(ApiError):  # The next poll of the job waits an outage out, or reports it.
         for event in client.events(job_id, after=seen):
             seen = event["id"]

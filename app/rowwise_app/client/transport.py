@@ -1,4 +1,4 @@
-"""HTTP: errors as `ApiError`, pages, and retries."""
+"""The client's HTTP layer: errors, pagination and retries."""
 
 import json
 import os
@@ -13,15 +13,24 @@ import tenacity
 from rowwise_app.client.answers import FieldError
 
 T = TypeVar("T")
-_PASSING = (502, 503, 504)
+_TRANSIENT_STATUSES = (502, 503, 504)
 
 
 class ApiError(Exception):
-    """The service refused a request, or could not be reached. The message says why.
+    """The error for a request that the service refused, or that could not reach it.
 
-    Attributes:
-        status: The HTTP status, or None if there was no answer.
-        faults: For a 422, each fault's JSON `pointer` and `detail`.
+    Args:
+        message: What went wrong, which `str(error)` returns.
+        status: The HTTP status, or None if there was no answer. It is kept as an attribute.
+        faults: For a 422, each fault's JSON `pointer` and `detail`. It is kept as an attribute.
+
+    Example:
+        >>> from rowwise_app.client import ApiError, Client
+        >>> try:
+        ...     Client().validate({"data": {"task": "regression"}, "training": {"epochs": 0}})
+        ... except ApiError as error:
+        ...     print(error.status, "/training/epochs" in [x["pointer"] for x in error.faults])
+        422 True
     """
 
     def __init__(
@@ -32,11 +41,13 @@ class ApiError(Exception):
 
 
 class Transport:
+    """Sends requests to one service, retries them where that is safe, and raises `ApiError`."""
+
     def __init__(self, url: str, token: str | None, retry_seconds: float) -> None:
         self._url, self.retry_seconds = url, retry_seconds
         token = (token or "").strip()
         if "\n" in token or "\r" in token:  # The library's own error would print it.
-            raise ApiError("The token has a line break within it.")
+            raise ApiError("The token has a line break within it. Give it as one line.")
         self.http = httpx.Client(
             base_url=url,
             headers={b"Authorization": f"Bearer {token}".encode()} if token else {},
@@ -46,14 +57,16 @@ class Transport:
         )
 
     def call(self, method: str, path: str, **options: Any) -> Any:
-        """For a request that may safely be sent twice."""
+        """Send a request that is safe to repeat, with retries, and return its JSON."""
         return self.retrying(lambda _: self.once(method, path, **options))
 
     def create(self, path: str, body: Any, key: str | None) -> Any:
-        """The key makes the service answer a repeat with what the first request made."""
+        """POST with an idempotency key, so that a retry returns what the first try made."""
         return self.call("POST", path, json=body, headers={"Idempotency-Key": key or uuid4().hex})
 
     def delete(self, path: str) -> None:
+        """Send a DELETE, with retries."""
+
         def send(is_repeat: bool) -> None:
             try:
                 self.once("DELETE", path)
@@ -64,6 +77,7 @@ class Transport:
         self.retrying(send)
 
     def pages(self, path: str, **query: Any) -> Iterator[Any]:
+        """Yield the items of a paginated list, fetching each page when it is needed."""
         while True:
             given = {name: value for name, value in query.items() if value is not None}
             page = self.call("GET", path, params=given)
@@ -73,10 +87,17 @@ class Transport:
             query["after"] = page["next"]
 
     def retrying(self, send: Callable[[bool], T], at_least_seconds: float = 0) -> T:
-        """`send` is told whether it is a repeat."""
+        """Call `send` until it gets an answer other than a transient error, or time runs out.
+
+        Args:
+            send: Makes the request. Its argument says whether this is a retry.
+            at_least_seconds: How long to keep trying, if that is longer than `retry_seconds`.
+        """
         retrier = tenacity.Retrying(
             retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, ApiError) and error.status in (None, *_PASSING)
+                lambda error: (
+                    isinstance(error, ApiError) and error.status in (None, *_TRANSIENT_STATUSES)
+                )
             ),
             wait=tenacity.wait_exponential(0.2, max=5),
             stop=tenacity.stop_before_delay(max(self.retry_seconds, at_least_seconds))
@@ -87,15 +108,17 @@ class Transport:
         return retrier(lambda: send(retrier.statistics["attempt_number"] > 1))
 
     def once(self, method: str, path: str, **options: Any) -> Any:
+        """Send a request without retries, and return its JSON, or None for an empty body."""
         with self.response(method, path, **options) as response:
             if not response.read():
                 return None
             if response.headers.get("content-type") != "application/json":
-                raise self._stranger(response)
+                raise self._unexpected(response)
             return response.json()
 
     @contextmanager
     def response(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """Send a request and yield its streamed response, or raise `ApiError` if it fails."""
         if "json" in options:
             options["content"] = _encoded(options.pop("json"))
             options["headers"] = options.get("headers", {}) | {"Content-Type": "application/json"}
@@ -108,7 +131,7 @@ class Transport:
         except httpx.TransportError as error:
             raise ApiError(f"Cannot reach the service at {self._url}: {error}") from error
         if response.headers.get("content-type") != "application/problem+json":
-            raise self._stranger(response)
+            raise self._unexpected(response)
         problem = response.json()
         faults = problem.get("errors", [])
         message = "\n".join(f"{e['pointer'] or '/'}: {e['detail']}" for e in faults)
@@ -119,19 +142,20 @@ class Transport:
             )
         raise ApiError(message or problem["detail"], response.status_code, faults)
 
-    def _stranger(self, response: httpx.Response) -> ApiError:
+    def _unexpected(self, response: httpx.Response) -> ApiError:
+        """Return the error for an answer that Rowwise would not give, such as a proxy's page."""
         status = response.status_code
         return ApiError(f"{response.url} answered {status}. Is it Rowwise?", status)
 
 
 def _encoded(body: Any) -> str:
     return json.dumps(
-        body, default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":")
+        body, default=_json_default, allow_nan=False, ensure_ascii=False, separators=(",", ":")
     )
 
 
-def _plain(value: Any) -> Any:
-    """A NumPy number or array, such as `ids.max() + 1`, as JSON takes it."""
+def _json_default(value: Any) -> Any:
+    """Convert a NumPy number or array, such as `ids.max() + 1`, for `json.dumps`."""
     if hasattr(value, "tolist"):
         return value.tolist()
     is_data = isinstance(value, os.PathLike) or hasattr(value, "to_parquet")

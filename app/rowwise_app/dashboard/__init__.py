@@ -1,4 +1,4 @@
-"""The dashboard: files for a browser, which call the public API. There is no build step."""
+"""Serves the dashboard: static files that call the public API, with no build step."""
 
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ _HEADERS = {
 
 
 class _Files(StaticFiles):
+    """Static files that are served with the dashboard's security and caching headers."""
+
     def file_response(self, *arguments: Any, **options: Any) -> Response:
         response = super().file_response(*arguments, **options)
         response.headers.update(_HEADERS)
@@ -26,6 +28,7 @@ class _Files(StaticFiles):
 
 
 def mount(app: FastAPI) -> None:
+    """Serve the dashboard's page at `/`, and its files under `PREFIX`."""
     files = _Files(directory=Path(__file__).with_name("static"))
     app.mount(PREFIX, files)
 

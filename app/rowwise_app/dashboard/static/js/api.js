@@ -6,6 +6,7 @@ export const token = shared(sessionStorage.getItem(KEY) ?? localStorage.getItem(
 export const needsToken = shared(false);
 export const isOffline = shared(false);
 
+/** A refused or failed request, with its HTTP `status` (0 for no answer) and any `faults`. */
 export class ApiError extends Error {
   constructor(status, problem) {
     const faults = problem.errors ?? [];
@@ -14,9 +15,10 @@ export class ApiError extends Error {
   }
 }
 
-/** Tags a template whose values are ids or names. */
+/** A template tag that escapes each value, so that an id or a name stays one path segment. */
 export const path = (parts, ...values) => String.raw(parts, ...values.map(encodeURIComponent));
 
+/** Returns the URL with a query string of those values that are set. */
 export function withQuery(url, query) {
   const given = new URLSearchParams(
     Object.entries(query).filter(([, value]) => value || value === 0),
@@ -24,6 +26,7 @@ export function withQuery(url, query) {
   return given.size ? `${url}?${given}` : url;
 }
 
+/** Stores the token for this tab or, with `remember`, for good. An empty one signs out. */
 export function keepToken(value, remember) {
   [sessionStorage, localStorage].forEach((storage) => storage.removeItem(KEY));
   if (value) (remember ? localStorage : sessionStorage).setItem(KEY, value);
@@ -31,6 +34,7 @@ export function keepToken(value, remember) {
   needsToken.set(!value);
 }
 
+/** Returns the headers that carry the token, if there is one. */
 export function authorization(value = token.get()) {
   // A header takes bytes, and the service compares those of UTF-8.
   const bytes = String.fromCharCode(...new TextEncoder().encode(value ?? ""));
@@ -47,6 +51,7 @@ function failure(status, text) {
   }
 }
 
+/** Sends a request with an optional JSON body, and returns its response or throws `ApiError`. */
 export async function send(method, url, body, headers = {}) {
   const options = { method, headers: { ...authorization(), ...headers } };
   if (body !== undefined) {
@@ -59,6 +64,7 @@ export async function send(method, url, body, headers = {}) {
   throw failure(response?.status ?? 0, await response?.text());
 }
 
+/** Sends a request as `send` does, and returns its parsed JSON. */
 export async function call(...request) {
   const response = await send(...request);
   return response.status === 204 ? null : response.json();
@@ -66,7 +72,7 @@ export async function call(...request) {
 
 const keys = new Map();
 
-/** If its answer is lost, a second try of the same request makes nothing more. */
+/** POSTs with an idempotency key, so that a second try after a lost answer creates nothing more. */
 export async function create(url, body) {
   const request = JSON.stringify([url, body]);
   if (!keys.has(request)) keys.set(request, crypto.getRandomValues(new Uint32Array(4)).join("-"));
@@ -75,7 +81,7 @@ export async function create(url, body) {
   return made;
 }
 
-/** By XMLHttpRequest, as `fetch` tells nothing of an upload's progress. */
+/** Uploads a file as a data set. It uses XMLHttpRequest, as `fetch` reports no upload progress. */
 export function upload(file, onProgress) {
   return new Promise((resolve, reject) => {
     const [request, form] = [new XMLHttpRequest(), new FormData()];
@@ -91,7 +97,7 @@ export function upload(file, onProgress) {
   });
 }
 
-/** A link cannot carry the token, so the file passes through the browser's own storage. */
+/** Saves a response as a file. A link cannot carry the token, so it goes through a blob. */
 export async function download(url, name) {
   const href = URL.createObjectURL(await (await send("GET", url)).blob());
   Object.assign(document.createElement("a"), { href, download: name }).click();

@@ -18,6 +18,7 @@ const COLOURS = {
   },
 };
 
+/** Draws a tick for each checkpoint, and a line for each restart and for the best checkpoint. */
 function drawMarks(plot, marks, colours) {
   const { ctx, bbox } = plot;
   const [bottom, scale] = [bbox.top + bbox.height, devicePixelRatio];
@@ -41,6 +42,7 @@ function drawMarks(plot, marks, colours) {
   ctx.restore();
 }
 
+/** Returns uPlot's options. `latest` is a ref to the chart's current props. */
 function options(labels, colours, latest) {
   const axis = {
     stroke: colours.axis,
@@ -88,6 +90,7 @@ function options(labels, colours, latest) {
   };
 }
 
+/** Describes a line in words, for screen readers. */
 function summary(name, { label, points }) {
   const values = points.map(([, value]) => value);
   const [low, high, last] = [Math.min(...values), Math.max(...values), values.at(-1)].map(
@@ -96,7 +99,10 @@ function summary(name, { label, points }) {
   return `${label === name ? name : `${name} of ${label}`}: from ${low} to ${high}, lastly ${last}.`;
 }
 
-/** `lines` are `{label, points}`. `marks` has the steps of `checkpoints`, `restarts` and the `best`. */
+/**
+ * A chart of one metric. `lines` are `{label, points}`, and `marks` has the steps of `checkpoints`,
+ * `restarts` and the `best`.
+ */
 export function Chart(props) {
   const { name, lines, marks } = props;
   const [holder, plot, latest, dark] = [useRef(), useRef(), useRef(), isDark.use()];

@@ -10,25 +10,25 @@ import { html } from "./view.js";
 const MOST_POINTS = 6000;
 const NO_POINTS = [];
 
-/** `known` with what is new, or `known` itself if nothing is. */
+/** Returns the `known` curves with any new points added, or `known` itself if there are none. */
 async function extend(id, range, known) {
-  const found = await call(
+  const fetched = await call(
     "GET",
     withQuery(path`v1/jobs/${id}/curves`, { ...range, after: known?.after }),
   );
-  if (!known) return found;
-  if (found.after === known.after) return known;
+  if (!known) return fetched;
+  if (fetched.after === known.after) return known;
   const curves = { ...known.curves };
-  for (const [name, points] of Object.entries(found.curves)) {
+  for (const [name, points] of Object.entries(fetched.curves)) {
     const before = curves[name] ?? [];
     const wentBack = points[0][0] <= before.at(-1)?.[0]; // A restart goes back to a checkpoint.
     if (wentBack || before.length + points.length > MOST_POINTS) return extend(id, range);
     curves[name] = before.concat(points);
   }
-  return { curves, after: found.after };
+  return { curves, after: fetched.after };
 }
 
-/** `jobs` are `{id, label, ended_at}`. */
+/** A card with a chart for each metric of some jobs, which are `{id, label, ended_at}`. */
 export function Curves({ jobs, marks }) {
   const { first, last } = route.use().query;
   const range = { first_step: first, last_step: last };

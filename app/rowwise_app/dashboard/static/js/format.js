@@ -1,7 +1,7 @@
 // Numbers and times as people read them.
 const SIZES = ["B", "kB", "MB", "GB", "TB"];
 export const NONE = "–";
-/** The figure by which a model is chosen, for each task. */
+/** The metrics by which models are compared, one for each task. */
 const DECISIVE = ["auc", "ndcg_at_10", "rmse"];
 
 const unlessNull = (format) => (value) => (value == null ? NONE : format(value));
@@ -32,13 +32,16 @@ export const duration = unlessNull((exact) => {
     : `${count(Math.round(seconds / 86_400))} days`;
 });
 
+/** Returns the name of the metric by which a model with these metrics is compared. */
 export const decisive = (metrics) => DECISIVE.find((name) => name in metrics);
 
+/** Formats that metric with its name, as in `auc 0.7512`. */
 export function score(metrics) {
   const name = decisive(metrics);
   return name ? `${name} ${metrics[name].toFixed(4)}` : NONE;
 }
 
+/** Formats any JSON value for a table's cell. */
 export function value(any) {
   if (any === undefined) return NONE;
   if (typeof any === "number" && !Number.isInteger(any)) return number(any);

@@ -1,9 +1,10 @@
-// The pieces that pages share.
+// The components that pages share.
 import * as format from "./format.js";
 import { useAction } from "./polling.js";
 import { link, linkHere, route } from "./routing.js";
 import { html, useEffect, useId, useRef } from "./view.js";
 
+/** A page's heading with its buttons. It also sets the tab's title. */
 export function Title({ text, children }) {
   useEffect(() => {
     document.title = `${text} · Rowwise`;
@@ -26,7 +27,7 @@ export const Problem = ({ error }) =>
 export const Warnings = ({ texts }) =>
   texts.map((text) => html`<p class="notice caution">${text}</p>`);
 
-/** What was loaded stays while a later poll fails. */
+/** Renders `children(data)` once a poll has data, and keeps that while a later poll fails. */
 export function Loaded({ of: { data, error }, children }) {
   if (data) return children(data);
   return error
@@ -34,7 +35,7 @@ export function Loaded({ of: { data, error }, children }) {
     : html`<p class="empty" role="status">Loading…</p>`;
 }
 
-/** `facts` are `[name, value, note]`. */
+/** A list of labelled values. `facts` are `[name, value, note]`. */
 export function Facts({ facts }) {
   const fact = ([name, value, note]) =>
     html`<div>
@@ -44,7 +45,7 @@ export function Facts({ facts }) {
   return html`<dl class="facts">${facts.filter(Boolean).map(fact)}</dl>`;
 }
 
-/** `columns` are `[heading, cell of a row, "text" if it may wrap]`. */
+/** A scrollable table. `columns` are `[heading, row => cell, "text" if the cell may wrap]`. */
 export function Table({ label, columns, rows, empty, short }) {
   if (!rows.length) return html`<${Empty}>${empty}<//>`;
   const shown = columns.filter(Boolean);
@@ -72,6 +73,7 @@ export function Table({ label, columns, rows, empty, short }) {
   </div>`;
 }
 
+/** Links to the first and the next page of a list. */
 export function Pager({ next }) {
   const { after } = route.use().query;
   if (!after && !next) return null;
@@ -81,7 +83,7 @@ export function Pager({ next }) {
   </nav>`;
 }
 
-/** An input, or a select of `options`, which are `[value, text]`. Faults stand beside it. */
+/** A labelled input, or a select of `options`, which are `[value, text]`, with its faults. */
 export function Field({
   label,
   hint,
@@ -128,6 +130,7 @@ export const Notes = ({ hint, faults, warnings }) => [
   hint && html`<small>${hint}</small>`,
 ];
 
+/** A form that calls `onSubmit` in place of loading a page. */
 export function Form({ onSubmit, children, ...given }) {
   const submit = (event) => {
     event.preventDefault();
@@ -136,7 +139,7 @@ export function Form({ onSubmit, children, ...given }) {
   return html`<form onSubmit=${submit} ...${given}>${children}</form>`;
 }
 
-/** A button that asks first. The dialog stays open if `action` is refused, and shows why. */
+/** A button with a confirmation dialog, which stays open and shows why if `action` fails. */
 export function Ask({ text, question, action, onOpen, children }) {
   const [dialog, id, [run, { isBusy, error }]] = [useRef(), useId(), useAction()];
   const confirm = () =>
@@ -166,6 +169,7 @@ export function Tags({ tags }) {
   return tags.map((tag) => html`<a class="tag" href=${link(["jobs"], { tag })}>${tag}</a>`);
 }
 
+/** A job's progress bar, or what it waits for. */
 export function Progress({ job }) {
   if (job.waiting_for) return html`<small>Waiting for: ${job.waiting_for}</small>`;
   if (job.preparation) {

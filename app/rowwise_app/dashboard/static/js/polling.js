@@ -8,13 +8,14 @@ const PAGE = 5000;
 const MOST_FETCHED_SINGLY = 5;
 const refreshes = shared(0);
 
-/** Has every poll run now, as after an action. */
+/** Makes every poll run now, as after an action. */
 export const refresh = () => refreshes.set(refreshes.get() + 1);
 document.addEventListener("visibilitychange", refresh);
 
 /**
- * Runs `step(memory)` in turn, and gives `{data, error}`. A step returns new data, or nothing if
- * there is none. A new `key` starts afresh, with an empty memory. A null one polls nothing.
+ * Calls `step(memory)` again and again, `pause` milliseconds apart, and returns `{data, error}`. A
+ * step returns new data, or nothing if there is none. A new `key` starts afresh with an empty
+ * memory, and a null one polls nothing.
  */
 export function usePolling(key, step, pause = QUICK) {
   const run = useMemo(() => ({ memory: {}, turn: Promise.resolve(), state: {} }), [key]);
@@ -46,7 +47,7 @@ export function usePolling(key, step, pause = QUICK) {
   return run.state;
 }
 
-/** The answer, or null if it is the one that this memory last saw, which costs only a 304. */
+/** Returns a URL's JSON, or null if its ETag is the one in `memory`, which costs only a 304. */
 export async function fetchIfNew(url, memory) {
   const response = await send("GET", url, undefined, memory.tag && { "If-None-Match": memory.tag });
   if (response.status === 304) return null;
@@ -55,10 +56,11 @@ export async function fetchIfNew(url, memory) {
   return data;
 }
 
+/** Polls a URL, and returns `{data, error}`. */
 export const useAnswer = (url, pause) =>
   usePolling(url, (memory) => fetchIfNew(url, memory), pause);
 
-/** A list that only grows. */
+/** Polls a list that only grows, such as a log, and fetches only its new items. */
 export function useFeed(url, pause) {
   const step = async (memory) => {
     let items = memory.items ?? [];
@@ -72,7 +74,7 @@ export function useFeed(url, pause) {
   return usePolling(url, step, pause);
 }
 
-/** A page of jobs. It polls their revisions, and fetches those that changed. */
+/** Polls a page of jobs by their revisions, and fetches only those that changed. */
 export function useJobs(query, pause) {
   const step = async (memory) => {
     const known = memory.known ?? new Map();
@@ -96,7 +98,7 @@ export function useJobs(query, pause) {
   return usePolling(JSON.stringify(query), step, pause);
 }
 
-/** `[run, {isBusy, error}]` for something that a user asks for. */
+/** Returns `[run, {isBusy, error}]`, where `run` performs a user's action and refreshes. */
 export function useAction() {
   const [state, setState] = useState({});
   const run = async (action) => {

@@ -12,9 +12,11 @@ function read() {
 export const route = shared(read());
 addEventListener("hashchange", () => route.set(read()));
 
+/** Returns the address of the page with these path parts and this query. */
 export const link = (parts, query = {}) =>
   withQuery(`#/${parts.map(encodeURIComponent).join("/")}`, query);
+/** Returns the current page's address with changes to its query. */
 export const linkHere = (changes) => link(route.get().parts, { ...route.get().query, ...changes });
 export const go = (href) => location.assign(href);
-/** Adds no step to the browser's history. */
+/** Changes the current page's query, without adding a step to the browser's history. */
 export const adjust = (changes) => location.replace(linkHere(changes));

@@ -11,6 +11,7 @@ function apply() {
   isDark.set(theme === "dark");
 }
 
+/** Switches the theme. The choice is stored only while it differs from the system's. */
 export function toggleTheme() {
   if (isDark.get() === system.matches) localStorage.setItem(KEY, isDark.get() ? "light" : "dark");
   else localStorage.removeItem(KEY);

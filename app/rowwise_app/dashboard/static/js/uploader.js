@@ -1,3 +1,4 @@
+// The file input that uploads a data set, with its progress.
 import { upload } from "./api.js";
 import { Field, Problem } from "./parts.js";
 import { useAction } from "./polling.js";

@@ -9,7 +9,7 @@ const parse = htm.bind((type, props, ...children) => {
   return preact.h(type, props, ...children.slice(first ? 1 : 0, last ? -1 : undefined));
 });
 
-/** A line break is a space, as in HTML and as Prettier takes it. htm alone would drop it. */
+/** The template tag. A line break counts as a space, as in HTML and Prettier. htm would drop it. */
 export function html(parts, ...values) {
   if (!spaced.has(parts))
     spaced.set(
@@ -19,7 +19,7 @@ export function html(parts, ...values) {
   return parse(spaced.get(parts), ...values);
 }
 
-/** A value outside the tree. `use` renders a component again when it changes. */
+/** Returns a value that components share. Its `use` hook renders again when the value changes. */
 export function shared(value) {
   const listeners = new Set();
   return {

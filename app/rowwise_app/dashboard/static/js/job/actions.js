@@ -1,4 +1,4 @@
-// What can be done to a job.
+// The buttons on a job's page: cancel, restore, clone, download, name, tag and delete.
 import { call, download, path, withQuery } from "../api.js";
 import { Ask, Field } from "../parts.js";
 import { go, link } from "../routing.js";
@@ -51,7 +51,7 @@ export function Actions({ job, hasModel }) {
             checked=${histories}
             onChange=${(event) => setHistories(event.target.checked)}
           />
-          Include what each user had, so that lists can leave it out</label
+          Include each user's training items, so that lists can leave them out</label
         >
       <//>`,
     hasModel &&
@@ -86,7 +86,7 @@ export function Actions({ job, hasModel }) {
     <//>`,
     job.ended_at &&
       html`<${Ask} key="delete" text="Delete" question="Delete this job for good?" action=${remove}>
-        <p>Its checkpoints and its model go with it. Jobs that came from it stay whole.</p>
+        <p>Its checkpoints and its model go with it. Jobs that came from it still work.</p>
       <//>`,
   ];
 }

@@ -1,4 +1,4 @@
-// What a job leaves behind: checkpoints, events, its log, and the jobs that came of it.
+// The cards for a job's checkpoints, events and log, and for the jobs that came from it.
 import { path } from "../api.js";
 import { bytes, clock, count, score, time } from "../format.js";
 import { Card, Empty, JobLink, JobStatus, Loaded, Table } from "../parts.js";
@@ -61,6 +61,7 @@ export function Events({ events }) {
   <//>`;
 }
 
+/** A job's log, which scrolls to new lines unless the user has scrolled up. */
 export function Log({ job, pause }) {
   const [state, box, follows] = [
     useFeed(path`v1/jobs/${job.id}/logs`, pause),
@@ -90,6 +91,7 @@ ${lines
   return html`<${Card} title="Log"><${Loaded} of=${state}>${text}<//><//>`;
 }
 
+/** The restores, warm starts and evaluations of a job, if it has any. */
 export function Descendants({ job }) {
   const { data } = useJobs({ parent_id: job.id }, SLOW);
   const columns = [

@@ -1,4 +1,4 @@
-// One row, typed in, for a prediction or a list.
+// The form that sends one typed row to a job's model, for a prediction or recommendations.
 import { call, path } from "../api.js";
 import { number } from "../format.js";
 import { Card, Field, Form, Problem, Table } from "../parts.js";
@@ -6,6 +6,7 @@ import { SLOW, useAction, useAnswer } from "../polling.js";
 import { pointerOf } from "../spec/documents.js";
 import { html, useEffect, useState } from "../view.js";
 
+/** Returns `all` input columns of a spec, and the `ids` among them that can be recommended. */
 function columnsOf({ data, embedding }) {
   const features = Object.entries(embedding.features);
   const isSingle = ([, how]) => !(how.separator || how.weight_column || how.max_sequence_length);
@@ -22,7 +23,7 @@ function columnsOf({ data, embedding }) {
   };
 }
 
-/** The first row of the training file, if that is an upload with a header. */
+/** Fetches the training file's first row. It fails unless that is an upload with a header. */
 async function exampleOf({ data }) {
   const [first] = [data.train].flat();
   const { columns, rows } = await call("GET", path`v1/datasets/${first.source ?? first}`);

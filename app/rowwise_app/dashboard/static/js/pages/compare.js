@@ -1,3 +1,4 @@
+// The page that compares jobs: their curves, their metrics, and how their specs differ.
 import { path } from "../api.js";
 import { Curves } from "../curves.js";
 import * as format from "../format.js";
@@ -7,7 +8,7 @@ import { link } from "../routing.js";
 import { differences } from "../spec/documents.js";
 import { html } from "../view.js";
 
-/** By id: each job, or null if it is gone. */
+/** Returns a map from each id to its job (null if deleted), or null if nothing has changed. */
 async function fetchChanged(ids, memory) {
   const each = (memory.each ??= ids.map((id) => ({ id })));
   const update = async (own) => {
@@ -29,7 +30,7 @@ function Comparison({ found }) {
     .map((job) => ({ ...job, label: `${job.name} · ${job.id.slice(-6)}` }));
   const gone = [...found].filter(([, job]) => !job).map(([id]) => `There is no job ${id}.`);
   if (!jobs.length) return html`<${Warnings} texts=${gone} />`;
-  const figures = (title, key) => {
+  const metricRows = (title, key) => {
     const names = [...new Set(jobs.flatMap((job) => Object.keys(job[key])))];
     return names.map((name) => ({
       place: [`${title} ${name}`],
@@ -47,8 +48,8 @@ function Comparison({ found }) {
   const outcomes = [
     { place: ["Status"], values: jobs.map((job) => html`<${JobStatus} job=${job} />`) },
     { place: ["Steps"], values: jobs.map((job) => format.count(job.iterations)) },
-    ...figures("Best", "best_metrics"),
-    ...figures("Test", "test_metrics"),
+    ...metricRows("Best", "best_metrics"),
+    ...metricRows("Test", "test_metrics"),
   ];
   const exact = (value) => (typeof value === "number" ? String(value) : format.value(value));
   return html`<${Warnings} texts=${gone} />
@@ -56,7 +57,7 @@ function Comparison({ found }) {
     <${Card} title="Results"
       ><${Table}
         label="Results"
-        columns=${columns("Figure", (x) => x ?? format.NONE)}
+        columns=${columns("Metric", (x) => x ?? format.NONE)}
         rows=${outcomes}
     /><//>
     <${Card} title="Differences between the specs">

@@ -1,3 +1,4 @@
+// The list of data sets, and the page that shows one with its first rows.
 import { call, path, withQuery } from "../api.js";
 import { bytes, time } from "../format.js";
 import { Ask, Card, Loaded, Pager, Table, Title, Warnings } from "../parts.js";

@@ -1,3 +1,4 @@
+// The page of one job: its status, metrics, curves, layout, history and actions.
 import { path } from "../api.js";
 import { Curves } from "../curves.js";
 import * as format from "../format.js";
@@ -24,7 +25,7 @@ import { html } from "../view.js";
 const WARNINGS_SHOWN = 5;
 
 function factsOf(job) {
-  const figures = (title, metrics, baseline) =>
+  const metricFacts = (title, metrics, baseline) =>
     Object.entries(metrics).map(([name, value]) => [
       `${title} ${name}`,
       value.toFixed(4),
@@ -42,8 +43,8 @@ function factsOf(job) {
     ],
     job.ended_at && job.started_at && ["Took", format.duration(seconds), format.time(job.ended_at)],
     job.runtime && ["Runtime", format.runtime(job.runtime), job.device],
-    ...figures("Best", job.best_metrics, job.baseline_metrics),
-    ...figures("Test", job.test_metrics, job.test_baseline_metrics),
+    ...metricFacts("Best", job.best_metrics, job.baseline_metrics),
+    ...metricFacts("Test", job.test_metrics, job.test_baseline_metrics),
     (job.stale_count > 0 || job.spec.distribution?.staleness != null) && [
       "Stale gradients",
       format.count(job.stale_count),
@@ -52,6 +53,7 @@ function factsOf(job) {
   ];
 }
 
+/** Returns the steps to mark on a job's charts. */
 function marksOf(job, events) {
   const steps = (keep) => events.filter(keep).map((event) => event.iterations);
   return {

@@ -1,3 +1,4 @@
+// The list of jobs, with its filters and the choice of jobs to compare.
 import * as format from "../format.js";
 import {
   Card,

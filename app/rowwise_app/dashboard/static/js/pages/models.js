@@ -1,3 +1,4 @@
+// The list of model names, and the page that shows one with its history.
 import { call, path, withQuery } from "../api.js";
 import { time } from "../format.js";
 import { Ask, Card, JobLink, Loaded, Pager, Table, Title } from "../parts.js";

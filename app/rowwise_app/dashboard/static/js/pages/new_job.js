@@ -1,3 +1,4 @@
+// The page that creates a job, from a file by way of a suggested spec, or from another job.
 import { call, path } from "../api.js";
 import { bytes, time } from "../format.js";
 import { Card, Field, Form, JobLink, Loaded, Problem, Title, Warnings } from "../parts.js";

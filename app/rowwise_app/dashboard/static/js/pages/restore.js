@@ -1,3 +1,4 @@
+// The page that continues a job from a checkpoint, with changes to its spec.
 import { create, path } from "../api.js";
 import { count, score } from "../format.js";
 import { Card, Empty, Field, Form, JobLink, Loaded, Problem, Title } from "../parts.js";
@@ -9,6 +10,7 @@ import { html, useState } from "../view.js";
 
 const FIXED = ["batch_size", "seed", "threads"];
 
+/** Returns whether a restore may change the field at this place. */
 function mayChange([section, key]) {
   if (section === "model") return key === undefined || key === "embedding_l2";
   return (

@@ -1,3 +1,4 @@
+// The page that asks for the API token. It replaces any other page after a 401.
 import { authorization, keepToken, send } from "../api.js";
 import { Field, Form, Title } from "../parts.js";
 import { useAction } from "../polling.js";

@@ -1,3 +1,4 @@
+// The list of sweeps, and the page that shows one with its trials.
 import { call, path, withQuery } from "../api.js";
 import * as format from "../format.js";
 import {
@@ -40,9 +41,9 @@ export function SweepsPage({ query }) {
 }
 
 function bestFirst(trials) {
-  const merit = ({ metrics }) =>
+  const score = ({ metrics }) =>
     metrics.rmse === undefined ? (metrics[format.decisive(metrics)] ?? -Infinity) : -metrics.rmse;
-  return trials.toSorted((one, other) => merit(other) - merit(one) || one.number - other.number);
+  return trials.toSorted((one, other) => score(other) - score(one) || one.number - other.number);
 }
 
 function Sweep({ sweep }) {

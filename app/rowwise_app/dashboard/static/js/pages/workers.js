@@ -1,3 +1,4 @@
+// The page of queues and workers.
 import { withQuery } from "../api.js";
 import { bytes, count, NONE, rate, runtime, time } from "../format.js";
 import { Card, JobLink, Loaded, Pager, Status, Table, Title } from "../parts.js";

@@ -1,4 +1,4 @@
-// Specs as JSON: their places, their differences, and what the schema says of a place.
+// Functions on specs as JSON. A "place" is the list of keys that leads to a field.
 export const isSection = (value) =>
   value !== null && typeof value === "object" && !Array.isArray(value);
 export const pointerOf = (place) =>
@@ -7,12 +7,12 @@ const own = (section, key) =>
   isSection(section) && Object.hasOwn(section, key) ? section[key] : undefined;
 const keysOf = (sections) => [...new Set(sections.filter(isSection).flatMap(Object.keys))];
 
-/** A copy with this value at the place. `undefined` stays in the form, and is left out of JSON. */
+/** Returns a copy with a value set at a place. `undefined` stays in the form, but not in JSON. */
 export function withValue(section, [key, ...rest], value) {
   return { ...section, [key]: rest.length ? withValue(own(section, key), rest, value) : value };
 }
 
-/** `{place, values}` for each field in which the specs differ. */
+/** Returns `{place, values}` for each field in which the specs differ. */
 export function differences(values, place = []) {
   if (values.some(isSection) && values.every((value) => value === undefined || isSection(value))) {
     return keysOf(values)
@@ -27,7 +27,7 @@ export function differences(values, place = []) {
   return new Set(values.map((value) => JSON.stringify(value))).size > 1 ? [{ place, values }] : [];
 }
 
-/** The JSON merge patch from one spec to another. */
+/** Returns the JSON merge patch from one spec to another. */
 export function patchBetween(before, after) {
   return differences([before, after]).reduce(
     (patch, { place, values }) => withValue(patch, place, values[1] ?? null),
@@ -35,7 +35,7 @@ export function patchBetween(before, after) {
   );
 }
 
-/** The part of the schema for a field, given its section's part and that section's value. */
+/** Returns a field's schema, given its section's schema (`outer`) and that section's value. */
 export function schemaOf(root, outer, section, key) {
   const field = own(fieldsOf(outer, section), key) ?? outer.additionalProperties;
   if (!isSection(field)) return {};
@@ -48,13 +48,13 @@ export function schemaOf(root, outer, section, key) {
   };
 }
 
-/** With the arguments of the section's `type`. */
+/** Returns the schemas of a section's fields, including the arguments of its `type`. */
 export function fieldsOf(schema, section) {
   const typed = schema.allOf?.find((rule) => rule.if.properties.type.const === section.type);
   return { ...schema.properties, ...typed?.then.properties };
 }
 
-/** The deepest place of the spec that lies on the way to a pointer. */
+/** Returns the longest prefix of a JSON pointer that exists in the spec. */
 export function nearest(spec, pointer) {
   const place = [];
   for (const escaped of pointer.split("/").slice(1)) {

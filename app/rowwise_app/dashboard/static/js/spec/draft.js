@@ -9,6 +9,7 @@ import { Editor } from "./editor.js";
 
 const TYPING_PAUSE = 400;
 
+/** Splits a warning into its JSON pointer, if it has one, and its text. */
 function asFault(warning) {
   const [, pointer = "", detail = warning] = warning.match(/^(\/.*?): (.*)$/s) ?? [];
   return { pointer, detail };
@@ -27,6 +28,7 @@ function Verdict({ plan, error, isStale }) {
   >`;
 }
 
+/** An editor that starts from the spec `first`, with its validation and a submit button. */
 export function Draft({ first, comments }) {
   const [{ spec, isRead }, setDraft] = useState({ spec: first, isRead: true });
   const [checked, setChecked] = useState({});

@@ -8,6 +8,7 @@ const LONG = 40;
 const OPEN = ["data", "model", "training"];
 const plain = (description) => description?.replaceAll("`", "").replaceAll("\n", " ");
 
+/** Converts typed text to a field's value, or to `undefined` if it is blank. */
 function parsed(text, isText) {
   if (text.trim() === "") return undefined;
   try {
@@ -17,6 +18,7 @@ function parsed(text, isText) {
   }
 }
 
+/** The input for one field that is not a section. */
 function Leaf({ form, place, value, schema }) {
   const [typed, setTyped] = useState(null);
   const isText = schema.type === "string";
@@ -50,6 +52,7 @@ function Leaf({ form, place, value, schema }) {
   />`;
 }
 
+/** A menu of the fields that a section could have but does not. */
 function Adder({ form, place, value, schema }) {
   const absent = Object.keys(fieldsOf(schema, value)).filter(
     (key) => !Object.hasOwn(value, key) && form.shows([...place, key]),
@@ -105,7 +108,7 @@ function AsJson({ spec, onChange, faults }) {
     setText(next);
     try {
       const value = JSON.parse(next);
-      if (!isSection(value)) throw new Error("A spec is an object.");
+      if (!isSection(value)) throw new Error("A spec must be a JSON object, in braces.");
       setFault(null);
       onChange(value, true);
     } catch (error) {
@@ -120,8 +123,9 @@ function AsJson({ spec, onChange, faults }) {
 }
 
 /**
- * `faults` and `warnings` are `{pointer, detail}`, and `comments` go by pointer. `shows` may hide
- * places. `onChange` gets the spec, and false while the JSON that is typed cannot be read.
+ * Edits a spec as a form or as JSON. `faults` and `warnings` are `{pointer, detail}`, and
+ * `comments` go by pointer. `shows` may hide places. `onChange` gets the spec, and false while the
+ * typed JSON cannot be parsed.
  */
 export function Editor({
   spec,
@@ -150,7 +154,7 @@ export function Editor({
       const hasNotes = [...faults, ...warnings].some(({ pointer }) =>
         `${pointer}/`.startsWith(`${pointerOf([key])}/`),
       );
-      // Once open it stays so, or it would close on whoever has just mended its fault.
+      // Once open it stays so, or it would close on whoever has just fixed its fault.
       const open = (node) =>
         node &&
         (hasNotes || (opened.includes(key) && !node.dataset.seen)) &&

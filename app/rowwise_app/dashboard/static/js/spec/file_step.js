@@ -24,7 +24,7 @@ const FORMAT = [
   ["missing", "Marks for a blank", "Such as ?, -999.", listed],
 ];
 
-/** `{data, error}`, with the columns in that format. */
+/** Fetches a data set's columns as read in a format, and returns `{data, error}`. */
 export function useColumns(dataset, format) {
   const [state, setState] = useState({});
   useEffect(() => {
@@ -42,12 +42,13 @@ export function useColumns(dataset, format) {
 
 export function Columns({ found: { columns, rows, rows_read: read, warnings } }) {
   return html`<p>
-      ${read === rows ? `${count(rows)} rows.` : `About ${count(rows)} rows. These figures are of the first ${count(read)}.`}
+      ${read === rows ? `${count(rows)} rows.` : `About ${count(rows)} rows. These statistics are of the first ${count(read)}.`}
     </p>
     <${Warnings} texts=${warnings} />
     <${Table} label="Columns" columns=${COLUMNS} rows=${columns} short />`;
 }
 
+/** The form for a file's format, which gives `onChange` the fields that are filled in. */
 export function FormatForm({ onChange, isOpen }) {
   const [typed, setTyped] = useState({});
   const submit = () =>
