@@ -10,17 +10,18 @@ from sqlalchemy import Connection
 
 
 class NewerSchema(Exception):
-    pass
+    """The database has a schema that only a newer release knows."""
 
 
 def configuration(connection: Connection) -> Config:
+    """Return the Alembic configuration that runs these revisions on a connection."""
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     return config
 
 
 def revisions(connection: Connection) -> tuple[str | None, str | None]:
-    """The database's, and this release's newest."""
+    """Return the database's revision and this release's newest, or raise `NewerSchema`."""
     scripts = ScriptDirectory.from_config(configuration(connection))
     current = MigrationContext.configure(connection).get_current_revision()
     if current is not None and current not in {each.revision for each in scripts.walk_revisions()}:

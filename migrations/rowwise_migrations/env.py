@@ -1,4 +1,4 @@
-"""Alembic runs this, with the connection that `upgrade` was given."""
+"""The script that Alembic runs to migrate, on the connection that `upgrade` was given."""
 
 from alembic import context
 

@@ -33,9 +33,10 @@ ACCELERATORS: tuple[str, ...] = get_args(Accelerator)
 
 
 def host_and_port(address: str) -> tuple[str, int]:
+    """Split `host:port` into its parts, or raise ValueError."""
     parts = urlsplit(f"//{address}")
     if not parts.hostname or not parts.port or parts.netloc != address:
-        raise ValueError(f"{address!r} is no host:port")
+        raise ValueError(f"{address!r} is no host:port. Write it as in 10.0.0.5:2222")
     return parts.hostname, parts.port
 
 
@@ -46,9 +47,11 @@ class ClusterSpec(BaseModel, extra="forbid", frozen=True):
     """Where the processes of a parameter-server cluster listen, in TensorFlow's own form."""
 
     chief: Addresses = Field(min_length=1, max_length=1)
-    """The trainer's own, at which the others reach it."""
+    """The trainer's address, at which the other processes reach it."""
     worker: Addresses = Field(min_length=1)
+    """The addresses of the processes that compute gradients."""
     ps: Addresses = Field(min_length=1)
+    """The addresses of the parameter servers."""
 
     @model_validator(mode="after")
     def _no_address_twice(self) -> Self:
@@ -59,40 +62,44 @@ class ClusterSpec(BaseModel, extra="forbid", frozen=True):
 
 
 class Config(BaseSettings):
+    """The service's settings. Each field is read from `ROWWISE_` plus its name in capitals."""
+
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, use_attribute_docstrings=True
     )
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("rowwise"))
-    """Holds the SQLite files, and `cache/`, which may be deleted when no job is starting. By
-    default the platform's user data folder."""
+    """The folder for the SQLite files and for `cache/`, which may be deleted when no job is
+    starting. By default the platform's user data folder."""
     url: HttpUrl | None = None
-    """The service that commands and the client call. With none, a command starts its own."""
+    """The address of the service that commands and the client call. If it is not set, a command
+    starts a service of its own."""
     database_url: SecretStr | None = None
-    """Such as `postgresql://user@host/name`. By default SQLite in the home folder."""
+    """The database, such as `postgresql://user@host/name`. By default SQLite in the home folder."""
     broker_url: SecretStr | None = None
-    """`redis://...` or `amqp://...`, or with TLS `rediss://...` or `amqps://...`. By default a
-    second SQLite file."""
+    """The message broker: `redis://...` or `amqp://...`, or with TLS `rediss://...` or
+    `amqps://...`. By default a second SQLite file."""
     api_token: SecretStr | None = None
-    """A bearer token for every route with data. Needed to listen beyond loopback."""
+    """The bearer token that every route with data requires. The service needs one to listen beyond
+    loopback."""
     lease_seconds: float = Field(default=30, gt=0, allow_inf_nan=False)
-    """How long a silent worker keeps its job."""
+    """How long a worker may be silent before its job goes back to the queue."""
     memory_limit: ByteSize = Field(default_factory=lambda: ByteSize(usable_memory()), gt=0)
-    """What one job may need: bytes, or as in `8GB`. By default this machine's memory, or its
-    container's cap."""
+    """The most memory that one job may need, in bytes or as in `8GB`. By default this machine's
+    memory, or its container's limit."""
     upload_limit: ByteSize = Field(default_factory=lambda: ByteSize(64 << 30), gt=0)
-    """The largest upload. By default 64 GiB."""
+    """The size of the largest upload, in bytes or as in `8GB`. By default 64 GiB."""
     queue_limit: int = Field(default=20_000, gt=0)
-    """How many jobs may wait."""
+    """The most jobs that may wait in the queue."""
     retry_limit: int = Field(default=3, ge=0)
-    """How often a job that died is tried again, with no new checkpoint in between."""
+    """How many times a job that died is retried. Each new checkpoint resets the count."""
     data_roots: Annotated[tuple[str, ...], NoDecode] = Field(default=(), repr=False)
-    """The folders and URLs that a spec may read under."""
+    """The folders and URLs that a spec may read under, separated by commas or as a JSON list."""
     backend: Backend | None = None
     """The runtime of trainers and of the predictor: `tensorflow` or `jax`. By default JAX for a GPU
     or TPU that it sees, else TensorFlow, else whichever is installed."""
     cluster: Annotated[ClusterSpec | None, NoDecode] = None
-    """A worker's parameter-server cluster, as JSON."""
+    """A worker's parameter-server cluster, as JSON with the lists `chief`, `worker` and `ps`."""
 
     @field_validator("cluster", mode="before")
     @classmethod
@@ -115,11 +122,12 @@ class Config(BaseSettings):
     @classmethod
     def _absolute_roots(cls, roots: tuple[str, ...]) -> tuple[str, ...]:
         if "" in roots:
-            raise ValueError("a root must not be blank")
+            raise ValueError("a root must not be blank. Remove the empty entry")
         return tuple(r if "://" in r else str(Path(r).expanduser().absolute()) for r in roots)
 
     @classmethod
     def load(cls) -> Self:
+        """Read the settings from the environment, or raise a `Refusal` that names the bad ones."""
         try:
             return cls()
         except ValidationError as error:
@@ -127,27 +135,32 @@ class Config(BaseSettings):
 
     @classmethod
     def unknown_variables(cls) -> list[str]:
+        """Return the `ROWWISE_*` variables in the environment that are not settings."""
         known = {f"{_PREFIX}{field.upper()}" for field in cls.model_fields}
         return sorted(n for n in os.environ if n.startswith(_PREFIX) and n not in known)
 
     @property
     def folder(self) -> Path:
+        """The home folder, as an absolute path."""
         return self.home.expanduser().absolute()
 
     @property
     def database(self) -> str:
-        return _revealed(self.database_url) or f"sqlite:///{self._in_url('rowwise.sqlite')}"
+        """The database's URL, with any password."""
+        return _secret_value(self.database_url) or f"sqlite:///{self._in_url('rowwise.sqlite')}"
 
     @property
     def broker(self) -> str:
-        return _revealed(self.broker_url) or f"sqla+sqlite:///{self._in_url('broker.sqlite')}"
+        """The broker's URL, with any password."""
+        return _secret_value(self.broker_url) or f"sqla+sqlite:///{self._in_url('broker.sqlite')}"
 
     @property
     def token(self) -> str | None:
-        return _revealed(self.api_token)
+        """The API token as plain text, if there is one."""
+        return _secret_value(self.api_token)
 
     def cautions(self) -> Iterator[tuple[str, str]]:
-        """Settings that work, but likely not as they were meant: each one's subject, and why."""
+        """Yield a subject and a warning for each setting that works but is likely a mistake."""
         scheme, query = self.broker.partition("://")[0], parse_qs(self.broker.partition("?")[2])
         is_checked = query.get("ssl_cert_reqs", [""])[-1] in ("required", "CERT_REQUIRED")
         if scheme in ("rediss", "amqps") and not is_checked:
@@ -171,7 +184,7 @@ class Config(BaseSettings):
         return quote(str(self.folder / name))
 
     def environment(self) -> dict[str, str]:
-        """The environment in which a child process loads these same settings."""
+        """Return the environment in which a child process loads the settings that it needs."""
         values = {
             "HOME": self.folder,
             "DATABASE_URL": self.database,
@@ -193,5 +206,5 @@ def _describe(details: ErrorDetails) -> str:
     return f"{' '.join([_PREFIX + name.upper(), *inner])}: {message}."
 
 
-def _revealed(secret: SecretStr | None) -> str | None:
+def _secret_value(secret: SecretStr | None) -> str | None:
     return None if secret is None else secret.get_secret_value()

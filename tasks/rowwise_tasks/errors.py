@@ -3,15 +3,15 @@
 from rowwise.settings.faults import Fault
 
 MOST_FAULTS = 100
-"""That are listed for one request."""
+"""The most faults that are listed for one request."""
 
 
 class Refusal(Exception):
-    """A request or a job cannot go on. The message says why, and how to mend it."""
+    """The base of the errors that stop a request or a job. The message says what to do."""
 
 
 class NotFound(Refusal):
-    pass
+    """The job, data set or other thing that a request names does not exist."""
 
 
 class Conflict(Refusal):
@@ -19,7 +19,7 @@ class Conflict(Refusal):
 
 
 class Busy(Refusal):
-    """The same request may succeed later."""
+    """The service is at a limit, so the same request may succeed later."""
 
 
 class Unavailable(Refusal):
@@ -31,10 +31,12 @@ class Unreachable(Refusal):
 
 
 class Absent(Refusal):
-    """This machine has no such device, which is no fault of its own."""
+    """This machine lacks the kind of device that was asked for, but nothing is broken."""
 
 
 class Invalid(Refusal):
+    """A request or a spec has faults, which `faults` lists with their places."""
+
     def __init__(self, faults: list[Fault]) -> None:
         super().__init__(" ".join(map(str, faults[:MOST_FAULTS])))
         self.faults = faults

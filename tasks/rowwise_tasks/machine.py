@@ -7,11 +7,16 @@ from pathlib import Path
 import psutil
 
 _LIMIT_FILES = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
-"""By the controllers in /proc/self/cgroup, which version 2 leaves blank: its folder and file."""
+"""The folder and file of a memory limit, by controller in /proc/self/cgroup. Version 2 of control
+groups leaves the controller blank."""
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    """The least of the machine's memory and the limits of our control group and those above it."""
+    """Return the bytes of memory that this process may use.
+
+    That is the least of the machine's memory and the limits of our control group and those above
+    it. `root` is where to look for `proc` and `sys`.
+    """
     limits, lines = [psutil.virtual_memory().total], []
     with suppress(OSError):  # Only Linux has them.
         lines = (root / "proc/self/cgroup").read_text().splitlines()
@@ -25,6 +30,7 @@ def usable_memory(root: Path = Path("/")) -> int:
 
 
 def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1

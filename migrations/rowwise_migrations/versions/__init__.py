@@ -1,0 +1,1 @@
+"""The Alembic revisions, one to a file. Each has only an `upgrade`."""

@@ -1,4 +1,4 @@
-"""Jobs, their history, checkpoints, data sets, and the chunks of both."""
+"""The first schema: jobs, their history, checkpoints, data sets, and the blobs of both."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = None
 
 
 def upgrade() -> None:
+    """Create the first tables."""
     op.create_table(
         "blobs",
         sa.Column("id", sa.Text(), nullable=False),

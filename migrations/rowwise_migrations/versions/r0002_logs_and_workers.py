@@ -1,4 +1,4 @@
-"""Trainers' logs, and the workers' heartbeats."""
+"""Adds trainers' logs and workers' heartbeats."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    """Create the tables `log_lines` and `workers`."""
     op.create_table(
         "log_lines",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),

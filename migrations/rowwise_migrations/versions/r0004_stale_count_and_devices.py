@@ -1,4 +1,4 @@
-"""A job's dropped gradients, and a worker's devices and memory."""
+"""Adds a job's count of dropped gradients, and a worker's devices and memory."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0003"
 
 
 def upgrade() -> None:
+    """Add the columns to `jobs` and `workers`."""
     op.add_column(
         "jobs", sa.Column("stale_count", sa.BigInteger(), nullable=False, server_default="0")
     )

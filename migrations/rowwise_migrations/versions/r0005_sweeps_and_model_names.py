@@ -1,4 +1,4 @@
-"""Sweeps, models' names, and a job's kind, origin, tags and tables."""
+"""Adds sweeps, model names, and a job's kind, origin, tags and tables."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0004"
 
 
 def upgrade() -> None:
+    """Add the tables and columns. Until now, every job with a parent was a restore."""
     op.add_column("jobs", sa.Column("kind", sa.String(16), nullable=False, server_default="new"))
     op.add_column("jobs", sa.Column("origin", sa.JSON(), nullable=True))
     op.add_column("jobs", sa.Column("sweep_id", sa.Text(), nullable=True))

@@ -1,4 +1,8 @@
-"""Celery. A message is only a wake-up: it holds a job's id, and SQL decides what follows."""
+"""Wakes workers through Celery.
+
+A message holds only a job's id, and the database decides what follows. So a lost or repeated
+message does no harm.
+"""
 
 import logging
 import threading
@@ -14,17 +18,20 @@ from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.schema import Job
 
 RUN_JOB = "rowwise.run_job"
-_REPEATED_AT_MOST = 16
+_MOST_RESENT = 16
 _REDIS_TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 15}
 
 log = logging.getLogger(__name__)
 
 
 def queue_of(accelerator: str) -> str:
+    """Return the name of the Celery queue for an accelerator's jobs."""
     return f"rowwise.{accelerator}"
 
 
 class Broker:
+    """The Celery application, configured for Redis, RabbitMQ or the embedded SQLite queue."""
+
     def __init__(self, config: Config) -> None:
         self._again_after = config.lease_seconds
         self.is_sql = config.broker.startswith(("sqla+", "sqlalchemy+"))
@@ -72,7 +79,7 @@ class Broker:
                 self._sending.release()
 
     def forget_delivered(self) -> None:
-        """The SQL transport would keep every message for good."""
+        """Delete delivered messages, which the SQL transport would keep for ever."""
         if self.is_sql:
             with self.celery.connection_for_write() as connection:
                 channel = connection.default_channel
@@ -83,10 +90,12 @@ class Broker:
     def _send(self, database: Database) -> None:
         due: list[Job] = []
         with database.write() as session:
-            awaited = {each.accelerator for each in workers.alive(session) if not each.job_id}
+            has_idle_worker = {
+                each.accelerator for each in workers.alive(session) if not each.job_id
+            }
             for accelerator in ACCELERATORS:
                 # While no worker is free, repeats would only pile up before the next new job's.
-                repeats = _REPEATED_AT_MOST if accelerator in awaited else 0
+                repeats = _MOST_RESENT if accelerator in has_idle_worker else 0
                 due += jobs.take_unannounced(session, self._again_after, repeats, accelerator)
         try:
             for job in due:

@@ -1,4 +1,4 @@
-"""A request that is sent twice with one key makes one job, or one sweep."""
+"""Idempotency keys: a request that is sent twice with one key makes one job, or one sweep."""
 
 import hashlib
 import json
@@ -12,18 +12,29 @@ from rowwise_tasks.errors import Busy, Conflict
 from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.schema import Job, Sweep
 
-Made = TypeVar("Made", Job, Sweep)
+Row = TypeVar("Row", Job, Sweep)
 
 
 def once(
-    database: Database, table: type[Made], key: str | None, request: Any, make: Callable[..., Made]
-) -> Made:
-    """What this key has already made, or else what `make` does, given the columns to store."""
+    database: Database, table: type[Row], key: str | None, request: Any, make: Callable[..., Row]
+) -> Row:
+    """Return the row that this key has already made, or else make it.
+
+    Args:
+        database: The database that holds `table`.
+        table: `Job` or `Sweep`.
+        key: The request's idempotency key. With None, the row is always made.
+        request: The request's content, as JSON values.
+        make: Stores and returns the new row, given further columns as keyword arguments.
+
+    Raises:
+        Conflict: If the key was used for a different request.
+    """
     if key is None:
         return make()
     request_hash = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
 
-    def earlier() -> Made | None:
+    def earlier() -> Row | None:
         with database.read() as session:
             made = session.scalar(select(table).where(table.idempotency_key == key))
         if made and made.request_hash != request_hash:

@@ -1,4 +1,4 @@
-"""What the API and the workers both need: the settings, the database and the broker."""
+"""The `Service`, which holds what the API and the workers both need."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -12,13 +12,15 @@ from rowwise_tasks.store.database import Database
 
 @dataclass(frozen=True)
 class Service:
+    """The settings, the database and the broker of one process."""
+
     config: Config
     database: Database
     broker: Broker
 
     @classmethod
     def open(cls, config: Config) -> Self:
-        """Connect, and make or upgrade the schema."""
+        """Connect to the database and the broker, and create or upgrade the schema."""
         try:
             config.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -29,7 +31,9 @@ class Service:
 
     @property
     def sources(self) -> Sources:
+        """The uploads and files that this process can read."""
         return Sources(self.database, self.config)
 
     def announce(self) -> None:
+        """Wake the workers for each queued job that needs a message."""
         self.broker.announce(self.database)

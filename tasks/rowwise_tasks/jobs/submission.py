@@ -1,4 +1,4 @@
-"""How a job comes to be: from a spec, or from another job's checkpoint."""
+"""Creates jobs: from a spec, or as a restore, warm start or evaluation of a checkpoint."""
 
 from dataclasses import replace
 from functools import partial
@@ -27,22 +27,34 @@ from rowwise_tasks.validation.warm_start import validate_warm_start
 
 
 def plan_of(service: Service, document: Any, memory_limit: int | None = None) -> Plan:
+    """Validate a spec against its data, any warm start's parent, and the live workers.
+
+    Args:
+        service: The service whose data and workers the job would use.
+        document: The spec, as raw JSON.
+        memory_limit: The bytes that the job may need. By default the service's setting.
+
+    Raises:
+        Invalid: If the spec has faults.
+    """
     require_modest(document)
     limit = memory_limit or service.config.memory_limit
     try:
-        asked = WarmStart.model_validate(document.get("warm_start"))
+        requested = WarmStart.model_validate(document.get("warm_start"))
     except ValidationError:  # There is none, or its faults are listed with the others.
-        return _held_against_workers(service, validate(service.sources, document, limit))
+        return _checked_against_workers(service, validate(service.sources, document, limit))
     with service.database.read() as session:
-        parent, checkpoint = _parent_of(session, asked)
+        parent, checkpoint = _parent_of(session, requested)
         parent_id, stored, saved = parent.id, parent.spec, Manifest.load(checkpoint.manifest)
-    _, notations = trained.reading_of(service.database, saved)
+    _, notations = trained.labels_and_notations(service.database, saved)
     plan = validate_warm_start(service.sources, stored, document, saved, notations, limit)
-    plan = _held_against_workers(service, plan)
-    return replace(plan, parent=WarmStart(job=parent_id, checkpoint_id=asked.checkpoint_id))
+    plan = _checked_against_workers(service, plan)
+    return replace(plan, parent=WarmStart(job=parent_id, checkpoint_id=requested.checkpoint_id))
 
 
 def submit(service: Service, document: Any, idempotency_key: str | None = None) -> Job:
+    """Validate a spec, and store its job as queued. The caller announces it to the workers."""
+
     def make(**columns: Any) -> Job:
         plan = plan_of(service, document)
         with service.database.write() as session:
@@ -52,12 +64,13 @@ def submit(service: Service, document: Any, idempotency_key: str | None = None) 
 
 
 def enqueue(service: Service, session: Session, plan: Plan, **columns: Any) -> Job:
+    """Store a validated plan as a queued job, with any further `columns` of its row."""
     spec, columns["threads"] = plan.spec, plan.spec.training.threads
     if plan.parent is None:
         return _create(service, session, spec, plan.warnings, **columns)
     parent, checkpoint = _parent_of(session, plan.parent, lock=True)
     job = _create(service, session, spec, plan.warnings, kind="warm_start", **columns)
-    _descend(session, job, parent, checkpoint)
+    _link_to_parent(session, job, parent, checkpoint)
     return job
 
 
@@ -67,17 +80,21 @@ def evaluate(
     request: dict[str, Any],
     idempotency_key: str | None = None,
 ) -> Job:
-    """`request` has the `data` to score, any `accelerator`, and whatever names the model."""
+    """Queue a job that scores a model's best checkpoint on other data.
+
+    `request` has the `data` to score, any `accelerator`, and the job id or name that `find` looks
+    up, so that an idempotency key covers that too.
+    """
 
     def make(**columns: Any) -> Job:
         require_modest(request)
         stored = trained.best(service.database, find)
-        known = trained.reading_of(service.database, Manifest.load(stored["manifest"]))
+        known = trained.labels_and_notations(service.database, Manifest.load(stored["manifest"]))
         spec, warnings = validate_evaluation(service.sources, stored["spec"], request, *known)
         with service.database.write() as session:
             parent = jobs.get(session, stored["job_id"], lock=True)
             job = _create(service, session, spec, warnings, kind="evaluation", **columns)
-            _descend(session, job, parent, checkpoints.best(session, parent))
+            _link_to_parent(session, job, parent, checkpoints.best(session, parent))
             return job
 
     return once(service.database, Job, idempotency_key, request, make)
@@ -90,6 +107,10 @@ def restore(
     overrides: dict[str, Any],
     idempotency_key: str | None = None,
 ) -> Job:
+    """Queue a job that continues from a job's checkpoint, by default its latest.
+
+    `overrides` is a JSON merge patch on that job's spec.
+    """
     request = job_id, checkpoint_id, overrides
     make = partial(_restore, service, *request)
     return once(service.database, Job, idempotency_key, request, make)
@@ -114,7 +135,7 @@ def _restore(
         with database.read() as session:
             parent, _, manifest = source(session, lock=False)
         plan = validate_restore(service.sources, parent.spec, overrides, manifest.state, limit)
-        plan = _held_against_workers(service, plan)
+        plan = _checked_against_workers(service, plan)
         with database.write() as session:
             # With the parent locked, retention cannot take the checkpoint from under us. A
             # running job may have a newer latest one by now.
@@ -133,7 +154,7 @@ def _restore(
         raise Invalid([fault.under("overrides") for fault in error.faults]) from None
 
 
-def _held_against_workers(service: Service, plan: Plan) -> Plan:
+def _checked_against_workers(service: Service, plan: Plan) -> Plan:
     """Refuse a job that fits the devices of no live worker. With none running, it may wait."""
     spec = plan.spec
     if spec.accelerator == "cpu":
@@ -144,23 +165,31 @@ def _held_against_workers(service: Service, plan: Plan) -> Plan:
     return replace(plan, device_memory_bytes=needed, warnings=[*plan.warnings, *warnings])
 
 
-def _parent_of(session: Session, asked: WarmStart, lock: bool = False) -> tuple[Job, Checkpoint]:
-    field = "job" if asked.job else "model"
-    if bool(asked.job) == bool(asked.model) or (asked.model and asked.checkpoint_id):
-        detail = 'Give {"job": id}, with a checkpoint_id or not, or else {"model": name}.'
+def _parent_of(
+    session: Session, requested: WarmStart, lock: bool = False
+) -> tuple[Job, Checkpoint]:
+    """Return the job and the checkpoint that a warm start begins from."""
+    field = "job" if requested.job else "model"
+    if bool(requested.job) == bool(requested.model) or (
+        requested.model and requested.checkpoint_id
+    ):
+        detail = (
+            'warm_start takes {"job": id}, with or without a checkpoint_id, or {"model": name}.'
+        )
         raise Invalid([Fault(("warm_start",), detail)])
     try:
-        job_id = asked.job or model_names.get(session, asked.model or "").job_id
+        job_id = requested.job or model_names.get(session, requested.model or "").job_id
         parent = jobs.get(session, job_id, lock=lock)
-        if asked.checkpoint_id is None:
+        if requested.checkpoint_id is None:
             return parent, checkpoints.best(session, parent)
         field = "checkpoint_id"
-        return parent, checkpoints.find(session, parent, asked.checkpoint_id)
+        return parent, checkpoints.find(session, parent, requested.checkpoint_id)
     except (NotFound, Conflict) as error:
         raise Invalid([Fault(("warm_start", field), str(error))]) from None
 
 
-def _descend(session: Session, job: Job, parent: Job, checkpoint: Checkpoint) -> None:
+def _link_to_parent(session: Session, job: Job, parent: Job, checkpoint: Checkpoint) -> None:
+    """Record the checkpoint that a warm start or an evaluation uses, and keep its blobs."""
     job.parent_id, job.parent_checkpoint_id = parent.id, checkpoint.id
     jobs.set_origin(session, job, Manifest.load(checkpoint.manifest))
     jobs.note(session, job, "origin", f"With the model of {checkpoint.id} of {parent.id}.")
@@ -169,6 +198,7 @@ def _descend(session: Session, job: Job, parent: Job, checkpoint: Checkpoint) ->
 def _create(
     service: Service, session: Session, spec: JobSpec, warnings: list[str], **columns: Any
 ) -> Job:
+    """Insert a queued job. Its data sets are locked, so that none is deleted meanwhile."""
     limit, trains = service.config.queue_limit, columns.get("kind") != "evaluation"
     if session.execute(select(func.count()).where(Job.status == "queued")).scalar_one() >= limit:
         raise Busy(

@@ -29,18 +29,21 @@ from rowwise_tasks.store.packs import PackReader
 from rowwise_tasks.store.schema import Job
 
 Finder = Callable[[Session], Job]
+"""Looks up the job whose model is wanted, in the caller's transaction."""
 
 
 def of_job(job_id: str) -> Finder:
+    """Return a finder of the job with this id."""
     return lambda session: jobs.get(session, job_id)
 
 
 def of_name(name: str) -> Finder:
+    """Return a finder of the job that a model's name points at when the finder is called."""
     return lambda session: jobs.get(session, model_names.get(session, name).job_id)
 
 
 def best(database: Database, find: Finder) -> dict[str, Any]:
-    """The `job_id`, its `spec`, and the `manifest` of its best checkpoint, as they are stored."""
+    """Return a job's `job_id`, its `spec` and its best checkpoint's `manifest`, as stored."""
     with database.read() as session:
         job = find(session)
         manifest = checkpoints.best(session, job).manifest
@@ -48,6 +51,7 @@ def best(database: Database, find: Finder) -> dict[str, Any]:
 
 
 def family_of(spec: JobSpec) -> ModelFamily:
+    """Return a spec's model family, or raise `Conflict` if that is not installed here."""
     try:
         return spec.model.family()
     except NoFamily as error:
@@ -55,27 +59,33 @@ def family_of(spec: JobSpec) -> ModelFamily:
 
 
 def architecture_of(spec: JobSpec, encoder: Encoder) -> Architecture:
+    """Return the architecture of a spec's model, with the table sizes of a fitted encoder."""
     return encoder.architecture(family_of(spec), spec.task, spec.embedding.widths)
 
 
 def encoder_of(database: Database, manifest: Manifest) -> Encoder:
+    """Load a checkpoint's encoder, which turns raw rows into the model's inputs."""
     return Encoder.from_arrays(PackReader(database, manifest.encoder))
 
 
-def reading_of(database: Database, manifest: Manifest) -> tuple[list[str], dict[str, Any]]:
-    """The training rows' text labels and their `data.notations`, with no vocabulary read."""
+def labels_and_notations(
+    database: Database, manifest: Manifest
+) -> tuple[list[str], dict[str, Any]]:
+    """Return a checkpoint's text labels and `data.notations`, without loading vocabularies."""
     summary = json.loads(PackReader(database, manifest.encoder)("summary").tobytes())
-    learnt = {column: Notation(*how) for column, how in summary.get("notations", {}).items()}
-    return summary.get("classes", []), as_known(learnt)
+    notations = {column: Notation(*how) for column, how in summary.get("notations", {}).items()}
+    return summary.get("classes", []), as_known(notations)
 
 
 def catalog_of(database: Database, manifest: Manifest, histories: bool = True) -> Catalog:
+    """Load a checkpoint's catalog of items and, with `histories`, of what each user had."""
     if manifest.catalog is None:
         return Catalog()
     return Catalog.from_arrays(PackReader(database, manifest.catalog), histories)
 
 
 def load(database: Database, spec: JobSpec, manifest: Manifest) -> TrainedModel:
+    """Load a checkpoint as a model that can predict and recommend."""
     encoder = encoder_of(database, manifest)
     architecture, read = architecture_of(spec, encoder), VariableReader(database, manifest)
     weights = {path: read(path) for path in sorted(architecture.shapes())}
@@ -90,16 +100,20 @@ def reread_catalog(
     encoder: Encoder,
     columns: list[str],
 ) -> Catalog:
-    """From the job's training files, for columns that the checkpoint's catalog lacks."""
+    """Build a catalog from the job's training files, for columns that its checkpoint lacks.
+
+    Raises:
+        Refusal: If the job is a warm start, has too many rows, or its files have changed.
+    """
     most, catalog = cataloguing.MOST_ROWS_UNASKED, Catalog()
     if not columns:
         return catalog
     lacks = f"The job kept no histories for {columns[0]!r}, and"
-    mend = "To keep them, train with it as data.item."
+    advice = "To keep them, train with it as data.item."
     if spec.warm_start:
-        raise Conflict(f"{lacks} its files lack its parent's rows. {mend}")
+        raise Conflict(f"{lacks} its files lack its parent's rows. {advice}")
     if (saved.state.steps_per_epoch - 1) * spec.training.batch_size > most:
-        raise Conflict(f"{lacks} has over {most:,} rows to read them from. {mend}")
+        raise Conflict(f"{lacks} has over {most:,} rows to read them from. {advice}")
     sources = Sources(database, config)
     files = splits.hashes(sources, spec)
     splits.require_unchanged(files, saved.files, "so it no longer tells what each user had.")

@@ -1,1 +1,1 @@
-"""Answers for trained models: predictions, recommendations and downloads."""
+"""Serves trained models: predictions, recommendations and downloads."""

@@ -23,6 +23,7 @@ from rowwise_tasks.store.manifest import Manifest
 def write_model_file(
     service: Service, job_id: str, file: IO[bytes], histories: bool = False
 ) -> None:
+    """Write a job's best model to a seekable file. `histories` adds users' training items."""
     database = service.database
     stored = best(database, of_job(job_id))
     spec, manifest = JobSpec.model_validate(stored["spec"]), Manifest.load(stored["manifest"])

@@ -1,7 +1,8 @@
-"""The process that predicts for the API: one JSON request a line in, one answer a line out.
+"""The predictor: a subprocess of the API that holds a runtime and the loaded models.
 
-An answer's recommendations follow its line, as JSON of so many `characters`, which the API passes
-on without parsing it.
+It reads one JSON request a line, and writes one JSON answer a line. Any recommendations follow
+their answer's line, as JSON whose length the answer gives in `characters`, so that the API can pass
+them on without parsing them.
 """
 
 import json
@@ -28,30 +29,32 @@ from rowwise_tasks.worker import processes
 
 _WARM_MODELS = 4
 _CHARACTERS_AT_ONCE = 4 << 20
-# For one request, as all others wait for it.
+# Limits on the work of one request, since all others wait for it.
 _MOST_PRODUCTS = 1_000_000_000
 _MOST_PAIRS = 10_000_000
 _MOST_LISTED = 1_000_000
 
 
 class WarmModels:
-    """The last few that were used, as long as they take at most half of the memory limit."""
+    """The few most recently used models, within half of the memory limit."""
 
     def __init__(self, config: Config) -> None:
-        self._database, self._room = Database(config.database), config.memory_limit // 2
+        self._database, self._byte_limit = Database(config.database), config.memory_limit // 2
         self._config = config
         self._models: dict[str, TrainedModel] = {}
 
     def get(self, spec: dict[str, Any], manifest: dict[str, Any]) -> TrainedModel:
+        """Return the model of a stored spec and manifest, loading it if it is not cached."""
         key = json.dumps([spec, manifest])
         if (model := self._models.pop(key, None)) is None:
             stored = Manifest.load(manifest)
-            self._make_room(stored.variables.size)
+            self._evict_for(stored.variables.size)
             model = trained.load(self._database, JobSpec.model_validate(spec), stored)
         self._models[key] = model
         return model
 
     def reread(self, model: TrainedModel, stored: dict[str, Any], column: str) -> None:
+        """Add a column to a model's catalog, by reading its job's training files again."""
         spec, manifest = JobSpec.model_validate(stored["spec"]), Manifest.load(stored["manifest"])
         model.add_to_catalog(
             trained.reread_catalog(
@@ -59,15 +62,23 @@ class WarmModels:
             )
         )
 
-    def _make_room(self, size: int) -> None:
+    def _evict_for(self, size: int) -> None:
         def used() -> int:
             return sum(x.nbytes for model in self._models.values() for x in model.weights.values())
 
-        while self._models and (len(self._models) >= _WARM_MODELS or used() + size > self._room):
+        while self._models and (
+            len(self._models) >= _WARM_MODELS or used() + size > self._byte_limit
+        ):
             del self._models[next(iter(self._models))]
 
 
 def answer(models: WarmModels, request: dict[str, Any]) -> dict[str, Any]:
+    """Carry out one request, and return its answer.
+
+    A request with `configuration` asks for a TPU configuration's text. Any other names a model by
+    `spec` and `manifest`, and asks to `recommend`, to predict `rows`, or only to load it. A bad
+    request is answered with `faults`, and a checkpoint that cannot be loaded with `unreadable`.
+    """
     if "configuration" in request:
         return {"text": configuration_text(request["configuration"])}
     try:
@@ -86,9 +97,9 @@ def answer(models: WarmModels, request: dict[str, Any]) -> dict[str, Any]:
 def _predict(model: TrainedModel, rows: list[str]) -> dict[str, Any]:
     predictions: list[float] = []
     unknown = Counter[str]()
-    for some in _parsed_in_parts(rows):
+    for batch in _parsed_in_parts(rows):
         try:
-            encoded = EncodedRows(*model.encoder.encode(some))
+            encoded = EncodedRows(*model.encoder.encode(batch))
         except BadRows as error:
             done = len(predictions)
             raise BadRows(
@@ -102,6 +113,7 @@ def _predict(model: TrainedModel, rows: list[str]) -> dict[str, Any]:
 
 
 def _parsed_in_parts(rows: list[str]) -> Iterator[list[Row]]:
+    """Parse rows' JSON texts a few megabytes at a time, to bound the memory that they take."""
     first, size = 0, 0
     for index, row in enumerate(rows, 1):
         if (size := size + len(row)) > _CHARACTERS_AT_ONCE or index == len(rows):
@@ -129,10 +141,10 @@ def _recommend(
         try:
             models.reread(model, request, column)
         except Refusal as refusal:
-            option, mend = (
+            option, advice = (
                 ("candidates", "list them") if needs_items else ("exclude_seen", "set it to false")
             )
-            raise BadOption((option,), f"{refusal} Or {mend}.") from None
+            raise BadOption((option,), f"{refusal} Or {advice}.") from None
         recommender = model.recommender(column)
     chosen = recommender.candidates(candidates and _parsed(candidates))
     count = max(1, len((chosen or recommender.ranker).rows))
@@ -152,15 +164,16 @@ def _recommend(
 
 
 def main() -> None:
+    """Answer requests until the API closes standard input."""
     # Libraries may print, and standard output is the API's channel.
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     processes.load_runtime()
     models = WarmModels(Config.load())
     for line in sys.stdin:
-        found = answer(models, json.loads(line))
-        lists = found.pop("recommendations", "")
-        print(json.dumps(found | {"characters": len(lists)}), file=channel)
+        reply = answer(models, json.loads(line))
+        lists = reply.pop("recommendations", "")
+        print(json.dumps(reply | {"characters": len(lists)}), file=channel)
         print(lists, end="", file=channel, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""What the API needs a runtime for, above all predictions. A process is kept warm for it."""
+"""The API's side of the predictor process, which does all that needs a runtime."""
 
 import json
 import subprocess
@@ -17,38 +17,42 @@ _PIECE = 1 << 20
 
 
 class PredictorClient:
+    """Sends requests to the predictor one at a time, and starts it whenever it is not running."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._process: subprocess.Popen[str] | None = None
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def predict(self, find: trained.Finder, rows: list[str]) -> dict[str, Any]:
-        """`predictions`, for each column the count of its `unknown_ids`, and the `job_id`.
-
-        Each row is a JSON text.
-        """
+        """Score rows, each a JSON text, and return `predictions`, `unknown_ids` and `job_id`."""
         return self._use(find, {"rows": rows})
 
     def recommend(self, find: trained.Finder, rows: list[str], **options: Any) -> dict[str, Any]:
-        """Each row and candidate is a JSON text. So are `recommendations`, given in pieces."""
+        """Return the predictor's recommendations for rows.
+
+        Each row and each candidate is a JSON text. The answer's `recommendations` are one JSON
+        text, in pieces.
+        """
         return self._use(find, {"rows": rows, "recommend": options})
 
     def load(self, find: trained.Finder) -> None:
-        """Have a model ready for its first request. It refuses one that cannot be read."""
+        """Load a model ahead of its first request, or raise `Conflict` if it cannot be read."""
         self._use(find, {})
 
     def tpu_config(self, job_id: str) -> str:
-        """The job's `TPUEmbeddingConfiguration`, in the text format of protos."""
+        """Return a job's `TPUEmbeddingConfiguration`, in protobuf's text format."""
         fields, is_estimated = tpu_config.fields_of(self._service, job_id)
         if not backends.is_usable("tensorflow", "tpu"):
             command = backends.install_command("tensorflow")
             raise Conflict(
                 f"The TPU protos need TensorFlow beside the API. Install it with: {command}"
             )
-        note = "# Until the first checkpoint, the size of a learnt vocabulary is an estimate.\n"
+        note = "# Until the first checkpoint, the size of a learned vocabulary is an estimate.\n"
         return note * is_estimated + self._ask({"configuration": fields})["text"]
 
     def close(self) -> None:
+        """Kill the predictor, if it is running."""
         if self._process:
             self._process.kill()
             with suppress(OSError):
@@ -56,6 +60,7 @@ class PredictorClient:
             self._process = None
 
     def _use(self, find: trained.Finder, request: dict[str, Any]) -> dict[str, Any]:
+        """Send a request about a job's best checkpoint, and again if that has been replaced."""
         model = trained.best(self._service.database, find)
         while True:
             answer = self._ask(model | request)
@@ -69,7 +74,7 @@ class PredictorClient:
                 raise Conflict(f"The best checkpoint cannot be read. {answer['unreadable']}")
 
     def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        with self._turn:
+        with self._lock:
             if self._process is None or self._process.poll() is not None:
                 self.close()
                 config, module = self._service.config, "rowwise_tasks.serving.predictor"
@@ -88,7 +93,7 @@ class PredictorClient:
 
 
 def _read_answer(output: IO[str]) -> dict[str, Any] | None:
-    """None if the process ended before all of it came."""
+    """Read one answer, or return None if the process ended before all of it came."""
     if not (line := output.readline()):
         return None
     answer = json.loads(line)

@@ -1,4 +1,4 @@
-"""A job's tables, features and rules as the fields of a `TPUEmbeddingConfiguration`."""
+"""Describes a job's tables, features and optimizers as a `TPUEmbeddingConfiguration`."""
 
 from dataclasses import replace
 
@@ -19,7 +19,10 @@ from rowwise_tasks.validation.survey import survey_of
 
 
 def fields_of(service: Service, job_id: str) -> tuple[Fields, bool]:
-    """And whether the vocabularies' sizes are estimates, as they are before any checkpoint."""
+    """Return a job's configuration, and whether its vocabulary sizes are estimates.
+
+    They are estimates until the job has a checkpoint.
+    """
     with service.database.read() as session:
         job = jobs.get(session, job_id)
         spec = JobSpec.model_validate(job.spec)
@@ -53,8 +56,8 @@ def fields_of(service: Service, job_id: str) -> tuple[Fields, bool]:
         "num_tensor_cores": cores,
         "pipeline_execution_with_tensor_core": bool(tpu.pipeline_execution_with_tensor_core),
     }
-    is_learnt = any(table.ids == "vocabulary" for table in embedding.all_tables.values())
-    return fields, is_learnt and not saved
+    has_vocabulary = any(table.ids == "vocabulary" for table in embedding.all_tables.values())
+    return fields, has_vocabulary and not saved
 
 
 def _no_proto(name: str, kind: str) -> Fault:
@@ -68,7 +71,10 @@ def _no_proto(name: str, kind: str) -> Fault:
 def configuration_fields(
     architecture: Architecture, layout: OptimizerLayout, batch_per_core: int
 ) -> Fields:
-    """The tables and features of a `TPUEmbeddingConfiguration`. Each owner is a `Parameters`."""
+    """Return the tables and features of a `TPUEmbeddingConfiguration`.
+
+    Each table's optimizer in the layout must be a `Parameters`.
+    """
     tables = architecture.table_variables()
     scheduled = sorted({layout.owners[table.path] for table in tables} & layout.rates.keys())
     tags = {owner: tag for tag, owner in enumerate(scheduled)}

@@ -1,4 +1,4 @@
-"""Bytes of any length in SQL: hashed chunks, one to a transaction."""
+"""Stores bytes of any length in SQL, as hashed chunks that each have their own transaction."""
 
 import hashlib
 import io
@@ -20,11 +20,11 @@ _ABANDONED_UPLOAD_SECONDS = 3600
 
 
 class DamagedBlob(Refusal):
-    pass
+    """A blob or one of its chunks is missing, or does not match its hash."""
 
 
 class BlobWriter:
-    """Writes a new blob. Given a lease, each of its transactions is fenced by it."""
+    """Writes a new blob. Given a lease, each write fails once that lease is lost."""
 
     def __init__(self, database: Database, lease: Lease | None = None) -> None:
         self.id = new_id("blob")
@@ -34,15 +34,18 @@ class BlobWriter:
         self._position = 0
 
     def write(self, data: bytes | memoryview) -> None:
+        """Append bytes, and store each chunk that is full."""
         for start in range(0, len(data), CHUNK_SIZE):
             self._pending += data[start : start + CHUNK_SIZE]
             if len(self._pending) >= CHUNK_SIZE:
                 self._store_chunk()
 
     def tell(self) -> int:
+        """Return the number of bytes written so far."""
         return self.size + len(self._pending)
 
     def finish(self) -> None:
+        """Store the last chunk. An empty blob gets one too."""
         if self._pending or self._position == 0:
             self._store_chunk()
 
@@ -54,7 +57,7 @@ class BlobWriter:
         with self._database.write() as session:
             if self._lease:
                 jobs.hold(session, self._lease)
-            self._database.require_room(session, len(data))
+            self._database.require_disk_space(session, len(data))
             if self._position == 0:
                 writer = self._lease._asdict() if self._lease else {}
                 session.add(Blob(id=self.id, chunk_size=CHUNK_SIZE, **writer))
@@ -65,7 +68,7 @@ class BlobWriter:
 
 
 class BlobReader(io.RawIOBase):
-    """A blob as a file. Each chunk is checked against its hash as it is read."""
+    """A blob as a seekable file. Each chunk is checked against its hash as it is read."""
 
     def __init__(self, database: Database, blob_id: str) -> None:
         self._database, self._id = database, blob_id
@@ -75,7 +78,7 @@ class BlobReader(io.RawIOBase):
             raise DamagedBlob(f"{blob_id} is missing.")
         self._size, self._chunk_size = blob.size, blob.chunk_size
         self._offset = 0
-        self._held = -1, b""
+        self._cached = -1, b""
 
     def readable(self) -> bool:
         return True
@@ -101,12 +104,13 @@ class BlobReader(io.RawIOBase):
         return count
 
     def read_at(self, offset: int, buffer: Any) -> None:
+        """Fill a buffer from this offset, or raise `DamagedBlob` if the blob is too short."""
         self._offset = offset
         if self.readinto(buffer) != memoryview(buffer).nbytes:
             raise DamagedBlob(f"{self._id} ends too soon.")
 
     def _chunk(self, position: int) -> bytes:
-        if self._held[0] != position:
+        if self._cached[0] != position:
             with self._database.read() as session:
                 chunk = session.get(Chunk, (self._id, position))
             if chunk is None:
@@ -114,18 +118,21 @@ class BlobReader(io.RawIOBase):
             length = min(self._chunk_size, self._size - position * self._chunk_size)
             if len(chunk.data) != length or hashlib.sha256(chunk.data).hexdigest() != chunk.sha256:
                 raise DamagedBlob(f"Chunk {position} of {self._id} does not match its hash.")
-            self._held = position, chunk.data
-        return self._held[1]
+            self._cached = position, chunk.data
+        return self._cached[1]
 
 
 def mark_written(session: Session, blob_ids: set[str]) -> None:
-    """From now on these live only while a checkpoint or a data set refers to them."""
+    """Mark blobs as complete, so that they are kept only while something refers to them."""
     in_progress = Blob.id.in_(blob_ids), Blob.written_at.is_not(None)
     session.execute(update(Blob).where(*in_progress).values(written_at=None))
 
 
 def collect_garbage(database: Database) -> None:
-    """Delete the blobs that nothing needs. Nothing can come to need one again."""
+    """Delete the blobs that nothing refers to, and that no live writer is still writing.
+
+    Such a blob can never be needed again, so no lock is held between finding and deleting it.
+    """
     writer_lives = or_(
         exists().where(Job.id == Blob.job_id, Job.attempt == Blob.attempt, Job.status == "running"),
         Blob.job_id.is_(None) & (Blob.written_at > Now() - _ABANDONED_UPLOAD_SECONDS),
@@ -137,8 +144,8 @@ def collect_garbage(database: Database) -> None:
         or_(Blob.written_at.is_(None), ~writer_lives),
     )
     with database.read() as session:
-        found = [(blob.id, blob.size // blob.chunk_size) for blob in session.scalars(garbage)]
-    for blob_id, chunks in found:
+        unused = [(blob.id, blob.size // blob.chunk_size) for blob in session.scalars(garbage)]
+    for blob_id, chunks in unused:
         # In short transactions: SQLite has one writer, and heartbeats must get their turn.
         for end in range(_CHUNKS_A_DELETE, chunks, _CHUNKS_A_DELETE):
             with database.write() as session:

@@ -1,4 +1,4 @@
-"""Which checkpoints a job has: committing, keeping, and going back to one."""
+"""A job's list of checkpoints: committing one, dropping old ones, and rewinding to one."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from rowwise_tasks.store.schema import Checkpoint, CheckpointBlob, Job, Metric, 
 
 
 def commit(session: Session, job: Job, manifest: Manifest, keep: int) -> None:
-    """Make a written checkpoint the job's newest, and drop those that it no longer keeps."""
+    """Make a written checkpoint the job's newest, and keep only the last `keep` and the best."""
     state = manifest.state
     if state.best_iterations not in (None, state.iterations):
         earlier = Manifest.load(best(session, job).manifest).model_copy(update={"best": None})
@@ -31,7 +31,10 @@ def commit(session: Session, job: Job, manifest: Manifest, keep: int) -> None:
 
 
 def rewind(session: Session, job: Job, manifest: Manifest | None) -> None:
-    """Put a job where it stood at this checkpoint, which may be another job's, or at step 0."""
+    """Reset a job to a checkpoint, which may be another job's, or with None to step 0.
+
+    Later checkpoints and metrics are deleted.
+    """
     state = manifest.state if manifest else RunState(steps_per_epoch=0)
     last = state.iterations if manifest else -1
     have = {checkpoint.iterations for checkpoint in newest_first(session, job)}
@@ -45,6 +48,7 @@ def rewind(session: Session, job: Job, manifest: Manifest | None) -> None:
 
 
 def show_progress(job: Job, state: RunState) -> None:
+    """Copy a run's step counts and latest metrics to its job's row."""
     job.iterations, job.stale_count = state.iterations, state.stale_count
     job.optimizer_iterations = {
         name: state.optimizer_iterations.get(name, 0) for name in job.optimizer_iterations
@@ -53,12 +57,13 @@ def show_progress(job: Job, state: RunState) -> None:
 
 
 def newest_first(session: Session, job: Job) -> Sequence[Checkpoint]:
+    """Return a job's checkpoints, newest first."""
     of_job = select(Checkpoint).where(Checkpoint.job_id == job.id)
     return session.scalars(of_job.order_by(Checkpoint.iterations.desc())).all()
 
 
 def find(session: Session, job: Job, checkpoint_id: str | None) -> Checkpoint:
-    """The job's checkpoint with this id or, given none, its newest."""
+    """Return the job's checkpoint with this id or, given None, its newest."""
     for checkpoint in newest_first(session, job):
         if checkpoint_id in (None, checkpoint.id):
             return checkpoint
@@ -73,7 +78,7 @@ def find(session: Session, job: Job, checkpoint_id: str | None) -> Checkpoint:
 
 
 def best(session: Session, job: Job) -> Checkpoint:
-    """The checkpoint of the best evaluation or, before there is any, the newest."""
+    """Return the checkpoint with the best evaluation or, before there is any, the newest."""
     at_best = Checkpoint.job_id == job.id, Checkpoint.iterations == job.best_iterations
     return session.scalar(select(Checkpoint).where(*at_best)) or find(session, job, None)
 

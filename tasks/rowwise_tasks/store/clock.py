@@ -9,13 +9,14 @@ from sqlalchemy.sql.expression import FunctionElement
 
 
 class Now(FunctionElement[float]):
-    """Seconds since 1970."""
+    """An SQL expression for the database's time, in seconds since 1970."""
 
     type = Double()
     inherit_cache = True
 
 
 def read_clock(session: Session) -> float:
+    """Return the database's time, in seconds since 1970."""
     return session.execute(select(Now())).scalar_one()
 
 

@@ -1,4 +1,4 @@
-"""A job's metrics as curves of few points, which still reach every spike."""
+"""Thins a job's metrics to curves of few points, which still show every spike."""
 
 from collections import defaultdict
 
@@ -13,10 +13,18 @@ Curves = dict[str, list[tuple[int, float]]]
 def thinned(
     session: Session, job_id: str, points: int, after: int, first: int, last: int
 ) -> tuple[Curves, int]:
-    """The metrics past the id `after` and from step `first` to `last`, and their highest id.
+    """Return a job's curves by metric, and the highest id among their points.
 
-    A curve of more than `points` is cut into equal runs of steps. Each gives its highest value at
-    its first step, and its lowest at its last.
+    A longer curve than `points` is cut into equal runs of steps. Each run gives its highest value
+    at its first step, and its lowest at its last.
+
+    Args:
+        session: The session to query in.
+        job_id: The job's id.
+        points: About the most points that a curve may have.
+        after: Only metrics with a higher id are read.
+        first: The first step to include.
+        last: The last step to include.
     """
     within: list[ColumnElement[bool]] = [
         Metric.job_id == job_id,

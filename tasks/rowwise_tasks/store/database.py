@@ -21,7 +21,7 @@ _PAGES_A_SHRINK = 4096
 _MIGRATION_LOCK = 0x726F7777
 _SPARE_BYTES = 2 << 20
 _POSTGRESQL_DISK_FULL = "53100"
-# Or a host that has gone silent would be waited for, for minutes or hours.
+# Without these, we would wait minutes or hours for a host that has gone silent.
 _POSTGRESQL_TIMEOUTS = {
     "connect_timeout": "10",
     "keepalives_idle": "15",
@@ -30,8 +30,15 @@ _POSTGRESQL_TIMEOUTS = {
 
 
 class Database:
+    """A database that hands out read and write transactions.
+
+    Args:
+        url: An SQLite file's or a PostgreSQL database's URL.
+        lease_seconds: On PostgreSQL, a writer that stalls for this long, and for at least five
+            seconds, loses its locks. With 0 there is no limit.
+    """
+
     def __init__(self, url: str, lease_seconds: float = 0) -> None:
-        """On PostgreSQL, a writer that stalls for a lease period loses its locks."""
         self.engine = _engine(url)
         self._writer = self.engine.execution_options(writes=True)
         # The statements of one read see one state, as they do on SQLite.
@@ -48,15 +55,16 @@ class Database:
                 )
 
     def read(self) -> AbstractContextManager[Session]:
+        """Return a session whose statements all see one snapshot."""
         return self._reads()
 
     def write(self) -> AbstractContextManager[Session]:
-        """One transaction, committed on leaving."""
+        """Return a session with one transaction, which commits when its block ends."""
         return self._writes.begin()
 
     @property
     def name(self) -> str:
-        """The URL with no password, which may stand in its query too."""
+        """The URL to show to users: without its password, or its query, which may hold one."""
         return str(self.engine.url.set(query={}))
 
     @property
@@ -80,8 +88,12 @@ class Database:
         except sa.exc.DatabaseError as error:
             raise Refusal(f"Cannot use the database {self.name}: {error.orig}") from None
 
-    def require_room(self, session: Session, size: int) -> None:
-        """Call before a large write. On a full disk SQLite could not even note it, or delete."""
+    def require_disk_space(self, session: Session, size: int) -> None:
+        """Raise OSError unless SQLite's disk can take `size` more bytes.
+
+        Call it before a large write. On a full disk SQLite could not even record the failure, or
+        delete anything.
+        """
         if not self._is_sqlite:
             return
         file = Path(str(self.engine.url.database)).resolve()
@@ -93,7 +105,10 @@ class Database:
             raise OSError(errno.ENOSPC, "No space left on the device of the SQLite database")
 
     def let_others_write(self) -> None:
-        """Call between the transactions of a long task. SQLite's waiters poll, and do not queue."""
+        """Pause between the transactions of a long task, so that other writers get a turn.
+
+        SQLite's waiting writers poll for the lock, and do not queue.
+        """
         if self._is_sqlite:
             time.sleep(_BUSY_POLL_SECONDS)
 
@@ -111,15 +126,15 @@ class Database:
 
 
 def full_disk(error: BaseException) -> str | None:
-    """What to tell the user, if this error comes of one."""
+    """Return a message for the user if this error comes from a full disk, and otherwise None."""
     cause = error.orig if isinstance(error, sa.exc.DBAPIError) else error
     if (
         getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         or getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         or getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL
     ):
-        said = " ".join(str(cause).split()).rstrip(".")
-        return f"The disk is full: {said}. Add space, or delete jobs and data sets."
+        message = " ".join(str(cause).split()).rstrip(".")
+        return f"The disk is full: {message}. Add space, or delete jobs and data sets."
     return None
 
 
@@ -143,7 +158,7 @@ def _engine(text: str) -> sa.Engine:
         if connection.execute("PRAGMA page_count").fetchone() == (0,):
             # Only a new file takes these. Large pages suit chunks of megabytes.
             connection.executescript("PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL")
-        # Its own knows only ASCII, and a search must ignore the case of any letter.
+        # SQLite's own `lower` knows only ASCII, and a search must ignore any letter's case.
         connection.create_function("lower", 1, lambda x: x and x.lower(), deterministic=True)
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA foreign_keys = ON")

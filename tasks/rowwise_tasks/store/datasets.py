@@ -13,6 +13,7 @@ from rowwise_tasks.store.schema import Dataset, JobDataset, Sweep, new_id
 
 
 def save(database: Database, name: str, file: BinaryIO) -> Dataset:
+    """Store a file as a new data set. If that fails, the chunks written so far are freed."""
     writer, sha256 = blobs.BlobWriter(database), hashlib.sha256()
     try:
         while data := file.read(blobs.CHUNK_SIZE):
@@ -40,6 +41,7 @@ def save(database: Database, name: str, file: BinaryIO) -> Dataset:
 
 
 def get(session: Session, dataset_id: str, *, lock: bool = False) -> Dataset:
+    """Return a data set, or raise `NotFound`. `lock` holds its row until the commit."""
     dataset = session.get(Dataset, dataset_id, with_for_update=lock or None)
     if dataset is None:
         raise NotFound(f"There is no data set {dataset_id!r}.")
@@ -47,6 +49,7 @@ def get(session: Session, dataset_id: str, *, lock: bool = False) -> Dataset:
 
 
 def delete(session: Session, dataset_id: str) -> None:
+    """Delete a data set, or raise `Conflict` if a job or a running sweep names it."""
     dataset = get(session, dataset_id, lock=True)
     users = select(JobDataset.job_id).where(JobDataset.dataset_id == dataset_id).limit(10)
     if job_ids := session.scalars(users).all():

@@ -1,4 +1,4 @@
-"""A checkpoint's weights and slots: a full copy and, over it, the rows changed since."""
+"""Incremental checkpoints: a full copy of the weights and slots, plus the rows changed since."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,9 +20,17 @@ def write(
     changed: Mapping[str, Array],
     base_iterations: int,
 ) -> Delta:
-    """Of the arrays in `changed`, store those rows alone. The others are stored whole.
+    """Store a delta over a full copy, and return its description.
 
     Every row is read all the same, so that the digest is that of a full copy.
+
+    Args:
+        database: Where to store it.
+        lease: The lease of the attempt that writes.
+        arrays: All weights and slots, in the order of their names.
+        changed: For some of the arrays, the sorted numbers of the only rows to store. The other
+            arrays are stored whole.
+        base_iterations: The step of the full copy.
     """
     digest, stored, rows_of = packs.Digest(), {}, {}
     for name, array in arrays.items():
@@ -30,7 +38,9 @@ def write(
         if (rows := changed.get(name)) is None:
             stored[name] = array._replace(pieces=pieces)
             continue
-        stored[name] = Pieces(array.dtype, (len(rows), *array.shape[1:]), _picked(pieces, rows))
+        stored[name] = Pieces(
+            array.dtype, (len(rows), *array.shape[1:]), _selected_rows(pieces, rows)
+        )
         # A variable shares these with its slots, which are named `<variable>:<slot>`.
         rows_of[name] = "rows:" + re.sub(r":\w+$", "", name)
         stored[rows_of[name]] = packs.whole(rows)
@@ -38,7 +48,7 @@ def write(
     return Delta(base_iterations=base_iterations, digest=digest.hex(), pack=pack, rows=rows_of)
 
 
-def _picked(pieces: Iterable[Array], rows: Array) -> Iterator[Array]:
+def _selected_rows(pieces: Iterable[Array], rows: Array) -> Iterator[Array]:
     start = 0
     for piece in pieces:
         low, high = np.searchsorted(rows, (start, start + len(piece)))
@@ -47,7 +57,7 @@ def _picked(pieces: Iterable[Array], rows: Array) -> Iterator[Array]:
 
 
 class VariableReader:
-    """Reads a checkpoint's arrays, quickest in the order of their names."""
+    """Reads a checkpoint's arrays with any delta applied, quickest in the order of names."""
 
     def __init__(self, database: Database, manifest: Manifest) -> None:
         self._base, self._delta = PackReader(database, manifest.variables), manifest.delta
@@ -56,6 +66,7 @@ class VariableReader:
             self._values, self._rows = (PackReader(database, self._delta.pack) for _ in range(2))
 
     def __call__(self, name: str, out: Array | None = None) -> Array:
+        """Return the array with this name, read into `out` if that is given."""
         if not self._delta:
             return self._base(name, out)
         if name not in self._delta.rows:
@@ -66,7 +77,10 @@ class VariableReader:
         return array
 
     def runs(self, name: str) -> Iterator[tuple[Array, Array]]:
-        """Row numbers and their values, a chunk at a time. Of a row that comes twice, the last."""
+        """Yield an array's row numbers and values, a chunk at a time.
+
+        A row that the delta changes comes twice, and its later value counts.
+        """
         if not self._delta or name in self._delta.rows:
             start = 0
             for piece in self._base.pieces(name):
@@ -80,7 +94,7 @@ class VariableReader:
             yield rows[start : (start := start + len(piece))], piece
 
     def changed_rows(self, name: str) -> Array:
-        """The rows in which this array may differ from the full copy."""
+        """Return the numbers of the rows in which an array may differ from the full copy."""
         if not self._delta:
             return np.empty(0, np.int32)
         if name not in self._delta.rows:

@@ -1,4 +1,4 @@
-"""A job's life: queued, claimed under a lease, and ended once."""
+"""A job's states: it is queued, claimed under a lease, and ends exactly once."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +23,8 @@ from rowwise_tasks.store.schema import (
 
 
 class Lease(NamedTuple):
+    """The right of one attempt to write to its job."""
+
     job_id: str
     attempt: int
 
@@ -32,6 +34,7 @@ class LeaseLost(Exception):
 
 
 def create(session: Session, dataset_ids: Collection[str], **columns: Any) -> Job:
+    """Insert a queued job with these columns, which uses these data sets."""
     job = Job(id=new_id("job"), **columns)
     session.add(job)
     session.flush()
@@ -43,13 +46,14 @@ def create(session: Session, dataset_ids: Collection[str], **columns: Any) -> Jo
 
 
 def set_origin(session: Session, job: Job, manifest: Manifest) -> None:
-    """Keep another job's checkpoint until this one ends, whatever becomes of that job."""
+    """Keep another job's checkpoint for this job until it ends, even if the other is deleted."""
     manifest = manifest.model_copy(update={"best": None})
     job.origin = manifest.model_dump(mode="json")
     session.add_all(OriginBlob(job_id=job.id, blob_id=id_) for id_ in manifest.blob_ids())
 
 
 def get(session: Session, job_id: str, *, lock: bool = False) -> Job:
+    """Return a job, or raise `NotFound`. `lock` holds its row until the commit."""
     job = session.get(Job, job_id, with_for_update=lock or None)
     if job is None:
         raise NotFound(f"There is no job {job_id!r}.")
@@ -57,6 +61,7 @@ def get(session: Session, job_id: str, *, lock: bool = False) -> Job:
 
 
 def note(session: Session, job: Job, kind: str, message: str, step: int | None = None) -> None:
+    """Add an event to a job's history, at `step` or else at the job's current step."""
     session.add(
         Event(
             job_id=job.id,
@@ -69,14 +74,18 @@ def note(session: Session, job: Job, kind: str, message: str, step: int | None =
 
 
 def warn(session: Session, job: Job, warnings: Sequence[str]) -> None:
-    """Note those that validation did not give already."""
+    """Add an event for each warning that validation has not already given."""
     for warning in warnings:
         if not any(given.endswith(warning) for given in job.warnings):
             note(session, job, "warning", warning)
 
 
 def claim(session: Session, job_id: str, seconds: float, threads: int) -> Lease | None:
-    """Take a queued job. Of any number of workers that try, one gets the lease."""
+    """Start a queued job's next attempt, and return a lease that lasts for `seconds`.
+
+    Of any number of workers that try, one gets the lease and the others get None. `threads` applies
+    only if the job has no thread count yet.
+    """
     job = _locked(session, Job.id == job_id, Job.status == "queued")
     if job is None:
         return None
@@ -90,7 +99,11 @@ def claim(session: Session, job_id: str, seconds: float, threads: int) -> Lease 
 
 
 def hold(session: Session, lease: Lease) -> Job:
-    """The fence. Each write of an attempt starts with this, in the same transaction."""
+    """Lock and return the job, or raise `LeaseLost` if the attempt no longer holds it.
+
+    Each write of an attempt starts with this, in the same transaction, which fences out an attempt
+    that has been replaced.
+    """
     ours = Job.id == lease.job_id, Job.attempt == lease.attempt, Job.status == "running"
     job = _locked(session, *ours)
     if job is None:
@@ -99,20 +112,23 @@ def hold(session: Session, lease: Lease) -> Job:
 
 
 def renew(session: Session, lease: Lease, seconds: float) -> None:
+    """Extend a lease to `seconds` from now."""
     hold(session, lease).lease_expires_at = read_clock(session) + seconds
 
 
 def succeed(session: Session, job: Job, message: str) -> None:
+    """End a job as succeeded."""
     _move(session, job, "succeeded", message)
 
 
 def fail(session: Session, job: Job, cause: str) -> None:
+    """End a job as failed, with `cause` as its error."""
     job.error = storable(cause)
     _move(session, job, "failed", cause)
 
 
 def release(session: Session, job: Job, why: str) -> None:
-    """End an attempt but not the job, unless that was asked for."""
+    """End an attempt and put the job back in the queue, or cancel it if that was requested."""
     if job.cancel_requested:
         _move(session, job, "cancelled", f"Cancelled at step {job.iterations}.")
     else:
@@ -120,6 +136,7 @@ def release(session: Session, job: Job, why: str) -> None:
 
 
 def retry(session: Session, job: Job, cause: str, limit: int) -> None:
+    """Requeue a job whose attempt died, or fail it after `limit` retries with no checkpoint."""
     job.retries += 1
     if job.retries > limit and not job.cancel_requested:
         so_far = f"{job.retries} attempts in a row died. The last: " if job.retries > 1 else ""
@@ -129,12 +146,13 @@ def retry(session: Session, job: Job, cause: str, limit: int) -> None:
 
 
 def hold_back(session: Session, job: Job) -> None:
-    """Have a queued job's message sent only after a lease period, as if one had been lost."""
+    """Delay a queued job's message by a lease period, as if one had been sent and lost."""
     if job.status == "queued":
         job.announced_at = read_clock(session)
 
 
 def cancel(session: Session, job_id: str) -> Job:
+    """Cancel a queued job at once, or ask a running one to stop."""
     job = get(session, job_id, lock=True)
     if job.status in ("succeeded", "failed"):
         raise Conflict(f"The job has already {job.status}, so there is nothing to cancel.")
@@ -145,6 +163,7 @@ def cancel(session: Session, job_id: str) -> Job:
 
 
 def delete(session: Session, job_id: str) -> None:
+    """Delete an ended job, or raise `Conflict` if a model's name or a running sweep needs it."""
     job = get(session, job_id, lock=True)
     if job.status in ("queued", "running"):
         raise Conflict(f"The job is {job.status}. Cancel it, and delete it once it has stopped.")
@@ -160,31 +179,36 @@ def delete(session: Session, job_id: str) -> None:
 
 
 def requeue_expired(session: Session, retry_limit: int) -> Sequence[Job]:
+    """Retry or fail each running job whose lease has expired, and return those jobs."""
     expired = select(Job).where(Job.status == "running", Job.lease_expires_at < Now())
-    found = session.scalars(expired.with_for_update(skip_locked=True)).all()
-    for job in found:
+    jobs = session.scalars(expired.with_for_update(skip_locked=True)).all()
+    for job in jobs:
         retry(session, job, "The worker stopped renewing its lease.", retry_limit)
-    return found
+    return jobs
 
 
 def take_unannounced(
     session: Session, again_after: float, limit: int, accelerator: str = "cpu"
 ) -> Sequence[Job]:
-    """Queued jobs that need a message: all new ones, and the oldest that may have lost theirs."""
+    """Return an accelerator's queued jobs that need a message, and mark them as announced.
+
+    Those are all that have had none, and any of the oldest `limit` whose message is more than
+    `again_after` seconds old and so may be lost.
+    """
     queued = (Job.status == "queued") & (Job.accelerator == accelerator)
     oldest = select(Job.id).where(queued).order_by(Job.id).limit(limit)
     overdue = Job.id.in_(oldest) & (Job.announced_at < Now() - again_after)
     due = select(Job).where(queued, or_(Job.announced_at.is_(None), overdue)).order_by(Job.id)
-    found = session.scalars(due.with_for_update(skip_locked=True)).all()
-    for job in found:
+    jobs = session.scalars(due.with_for_update(skip_locked=True)).all()
+    for job in jobs:
         job.announced_at = read_clock(session)
-    return found
+    return jobs
 
 
 def _move(
     session: Session, job: Job, status: Status, message: str, lease: float | None = None
 ) -> None:
-    """Every change of status passes through here."""
+    """Change a job's status, and record the event. Every change passes through here."""
     if status not in ("queued", "running"):
         job.ended_at, job.origin = read_clock(session), None
         session.execute(sa.delete(OriginBlob).where(OriginBlob.job_id == job.id))
@@ -198,4 +222,5 @@ def _locked(session: Session, *conditions: ColumnElement[bool]) -> Job | None:
 
 
 def storable(text: str) -> str:
+    """Escape NUL characters, so that any database can store the text."""
     return text.replace("\0", "\\0")  # PostgreSQL's text cannot hold it.

@@ -1,4 +1,4 @@
-"""What a job's trainers printed."""
+"""The log of what a job's trainers printed."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,11 @@ LONGEST_LINE = 2000
 
 
 def append(session: Session, lease: Lease, lines: Iterable[str]) -> None:
-    """An attempt's last lines come after its end, so only a later attempt fences these out."""
+    """Add lines to a job's log, and drop all but the newest `KEPT_LINES`.
+
+    An attempt's last lines arrive after it has ended, so lines are ignored only once a later
+    attempt has begun.
+    """
     ours = Job.id == lease.job_id, Job.attempt == lease.attempt
     if session.scalar(select(Job.id).where(*ours).with_for_update()) is None:
         return

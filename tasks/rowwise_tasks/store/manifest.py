@@ -1,4 +1,7 @@
-"""What a checkpoint holds. This is a stored format: see `docs/architecture.md` to change it."""
+"""The manifest, which describes what a checkpoint holds.
+
+This is a stored format. Read `docs/architecture.md` before changing it.
+"""
 
 from collections.abc import Iterable
 from typing import Any, Literal, Self
@@ -10,33 +13,41 @@ from rowwise_tasks.errors import Conflict
 FORMAT_VERSION = 6
 
 StepKind = Literal["xla", "kernels", "mlp"]
+"""Which implementation of the training step a run uses."""
 
 
 class RunState(BaseModel):
-    """All of a run that is not an array."""
+    """Everything about a training run that is not an array."""
 
     steps_per_epoch: int
     iterations: int = 0
+    """The number of steps applied."""
     stale_count: int = 0
+    """The number of gradients that were dropped as stale."""
     inherited_steps: int = 0
-    """What the optimizers had counted before a warm start."""
+    """The steps that the optimizers had counted before a warm start."""
     optimizer_iterations: dict[str, int] = {}
     loss_sum: float = 0.0
+    """The sum of the losses of the `loss_steps` steps since the loss was last recorded."""
     loss_steps: int = 0
     metrics: dict[str, float] = {}
     metrics_iterations: int | None = None
+    """The step at which `metrics` were evaluated."""
     best_metrics: dict[str, float] = {}
     best_iterations: int | None = None
     score_to_beat: float | None = None
+    """The score that an evaluation must improve on for early stopping to count a gain."""
     evaluations_without_gain: int = 0
 
     @property
     def batches(self) -> int:
-        """The position in the data. A batch whose gradient was dropped is not taken again."""
+        """The number of batches consumed, which includes those whose gradient was dropped."""
         return self.iterations + self.stale_count
 
 
 class StoredArray(BaseModel):
+    """The byte offset, type and shape of an array in a pack."""
+
     offset: int
     dtype: str
     shape: tuple[int, ...]
@@ -48,7 +59,7 @@ class Pack(BaseModel):
     blob_id: str
     size: int
     sha256: str
-    """Of each array's name, type, shape and bytes, in the order of the names."""
+    """The hash of each array's name, type, shape and bytes, in the order of the names."""
     arrays: dict[str, StoredArray]
 
 
@@ -56,25 +67,32 @@ class Delta(BaseModel):
     """All that has changed since a full copy, so a restore never needs an earlier delta."""
 
     base_iterations: int
+    """The step of the full copy."""
     digest: str
     """The `sha256` that a full copy of this step would have."""
     pack: Pack
     rows: dict[str, str]
-    """For an array of which `pack` holds only some rows, the array there of their numbers."""
+    """For each array of which `pack` holds only some rows, the name of the array in `pack` that
+    holds their numbers."""
 
 
 class Manifest(BaseModel):
-    """A field's default is what the earlier formats, which lack it, meant."""
+    """A checkpoint's run state, and where its arrays are stored.
+
+    A field's default is what the earlier formats, which lack that field, meant.
+    """
 
     format_version: int = FORMAT_VERSION
     state: RunState
     variables: Pack
-    """A full copy: of this step or, with a `delta`, of an earlier one."""
+    """A full copy of the weights and slots: of this step or, with a `delta`, of an earlier one."""
     delta: Delta | None = None
     encoder: Pack
+    """The vocabularies and statistics that turn raw rows into the model's inputs."""
     catalog: Pack | None = None
+    """The items and the users' histories, for recommending."""
     step: StepKind = "xla"
-    """The kinds round differently, so a run keeps its own."""
+    """The run's kind of training step. The kinds round differently, so a run keeps its own."""
     files: dict[str, str] = {}
     """The SHA-256 of each source that is no upload, and so might change."""
     made_with: dict[str, str]
@@ -84,6 +102,7 @@ class Manifest(BaseModel):
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> Self:
+        """Parse a stored manifest, or raise `Conflict` if a newer release wrote it."""
         if stored["format_version"] > FORMAT_VERSION:
             raise Conflict(
                 f"The checkpoint has format {stored['format_version']}, and this release reads "
@@ -93,22 +112,27 @@ class Manifest(BaseModel):
 
     @property
     def digest(self) -> str:
+        """The hash of the weights and slots, which is the same for a delta as for a full copy."""
         return self.delta.digest if self.delta else self.variables.sha256
 
     @property
     def base_iterations(self) -> int:
+        """The step of the checkpoint's full copy."""
         return self.delta.base_iterations if self.delta else self.state.iterations
 
     @property
     def stored_bytes(self) -> int:
+        """The size of the delta, or else of the full copy with the encoder and the catalog."""
         if self.delta:
             return self.delta.pack.size
         return sum(pack.size for pack in (self.variables, self.encoder, self.catalog) if pack)
 
     def table_rows(self, tables: Iterable[str]) -> dict[str, int]:
+        """Return the number of rows of each of these tables."""
         return {t: self.variables.arrays[f"tables/{t}/embeddings"].shape[0] for t in tables}
 
     def blob_ids(self) -> set[str]:
+        """Return the ids of all blobs that this checkpoint, or its `best`, needs."""
         earlier = self.best.blob_ids() if self.best else set()
         packs = self.variables, self.encoder, self.catalog, self.delta and self.delta.pack
         return earlier | {pack.blob_id for pack in packs if pack}

@@ -1,4 +1,4 @@
-"""Lasting names for models: the job that each points at, and those that it pointed at before."""
+"""Model names: the job that each points at, and the jobs that it pointed at before."""
 
 from sqlalchemy.orm import Session
 
@@ -9,6 +9,7 @@ from rowwise_tasks.store.schema import Job, ModelName, ModelVersion
 
 
 def get(session: Session, name: str, *, lock: bool = False) -> ModelName:
+    """Return a model's name, or raise `NotFound`. `lock` holds its row until the commit."""
     model = session.get(ModelName, name, with_for_update=lock or None)
     if model is None:
         raise NotFound(f"There is no model {name!r}.")
@@ -16,13 +17,14 @@ def get(session: Session, name: str, *, lock: bool = False) -> ModelName:
 
 
 def require_servable(session: Session, job: Job) -> None:
+    """Raise `Conflict` unless the job has ended and has a checkpoint."""
     if job.status in ("queued", "running"):
         raise Conflict(f"The job is {job.status}, so its model may change. Wait until it ends.")
     checkpoints.best(session, job)
 
 
 def point(session: Session, name: str, job_id: str) -> ModelName:
-    """Pointing a name where it points already changes nothing."""
+    """Point a new or existing name at a job. If it already points there, nothing changes."""
     model = session.get(ModelName, name, with_for_update=True)
     require_servable(session, jobs.get(session, job_id, lock=True))
     if model is None:
@@ -33,7 +35,10 @@ def point(session: Session, name: str, job_id: str) -> ModelName:
 
 
 def fallback(session: Session, model: ModelName) -> ModelVersion:
-    """The latest earlier version, not itself rolled back from, whose job still exists."""
+    """Return the version that a rollback would bring back.
+
+    That is the latest earlier one that was not itself rolled back, and whose job still exists.
+    """
     version = session.get_one(ModelVersion, (model.name, model.version))
     while version.falls_back_to:
         version = session.get_one(ModelVersion, (model.name, version.falls_back_to))
@@ -44,6 +49,7 @@ def fallback(session: Session, model: ModelName) -> ModelVersion:
 
 
 def roll_back(session: Session, name: str) -> ModelName:
+    """Point a name at its previous job, as a new version."""
     model = get(session, name, lock=True)
     earlier = fallback(session, model)
     jobs.get(session, earlier.job_id, lock=True)

@@ -16,7 +16,7 @@ from rowwise_tasks.store.manifest import Pack, StoredArray
 
 
 class Pieces(NamedTuple):
-    """An array, given as consecutive runs of its rows."""
+    """An array, given as consecutive runs of its rows so that it need not be in memory at once."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -24,6 +24,7 @@ class Pieces(NamedTuple):
 
 
 def whole(array: Array) -> Pieces:
+    """Wrap an array as a single piece."""
     return Pieces(array.dtype.name, array.shape, [array])
 
 
@@ -34,7 +35,7 @@ class Digest:
         self._sha256 = hashlib.sha256()
 
     def of(self, name: str, array: Pieces) -> Iterator[Array]:
-        """The array's pieces as they are stored, hashed as they are taken."""
+        """Yield an array's pieces in their stored form, and hash each on the way."""
         self._sha256.update(json.dumps([name, array.dtype, array.shape]).encode())
         for piece in array.pieces:
             stored = np.ascontiguousarray(piece, _little_endian(array.dtype))
@@ -42,10 +43,12 @@ class Digest:
             yield stored
 
     def hex(self) -> str:
+        """Return the hash of all that has passed through, in hexadecimal."""
         return self._sha256.hexdigest()
 
 
 def write(database: Database, lease: Lease, arrays: Mapping[str, Pieces]) -> Pack:
+    """Store arrays in a new blob, in the order of their names, and return their pack."""
     writer, digest, stored = BlobWriter(database, lease), Digest(), {}
     for name, array in sorted(arrays.items()):
         stored[name] = StoredArray(offset=writer.tell(), dtype=array.dtype, shape=array.shape)
@@ -56,15 +59,18 @@ def write(database: Database, lease: Lease, arrays: Mapping[str, Pieces]) -> Pac
 
 
 def write_whole(database: Database, lease: Lease, arrays: Mapping[str, Array]) -> Pack:
+    """Store arrays that are wholly in memory, as `write` does."""
     return write(database, lease, {name: whole(array) for name, array in arrays.items()})
 
 
 class PackReader:
+    """Reads the arrays of a pack by name."""
+
     def __init__(self, database: Database, pack: Pack) -> None:
         self._blob, self._arrays = BlobReader(database, pack.blob_id), pack.arrays
 
     def __call__(self, name: str, out: Array | None = None) -> Array:
-        """Given `out`, it fills that, so that a table is never held twice."""
+        """Return an array. Given `out`, fill that, so that a table is never held twice."""
         stored = self._arrays[name]
         array = np.empty(stored.shape, _little_endian(stored.dtype)) if out is None else out
         if (array.shape, array.dtype) != (stored.shape, _little_endian(stored.dtype)):
@@ -73,7 +79,7 @@ class PackReader:
         return array
 
     def pieces(self, name: str) -> Iterator[Array]:
-        """The array in runs of rows, of about a chunk each."""
+        """Yield an array in runs of rows, of about a chunk each."""
         stored = self._arrays[name]
         (rows, *row), dtype = stored.shape, _little_endian(stored.dtype)
         row_bytes = dtype.itemsize * math.prod(row)

@@ -16,11 +16,16 @@ _PROBE_SECONDS = 5
 
 
 class WatchedConnection(psycopg.Connection[Any]):
+    """A connection that probes the server whenever a wait stays silent for some seconds."""
+
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._watched(gen), *arguments, **options)
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes these steps whenever the socket is ready, and with 0 at each interval."""
+        """Pass psycopg's I/O steps through, and probe the server after each silence.
+
+        psycopg resumes the generator whenever the socket is ready, and with 0 at each interval.
+        """
         heard_at = time.monotonic()
         try:
             awaited = next(steps)
@@ -35,6 +40,7 @@ class WatchedConnection(psycopg.Connection[Any]):
             return end.value
 
     def _require_an_answer(self) -> None:
+        """Close this connection and raise, if a new one to the same server times out."""
         password = self.info.password or None
         try:
             psycopg.connect(

@@ -40,11 +40,13 @@ OfJob = Annotated[str, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))]
 
 
 def new_id(prefix: str) -> str:
-    """Ids sort by the time of their making, so the last of a page marks the next."""
+    """Return a new id. Ids sort by creation time, so a page's last id is the next's cursor."""
     return f"{prefix}_{time.time_ns() // 1000:014x}{secrets.token_hex(4)}"
 
 
 class Base(DeclarativeBase):
+    """The base of all tables, which sets the names of constraints and the types of columns."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -68,6 +70,8 @@ class Base(DeclarativeBase):
 
 
 class Job(Base):
+    """A training or evaluation job: its spec, its state in the queue, and its progress."""
+
     __tablename__ = "jobs"
     __table_args__ = (
         CheckConstraint(
@@ -84,29 +88,31 @@ class Job(Base):
     accelerator: Mapped[str]
     kind: Mapped[Kind] = mapped_column(default="new", server_default="new")
     parent_id: Mapped[str | None]
-    """No foreign key: a job outlives the one that it came from."""
+    """The job that this one came from. It is no foreign key, as a job may outlive its parent."""
     parent_checkpoint_id: Mapped[str | None]
     origin: Mapped[Json | None] = mapped_column(JSON(none_as_null=True), deferred=True)
-    """The manifest of that checkpoint, until a warm start or an evaluation ends."""
+    """The manifest of the parent's checkpoint, until a warm start or an evaluation ends."""
     sweep_id: Mapped[str | None]
     tags: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
     tables: Mapped[Json | None] = mapped_column(JSON(none_as_null=True), deferred=True)
     """Once the data is prepared: the variables' `shapes`, and each split's `unknown_ids`."""
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     request_hash: Mapped[str | None]
+    """The hash of the request that came with the key, to detect the key's reuse."""
 
     status: Mapped[Status] = mapped_column(default="queued")
     cancel_requested: Mapped[bool] = mapped_column(default=False)
     attempt: Mapped[int] = mapped_column(default=0)
-    """Rises with each claim, and fences the writes of earlier ones."""
+    """The number of claims so far. It fences out the writes of earlier attempts."""
     retries: Mapped[int] = mapped_column(default=0)
-    """Attempts that died since the last checkpoint."""
+    """The number of attempts that died since the last checkpoint."""
     lease_expires_at: Mapped[float | None]
     announced_at: Mapped[float | None]
+    """When the broker was last sent a message for this queued job, or None if one is due."""
     threads: Mapped[int | None]
     runtime: Mapped[str | None]
     device: Mapped[str | None]
-    """Both are those of the latest attempt that prepared its data."""
+    """With `runtime`, what the latest attempt that prepared its data ran on."""
     error: Mapped[str | None]
 
     iterations: Mapped[int] = mapped_column(default=0)
@@ -128,6 +134,8 @@ class Job(Base):
 
 
 class Event(Base):
+    """Something that happened to a job, such as a change of status or a warning."""
+
     __tablename__ = "events"
     __table_args__ = (Index(None, "job_id", "id"), {"sqlite_autoincrement": True})
 
@@ -141,6 +149,8 @@ class Event(Base):
 
 
 class Metric(Base):
+    """One point of a job's training or validation curve."""
+
     __tablename__ = "metrics"
     __table_args__ = (Index(None, "job_id", "id"), {"sqlite_autoincrement": True})
 
@@ -152,6 +162,8 @@ class Metric(Base):
 
 
 class LogLine(Base):
+    """One line that a job's trainer printed."""
+
     __tablename__ = "log_lines"
     __table_args__ = (Index(None, "job_id", "id"), {"sqlite_autoincrement": True})
 
@@ -163,6 +175,8 @@ class LogLine(Base):
 
 
 class Worker(Base):
+    """A worker process, as of its last heartbeat."""
+
     __tablename__ = "workers"
 
     id: Mapped[Id]
@@ -188,12 +202,15 @@ class Blob(Base):
     size: Mapped[int] = mapped_column(default=0)
     chunk_size: Mapped[int]
     written_at: Mapped[float | None]
-    """When the last chunk came, until the checkpoint or data set that needs it is committed."""
+    """When the last chunk was written, or None once a checkpoint or a data set refers to it."""
     job_id: Mapped[str | None]
     attempt: Mapped[int | None]
+    """With `job_id`, the attempt that writes it. Both are None for an upload."""
 
 
 class Chunk(Base):
+    """One piece of a blob, with its hash."""
+
     __tablename__ = "chunks"
 
     blob_id: Mapped[str] = mapped_column(
@@ -205,6 +222,8 @@ class Chunk(Base):
 
 
 class Checkpoint(Base):
+    """A saved state of a job. Its `manifest` says where the arrays are."""
+
     __tablename__ = "checkpoints"
     __table_args__ = (UniqueConstraint("job_id", "iterations"),)
 
@@ -220,11 +239,14 @@ class Checkpoint(Base):
 
     @property
     def base_iterations(self) -> int:
+        """The step of the checkpoint's full copy."""
         delta = self.manifest.get("delta")
         return delta["base_iterations"] if delta else self.iterations
 
 
 class CheckpointBlob(Base):
+    """A checkpoint's reference to a blob, which keeps the blob from being collected."""
+
     __tablename__ = "checkpoint_blobs"
 
     checkpoint_id: Mapped[str] = mapped_column(
@@ -234,6 +256,8 @@ class CheckpointBlob(Base):
 
 
 class OriginBlob(Base):
+    """A job's reference to a blob of its parent's checkpoint, which lasts until the job ends."""
+
     __tablename__ = "origin_blobs"
 
     job_id: Mapped[OfJob] = mapped_column(primary_key=True)
@@ -241,6 +265,8 @@ class OriginBlob(Base):
 
 
 class Dataset(Base):
+    """An uploaded file."""
+
     __tablename__ = "datasets"
 
     id: Mapped[Id]
@@ -252,6 +278,8 @@ class Dataset(Base):
 
 
 class JobDataset(Base):
+    """A job's reference to a data set, which keeps the data set from being deleted."""
+
     __tablename__ = "job_datasets"
 
     job_id: Mapped[OfJob] = mapped_column(primary_key=True)
@@ -259,6 +287,8 @@ class JobDataset(Base):
 
 
 class ModelName(Base):
+    """A model's name, and the job that it points at now."""
+
     __tablename__ = "model_names"
 
     name: Mapped[Id]
@@ -283,6 +313,8 @@ class ModelVersion(Base):
 
 
 class Sweep(Base):
+    """A hyperparameter search: its request, and its state."""
+
     __tablename__ = "sweeps"
 
     id: Mapped[Id]
@@ -290,13 +322,14 @@ class Sweep(Base):
     spec: Mapped[Json]
     space: Mapped[Json]
     trials: Mapped[int]
+    """The number of trials to run."""
     parallel: Mapped[int]
     seed: Mapped[int]
     prune: Mapped[bool]
     warnings: Mapped[list[str]]
     dataset_ids: Mapped[list[str]]
     memory_limit: Mapped[int]
-    """The API's. Workers submit trials too, and must judge them as it would."""
+    """The API's memory limit. Workers submit trials too, and must validate them as it would."""
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     request_hash: Mapped[str | None]
 
@@ -308,6 +341,8 @@ class Sweep(Base):
 
 
 class Trial(Base):
+    """One trial of a sweep: its point in the search space, and its job's outcome."""
+
     __tablename__ = "trials"
 
     sweep_id: Mapped[str] = mapped_column(
@@ -315,7 +350,7 @@ class Trial(Base):
     )
     number: Mapped[int] = mapped_column(primary_key=True)
     point: Mapped[Json]
-    """By pointer: a number, or the index of a choice."""
+    """For each JSON pointer of the space, a number or the index of a choice."""
     job_id: Mapped[str | None] = mapped_column(
         ForeignKey("jobs.id", ondelete="SET NULL"), index=True
     )

@@ -1,4 +1,4 @@
-"""A sweep's rows, and its trials'."""
+"""Queries for sweeps and their trials."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from rowwise_tasks.store.schema import Sweep, Trial
 
 
 def get(session: Session, sweep_id: str, *, lock: bool = False) -> Sweep:
+    """Return a sweep, or raise `NotFound`. `lock` holds its row until the commit."""
     sweep = session.get(Sweep, sweep_id, with_for_update=lock or None)
     if sweep is None:
         raise NotFound(f"There is no sweep {sweep_id!r}.")
@@ -18,16 +19,18 @@ def get(session: Session, sweep_id: str, *, lock: bool = False) -> Sweep:
 
 
 def trials_of(session: Session, sweep: Sweep) -> Sequence[Trial]:
+    """Return a sweep's trials in order."""
     return session.scalars(select(Trial).filter_by(sweep_id=sweep.id).order_by(Trial.number)).all()
 
 
 def best(trials: Sequence[Trial]) -> Trial | None:
-    """By validation figures, among those that succeeded. Of equals, the first."""
+    """Return the succeeded trial with the best validation metric, or the first of equals."""
     succeeded = (trial for trial in trials if trial.state == "succeeded")
     return max(succeeded, key=lambda trial: signed_metric(trial.metrics), default=None)
 
 
 def delete(session: Session, sweep_id: str) -> None:
+    """Delete a sweep and its trials, but not their jobs. A running one raises `Conflict`."""
     sweep = get(session, sweep_id, lock=True)
     if sweep.status == "running":
         raise Conflict("The sweep is running. Cancel it, and delete it once it has stopped.")

@@ -1,1 +1,1 @@
-"""Sweeps. All their state is in SQL, so the API or any worker can take one further."""
+"""Hyperparameter sweeps. All their state is in SQL, so the API or any worker can advance one."""

@@ -1,4 +1,4 @@
-"""A trial's trainer asks here, after each evaluation, whether to go on."""
+"""Stops trials that are behind. A trial's trainer asks after each evaluation."""
 
 from collections import defaultdict
 
@@ -13,7 +13,10 @@ _PRUNED = "pruned"
 
 
 def prune_if_behind(session: Session, job: Job) -> bool:
-    """A pruned job is cancelled, with its checkpoint, so it can still be restored."""
+    """Cancel a trial's job if it is behind the median, and return whether it was pruned.
+
+    A pruned job stops with a checkpoint like any cancelled job, so it can still be restored.
+    """
     from rowwise_tasks.sweeps import study  # Other jobs need not wait for Optuna to load.
 
     sweep = session.get(Sweep, job.sweep_id)
@@ -35,6 +38,7 @@ def prune_if_behind(session: Session, job: Job) -> bool:
 
 
 def was_pruned(session: Session, job: Job) -> bool:
+    """Return whether pruning, and not a user, cancelled this job."""
     return bool(
         session.scalar(select(exists().where(Event.job_id == job.id, Event.kind == _PRUNED)))
     )

@@ -1,4 +1,4 @@
-"""A sweep's life: it is made, its trials are submitted and noted in turn, and it ends."""
+"""Runs sweeps: creates them, submits their trials, records the outcomes, and ends them."""
 
 import logging
 from collections.abc import Sequence
@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 def create(service: Service, request: SweepRequest, idempotency_key: str | None = None) -> Sweep:
+    """Validate a sweep and store it. `advance_all` then submits its trials."""
+
     def make(**columns: Any) -> Sweep:
         base, space, sample, warnings = validate_sweep(
             request, partial(submission.plan_of, service)
@@ -54,6 +56,7 @@ def create(service: Service, request: SweepRequest, idempotency_key: str | None 
 
 
 def cancel(session: Session, sweep_id: str) -> Sweep:
+    """Cancel a sweep's running trials and start no more. The sweep ends once they stop."""
     sweep = sweeps.get(session, sweep_id, lock=True)
     if sweep.status in ("succeeded", "failed"):
         raise Conflict(f"The sweep has already {sweep.status}, so there is nothing to cancel.")
@@ -63,11 +66,12 @@ def cancel(session: Session, sweep_id: str) -> Sweep:
             if trial.job_id and trial.state == "running":
                 with suppress(Conflict):  # It has just ended.
                     jobs.cancel(session, trial.job_id)
-        _settle(session, sweep)
+        _record_ended_trials(session, sweep)
     return sweep
 
 
 def advance_all(service: Service) -> None:
+    """Record the ended trials of every running sweep, and submit those that may start."""
     with service.database.read() as session:
         running = session.scalars(select(Sweep.id).where(Sweep.status == "running")).all()
     for sweep_id in running:
@@ -76,15 +80,15 @@ def advance_all(service: Service) -> None:
                 while _add_trial(service, sweep_id):
                     service.announce()
         except Exception:
-            log.exception("%s was not taken further, and will be tried again.", sweep_id)
+            log.exception("%s could not be advanced, and will be tried again.", sweep_id)
 
 
 def _add_trial(service: Service, sweep_id: str) -> bool:
-    """False if there is no room for one now."""
+    """Try to submit a sweep's next trial, and return whether to try for another now."""
     with service.database.write() as session:
         sweep = sweeps.get(session, sweep_id, lock=True)
-        trials = _settle(session, sweep)
-    if not _has_room(sweep, trials):
+        trials = _record_ended_trials(session, sweep)
+    if not _may_add_trial(sweep, trials):
         return False
     # Validation reads files, so no lock is held for it. Another process may add this trial first.
     point, outcome = _propose(service, sweep, trials)
@@ -107,7 +111,7 @@ def _add_trial(service: Service, sweep_id: str) -> bool:
     return True
 
 
-def _has_room(sweep: Sweep, trials: Sequence[Trial]) -> bool:
+def _may_add_trial(sweep: Sweep, trials: Sequence[Trial]) -> bool:
     is_open = sweep.status == "running" and not sweep.cancel_requested
     running = sum(trial.state == "running" for trial in trials)
     return is_open and len(trials) < sweep.trials and running < sweep.parallel
@@ -116,6 +120,7 @@ def _has_room(sweep: Sweep, trials: Sequence[Trial]) -> bool:
 def _propose(
     service: Service, sweep: Sweep, trials: Sequence[Trial]
 ) -> tuple[Point, Plan | Refusal]:
+    """Choose the next trial's point, and return it with its plan or with why it has none."""
     from rowwise_tasks.sweeps import study  # Optuna is slow to load.
 
     space = space_of(sweep.space)
@@ -130,7 +135,7 @@ def _propose(
 
 
 def _outage(service: Service, sweep: Sweep) -> Refusal | None:
-    """A source that cannot be opened here and now is no fault of a trial's values."""
+    """Return the error of a source that cannot be opened now, which is no fault of a trial."""
     given = {split: sweep.spec["data"].get(split) for split in SPLITS}
     try:
         for name in Data.model_validate(given | {"task": "regression"}).all_sources:
@@ -141,8 +146,8 @@ def _outage(service: Service, sweep: Sweep) -> Refusal | None:
     return None
 
 
-def _settle(session: Session, sweep: Sweep) -> Sequence[Trial]:
-    """Note the trials that have ended, and end the sweep after the last."""
+def _record_ended_trials(session: Session, sweep: Sweep) -> Sequence[Trial]:
+    """Record each ended trial's outcome, end the sweep after the last, and return all trials."""
     trials = sweeps.trials_of(session, sweep)
     for trial in (each for each in trials if each.state == "running"):
         job = session.get_one(Job, trial.job_id)

@@ -1,4 +1,4 @@
-"""What a sweep varies, and the spec at one point of that space."""
+"""A sweep's search space, and the spec at one point of it."""
 
 import copy
 import dataclasses
@@ -15,15 +15,20 @@ from rowwise_tasks.spec.job import OPTIMIZERS
 
 Json = dict[str, Any]
 Point = Mapping[str, float]
-"""By pointer: a number, or the index of a choice."""
+"""A point of a space: for each JSON pointer, a number or the index of a choice."""
 _Bound = Annotated[float, Field(ge=-(2**53), le=2**53)]
 
 
 class Dimension(Section):
+    """The values to try for one field: a range from `low` to `high`, or a list of `choices`."""
+
     low: _Bound | None = None
     high: _Bound | None = None
     log: bool | None = None
-    integer: bool | None = Field(default=None, description="By default, if the field needs that.")
+    integer: bool | None = Field(
+        default=None,
+        description="Whether to try only whole numbers. By default, if the field needs that.",
+    )
     choices: Annotated[list[Any], Field(min_length=1, max_length=100)] | None = None
 
     @model_validator(mode="after")
@@ -34,41 +39,46 @@ class Dimension(Section):
         elif self.low is None or self.high is None:
             raise ValueError('Give {"low": ..., "high": ...}, or {"choices": [...]}')
         elif self.low >= self.high:
-            raise ValueError("low must be below high")
+            raise ValueError("low must be below high. To try one value, give it in choices")
         elif self.log and self.low <= 0:
-            raise ValueError("With log, low must be above 0")
+            raise ValueError("With log, low must be above 0. Raise low, or remove log")
         elif self.integer and not self.has_whole_bounds:
             raise ValueError("With integer, low and high must be whole numbers")
         return self
 
     @property
     def has_whole_bounds(self) -> bool:
+        """Whether this is a range whose bounds are both whole numbers."""
         return not self.choices and all(float(x).is_integer() for x in self.edges)
 
     @property
     def edges(self) -> list[Any]:
-        """Of a point: each choice's index, or the two bounds."""
+        """The coordinates that validation tries: each choice's index, or the two bounds."""
         return list(range(len(self.choices))) if self.choices else [self.low, self.high]
 
     def value(self, at: float) -> Any:
+        """Return the field's value at a point's coordinate."""
         if self.choices:
             return self.choices[int(at)]
         return int(at) if self.integer else at
 
 
 Space = Mapping[str, Dimension]
+"""A search space: the dimension for each JSON pointer into the spec."""
 
 
 def space_of(stored: Json) -> Space:
+    """Parse a sweep's stored space."""
     return {pointer: Dimension.model_validate(each) for pointer, each in stored.items()}
 
 
 def values_at(space: Space, point: Point) -> Json:
+    """Return the value for each JSON pointer at a point."""
     return {pointer: space[pointer].value(at) for pointer, at in point.items()}
 
 
 def parts_of(pointer: str) -> list[str]:
-    """Empty for a text that is no JSON pointer to a field."""
+    """Return the keys of a JSON pointer, or an empty list if it is no pointer to a field."""
     try:
         return JsonPointer(pointer).parts
     except JsonPointerException:
@@ -76,11 +86,18 @@ def parts_of(pointer: str) -> list[str]:
 
 
 def spec_at(base: Json, space: Space, point: Point) -> Json:
-    """A null removes its field. A LookupError names a pointer that leads nowhere."""
+    """Return a copy of the base spec with a point's values set in it.
+
+    A null value removes its field. Where a model's or an optimizer's `type` varies, the arguments
+    that only the other types take are removed.
+
+    Raises:
+        LookupError: If a pointer leads nowhere. The error's argument is that pointer.
+    """
     document = copy.deepcopy(base)
     for pointer, value in values_at(space, point).items():
         *path, key = parts_of(pointer)
-        holder = _holder(document, path)
+        holder = _section_at(document, path)
         if isinstance(holder, list) and key.isdecimal() and int(key) < len(holder):
             holder[int(key)] = copy.deepcopy(value)
         elif not isinstance(holder, dict) or (key.isdecimal() and not holder):
@@ -89,49 +106,53 @@ def spec_at(base: Json, space: Space, point: Point) -> Json:
             holder.pop(key, None)
         else:
             holder[key] = copy.deepcopy(value)
-    for path, takers in _swept_types(base, space):
-        if isinstance(entry := _holder(document, path), dict):
-            for name in foreign_arguments(takers, str(entry.get("type"))):
+    for path, arguments_by_type in _swept_types(base, space):
+        if isinstance(entry := _section_at(document, path), dict):
+            for name in _foreign_arguments(arguments_by_type, str(entry.get("type"))):
                 entry.pop(name, None)
     return document
 
 
-def foreign_arguments(takers: Mapping[str, set[str]], chosen: str) -> set[str]:
-    """Those that only the other types take."""
-    return set().union(*takers.values()) - takers[chosen] if chosen in takers else set()
+def _foreign_arguments(arguments_by_type: Mapping[str, set[str]], chosen: str) -> set[str]:
+    """Return the arguments that other types take, and the chosen type does not."""
+    return (
+        set().union(*arguments_by_type.values()) - arguments_by_type[chosen]
+        if chosen in arguments_by_type
+        else set()
+    )
 
 
 def dropped_arguments(base: Json, space: Space) -> Iterator[tuple[str, str, list[str]]]:
-    """For each `type` that is swept: its pointer, a choice, and what is set but not for that."""
-    for path, takers in _swept_types(base, space):
+    """Yield a swept `type`'s pointer, a choice, and the given arguments that it does not take."""
+    for path, arguments_by_type in _swept_types(base, space):
         entry, pointer = (
-            _holder(copy.deepcopy(base), path),
+            _section_at(copy.deepcopy(base), path),
             JsonPointer.from_parts([*path, "type"]).path,
         )
         given = {parts_of(each)[-1] for each in space if parts_of(each)[:-1] == path}
         given.update(entry if isinstance(entry, dict) else ())
         for choice in map(str, space[pointer].choices or ()):
-            if dropped := sorted(given & foreign_arguments(takers, choice)):
+            if dropped := sorted(given & _foreign_arguments(arguments_by_type, choice)):
                 yield pointer, choice, dropped
 
 
 def _swept_types(base: Json, space: Space) -> Iterator[tuple[list[str], dict[str, set[str]]]]:
-    """The path of each model or optimizer whose type varies, and each type's arguments."""
+    """Yield the path of each model or optimizer whose type varies, and each type's arguments."""
     for pointer, dimension in space.items():
         *path, key = parts_of(pointer)
         if key != "type" or (path != ["model"] and path[:-1] != ["optimizer"]):
             continue
-        entry, takers = _holder(copy.deepcopy(base), path), {}
+        entry, arguments_by_type = _section_at(copy.deepcopy(base), path), {}
         own = entry.get("type") if isinstance(entry, dict) else None
         for name in map(str, [own, *(dimension.choices or ())]):
             with suppress(NoFamily, KeyError):
                 kind = family_named(name) if path == ["model"] else OPTIMIZERS[name]
-                takers[name] = {field.name for field in dataclasses.fields(kind)}
-        yield path, takers
+                arguments_by_type[name] = {field.name for field in dataclasses.fields(kind)}
+        yield path, arguments_by_type
 
 
-def _holder(document: Any, path: list[str]) -> Any:
-    """What lies at the path. A section that the spec leaves out is added."""
+def _section_at(document: Any, path: list[str]) -> Any:
+    """Return the value at a path, adding any section on the way that the spec leaves out."""
     for key in path:
         if not isinstance(document, dict):
             return None

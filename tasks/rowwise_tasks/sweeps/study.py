@@ -1,6 +1,6 @@
-"""Optuna's part: the next point to try, and whether a trial is behind.
+"""Asks Optuna for the next point to try, and whether a trial is behind.
 
-Each call makes its study anew from what SQL has, so there is no other state to lose.
+Each call rebuilds its study from what the database has, so there is no other state to lose.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
 def next_point(space: Space, seed: int, trials: Sequence[Trial]) -> Point:
-    """One that has not been tried, if a few draws find one."""
+    """Choose the next point with the TPE sampler, and redraw a few times if it was tried."""
     known, tried = {p: _distribution(each) for p, each in space.items()}, [t.point for t in trials]
     own_seed = (seed * 1009 + len(trials)) % 2**32
     sampler = optuna.samplers.TPESampler(
@@ -48,7 +48,10 @@ def next_point(space: Space, seed: int, trials: Sequence[Trial]) -> Point:
 
 
 def is_behind(curve: Sequence[float], finished: Sequence[Sequence[float]]) -> bool:
-    """Whether its best merit so far is below the finished trials' median at this evaluation."""
+    """Return whether a trial's best score so far is below the finished trials' median here.
+
+    Each curve has one score for each evaluation, signed so that higher is better.
+    """
     study = optuna.create_study(direction="maximize")
     study.add_trials(
         create_trial(value=max(each), intermediate_values=dict(enumerate(each, 1)))

@@ -1,4 +1,4 @@
-"""Checks a sweep before any trial: its spec, and each edge of its space."""
+"""Validates a sweep before its first trial: its spec, and each edge of its space."""
 
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, NamedTuple
@@ -24,11 +24,13 @@ from rowwise_tasks.sweeps.space import (
 from rowwise_tasks.validation.plan import Plan
 
 Planner = Callable[[Json], Plan]
-_SAME_ROWS = "Trials are compared on the same rows and labels, so this cannot vary. Remove it."
+_SAME_ROWS = "Trials are compared on the same rows and labels, so {} cannot vary. Remove it."
 _INPUTS = ("numeric", "transforms", "item_features")
 
 
 class SweepRequest(Section):
+    """A request for a sweep: a base spec, the fields to vary by JSON pointer, and a budget."""
+
     spec: dict[str, Any] = Field(description="A job spec, over which each trial lays its values.")
     space: Annotated[dict[Name, Dimension], Field(min_length=1, max_length=50)]
     trials: Annotated[int, Field(ge=1, le=1000)]
@@ -38,14 +40,17 @@ class SweepRequest(Section):
 
 
 class SweepPlan(NamedTuple):
+    """A validated sweep: the base spec and the space to store, and its warnings."""
+
     base: Json
     space: Space
     sample: Plan
-    """Of one valid trial."""
+    """The plan at one valid point, which may be the base spec itself."""
     warnings: list[str]
 
 
 def validate_sweep(request: SweepRequest, plan_of: Planner) -> SweepPlan:
+    """Check a sweep, with `plan_of` validating each spec, and raise `Invalid` if it has faults."""
     require_modest(request.model_dump())
     if faults := list(_pointer_faults(request.space)):
         raise Invalid(faults)
@@ -63,11 +68,14 @@ def validate_sweep(request: SweepRequest, plan_of: Planner) -> SweepPlan:
     faults, warnings = prober.try_edges()
     spec = prober.sample.spec
     if spec.data.validation is None and not spec.data.holds_out:
-        detail = "A sweep chooses by validation rows. Raise it above 0."
+        detail = "A sweep chooses by validation rows. Raise data.validation_fraction above 0."
         faults.append(Fault(("spec", "data", "validation_fraction"), detail))
     seeds = {plan.spec.training.seed for plan in prober.plans}
     if len(seeds) > 1 and spec.data.validation_fraction and not spec.data.time_column:
-        detail = "The seed draws the validation rows. Remove it, or give data.validation."
+        detail = (
+            "training.seed draws the validation rows, so trials could not be compared. Remove it "
+            "from the space, or give data.validation."
+        )
         faults.append(
             Fault(
                 ("space", "/training" if "/training" in request.space else "/training/seed"), detail
@@ -83,19 +91,21 @@ def validate_sweep(request: SweepRequest, plan_of: Planner) -> SweepPlan:
     base["data"] = base["data"] | {split: data[split] for split in SPLITS if split in data}
     if parent := prober.sample.parent:
         base["warm_start"] = parent.model_dump(exclude_none=True)
-    of_all = [x for x in prober.plans[0].warnings if all(x in y.warnings for y in prober.plans)]
-    return SweepPlan(base, prober.space, prober.sample, [*map(str, warnings), *of_all])
+    common_warnings = [
+        x for x in prober.plans[0].warnings if all(x in y.warnings for y in prober.plans)
+    ]
+    return SweepPlan(base, prober.space, prober.sample, [*map(str, warnings), *common_warnings])
 
 
 def _pointer_faults(space: Space) -> Iterator[Fault]:
     for pointer in space:
         parts = parts_of(pointer)
         if not parts:
-            detail = "It must be a JSON pointer, such as /optimizer/tables/learning_rate."
+            detail = f"{pointer!r} must be a JSON pointer, such as /optimizer/tables/learning_rate."
         elif parts[0] == "data" and "".join(parts[1:2]) not in _INPUTS:
-            detail = _SAME_ROWS
+            detail = _SAME_ROWS.format(pointer)
         elif outer := [other for other in space if pointer.startswith(f"{other}/")]:
-            detail = f"It lies within {outer[0]}, which varies too. Remove one."
+            detail = f"{pointer} lies within {outer[0]}, which varies too. Remove one of them."
         else:
             continue
         yield Fault(("space", pointer), detail)
@@ -107,7 +117,7 @@ class _Prober:
     def __init__(self, base: Json, space: Space, plan_of: Planner) -> None:
         self._base, self._plan_of = base, plan_of
         self.plans: list[Plan] = []
-        """Of the valid points, but for the bare spec, which is no trial."""
+        """The plans of the valid points, apart from the base spec, which is no trial."""
         self.space = {
             pointer: each.model_copy(update={"integer": True})
             if each.integer is None and each.has_whole_bounds
@@ -120,41 +130,49 @@ class _Prober:
         if not valid:
             raise Invalid(next(faults for _, faults in outcomes if isinstance(faults, list)))
         self._anchor, self.sample = valid[0]
-        self._sound = {each for point, _ in valid for each in point.items()}
+        self._known_valid = {each for point, _ in valid for each in point.items()}
         for pointer, each in space.items():
             if each.integer is None and each.has_whole_bounds:
                 self._allow_fractions(pointer, each)
 
     def try_edges(self) -> tuple[list[Fault], list[Fault]]:
-        """The faults and the warnings. One bad choice among others fails only its own trials."""
+        """Validate each bound and each choice, and return the faults and the warnings.
+
+        One bad choice among good ones is only a warning, since it fails only its own trials.
+        """
         faults, warnings = [], []
         for pointer, dimension in self.space.items():
-            found = []
+            invalid = []
             for edge in dimension.edges:
-                if (pointer, edge) in self._sound:
+                if (pointer, edge) in self._known_valid:
                     continue
                 if isinstance(outcome := self._at({**self._anchor, pointer: edge}), list):
                     causes = " ".join(fault.detail for fault in outcome)
                     detail = f"With {dimension.value(edge)!r}, the spec is invalid: {causes}"
-                    found.append(Fault(("space", pointer), detail))
-            if dimension.choices and len(found) < len(dimension.choices):
-                warnings += found
+                    invalid.append(Fault(("space", pointer), detail))
+            if dimension.choices and len(invalid) < len(dimension.choices):
+                warnings += invalid
             else:
-                faults += found[:1]
+                faults += invalid[:1]
         return faults, warnings
 
     def _allow_fractions(self, pointer: str, given: Dimension) -> None:
-        """JSON cannot tell 1 from 1.0, so the field decides whether a range is of integers."""
+        """Treat a range with whole bounds as continuous, if its field accepts a fraction.
+
+        JSON cannot tell 1 from 1.0, so the field has to decide.
+        """
         whole, self.space[pointer] = self.space[pointer], given
         if isinstance(self._at({**self._anchor, pointer: given.edges[0] + 0.5}), list):
             self.space[pointer] = whole
 
     def _at(self, point: Point) -> Plan | list[Fault]:
+        """Return the plan at a point, or its faults."""
         try:
             plan = self._plan_of(spec_at(self._base, self.space, point))
         except Invalid as error:
             return [fault.under("spec") for fault in error.faults]
         except LookupError as error:
-            return [Fault(("space", *error.args), "The spec has no such place.")]
+            detail = f"The spec has no such place as {error.args[0]}. Correct the pointer."
+            return [Fault(("space", *error.args), detail)]
         self.plans += [plan] * bool(point)
         return plan

@@ -23,12 +23,12 @@ from rowwise_tasks.worker import backends
 from rowwise_tasks.worker.declining import declines
 from rowwise_tasks.worker.heartbeat import Heartbeat
 from rowwise_tasks.worker.output import Output
-from rowwise_tasks.worker.processes import SHORTAGE, Pulse
+from rowwise_tasks.worker.processes import SHORTAGE, CpuActivity
 from rowwise_tasks.worker.standby import Standby
 
 _POLL_SECONDS = 0.1
 _LONGEST_PAUSE = 2.0
-"""Between renewals of the lease, each of which also saves the log."""
+"""The most seconds between renewals of the lease, each of which also saves the log."""
 _SECONDS_TO_EXIT = 1
 _LEASES_TO_HANG = 5
 
@@ -38,7 +38,15 @@ log = logging.getLogger(__name__)
 def run_job(
     service: Service, standby: Standby, heartbeat: Heartbeat, job_id: str, leaving: threading.Event
 ) -> None:
-    """`leaving` is set when the worker shuts down."""
+    """Claim a job, run one attempt of it in a trainer process, and clean up afterwards.
+
+    Args:
+        service: The worker's service.
+        standby: Supplies the trainer process.
+        heartbeat: The worker's heartbeat, which reports the job while it runs.
+        job_id: The id from the broker's message. The job may no longer be queued.
+        leaving: Set when the worker shuts down. The trainer then saves, and hands the job back.
+    """
     database = service.database
     if declines(service, job_id, heartbeat.id):
         return  # Its message is sent again after a lease period.
@@ -59,8 +67,8 @@ def run_job(
         finally:
             trainer.kill()
             heartbeat.job_id = None
-            output.close(_ending(trainer.wait()))
-    _settle(service, lease, hang or _cause(trainer.returncode, output), leaving)
+            output.close(_exit_message(trainer.wait()))
+    _requeue_if_died(service, lease, hang or _cause(trainer.returncode, output), leaving)
     output.save()
     if trainer.returncode == SHORTAGE:
         database.shrink()
@@ -79,8 +87,11 @@ def _backend_of(job: Job, usual: Backend) -> Backend:
     return usual
 
 
-def _settle(service: Service, lease: Lease, cause: str, leaving: threading.Event) -> None:
-    """The lease is still ours only if the trainer died. Only we know why, so we wait to say it."""
+def _requeue_if_died(service: Service, lease: Lease, cause: str, leaving: threading.Event) -> None:
+    """Retry or fail the job if its trainer died, which is so if the lease is still ours.
+
+    Only this worker knows the cause, so it waits out a database outage to record it.
+    """
     while True:
         try:
             with suppress(LeaseLost), service.database.write() as session:
@@ -104,15 +115,15 @@ def _hold_lease(
     output: Output,
     leaving: threading.Event,
 ) -> str | None:
-    """Return when the trainer has exited or the lease is gone or, with the cause, when it hangs."""
+    """Renew the lease until the trainer exits, hangs or loses it. For a hang, return the cause."""
     seconds = service.config.lease_seconds
-    renewed_at, pulse = -math.inf, Pulse(trainer.pid)
+    renewed_at, activity = -math.inf, CpuActivity(trainer.pid)
     while trainer.poll() is None:
         time.sleep(min(_POLL_SECONDS, seconds / 4))
         if time.monotonic() - renewed_at >= min(seconds / 4, _LONGEST_PAUSE):
             renewed_at = time.monotonic()
-            if (still := pulse.seconds_still()) > _LEASES_TO_HANG * seconds:
-                return f"The trainer hung: it used no processor time for {still:.0f} seconds."
+            if (idle := activity.seconds_idle()) > _LEASES_TO_HANG * seconds:
+                return f"The trainer hung: it used no processor time for {idle:.0f} seconds."
             try:
                 with service.database.write() as session:
                     jobs.renew(session, lease, seconds)
@@ -123,22 +134,23 @@ def _hold_lease(
                 break
             except DBAPIError as error:
                 log.warning("%s: the lease was not renewed: %s", lease.job_id, error.orig)
-        # Last, as it reaps a trainer that has just ended, whose pulse is then gone.
+        # Last, as it reaps a trainer that has just ended, whose CPU time is then unreadable.
         if leaving.is_set():
             trainer.terminate()  # It saves a checkpoint, and hands the job back.
     return None
 
 
-def _ending(code: int) -> str:
+def _exit_message(code: int) -> str:
     how = f"on {signal.strsignal(-code)}" if code < 0 else f"with status {code}"
     return f"The trainer exited {how}."
 
 
 def _cause(code: int, output: Output) -> str:
+    """Explain to the user why a trainer died, from its exit status and its last lines."""
     if code == -signal.SIGKILL:
         return "The trainer was killed (SIGKILL), as happens when memory runs out."
     if code == -signal.SIGALRM:
         return "A parameter server stopped answering."
-    if code == SHORTAGE:  # Its last line says of what.
+    if code == SHORTAGE:  # Its last line says what ran out.
         return "".join(list(output.last_lines)[-1:])
-    return "\n".join([_ending(code), *output.last_lines])
+    return "\n".join([_exit_message(code), *output.last_lines])

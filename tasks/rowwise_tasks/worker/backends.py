@@ -1,4 +1,4 @@
-"""Which runtime, TensorFlow or JAX, a process gets, and the environment that it needs.
+"""Chooses a process's runtime, TensorFlow or JAX, and the environment that it needs.
 
 Nothing here loads either of them.
 """
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 NAMES: dict[Backend, str] = {"tensorflow": "TensorFlow", "jax": "JAX"}
 REPEATABLE_GPU = "--xla_gpu_deterministic_ops=true"
-"""Without it, XLA times several kernels for each product, and two processes may pick two."""
+"""The XLA flag for deterministic results. Without it, XLA times several kernels for each matrix
+product, and two processes may pick different ones."""
 
 _JAX_PLATFORMS = {"gpu": "cuda", "tpu": "tpu"}
 _JAX_MEMORY_SHARES = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
@@ -33,11 +34,13 @@ class Requirement(NamedTuple):
 
 
 def install_command(backend: Backend, accelerator: str = "cpu") -> str:
+    """Return the pip command that installs a runtime for a kind of device."""
     extra = "service" if accelerator == "cpu" else accelerator
     return f'pip install ".[{extra}{"-jax" if backend == "jax" else ""}]"'
 
 
 def no_device(backend: Backend, accelerator: str) -> str:
+    """Return the message for a runtime that finds no device of this kind."""
     return (
         f"{NAMES[backend]} finds no {accelerator.upper()} on this worker. Check its driver, and "
         f"install the libraries with: {install_command(backend, accelerator)}."
@@ -45,14 +48,14 @@ def no_device(backend: Backend, accelerator: str) -> str:
 
 
 def is_usable(backend: Backend, accelerator: str = "cpu") -> bool:
-    """Whether it is installed, in a build that can compile for this kind of device."""
+    """Return whether a runtime is installed, in a build that can compile for this device."""
     if backend == "tensorflow" and accelerator == "cpu" and _is_tpu_build():
         return False
     return find_spec(backend) is not None
 
 
 def candidates(config: Config, accelerator: str) -> list[Backend]:
-    """The installed runtimes for a kind of device, the preferred one first, or a refusal."""
+    """Return the usable runtimes for a kind of device, best first, or refuse if there is none."""
     wanted: list[Backend] = ["tensorflow", "jax"] if accelerator == "cpu" else ["jax", "tensorflow"]
     if config.backend:
         wanted = [config.backend]
@@ -73,13 +76,14 @@ def candidates(config: Config, accelerator: str) -> list[Backend]:
 
 
 def for_predictions(config: Config) -> Backend:
-    """The predictor compiles nothing on TensorFlow, so a build for TPUs will do."""
+    """Return the predictor's runtime. On TensorFlow it compiles nothing, so a TPU build will do."""
     if _is_tpu_build() and config.backend != "jax":
         return "tensorflow"
     return candidates(config, "cpu")[0]
 
 
 def requirement_of(spec: "JobSpec") -> Requirement | None:
+    """Return the setting that ties a spec to one runtime, or None if either will do."""
     strategy = spec.distribution.strategy
     if strategy in ("parameter_server", "sharded"):
         backend: Backend = "jax" if strategy == "sharded" else "tensorflow"
@@ -90,12 +94,13 @@ def requirement_of(spec: "JobSpec") -> Requirement | None:
 
 
 def for_job(spec: "JobSpec", usual: Backend) -> Backend:
-    """The worker's `usual` runtime, unless the job needs the other and that is installed."""
+    """Return the worker's `usual` runtime, unless the job needs the other and it is installed."""
     needed = requirement_of(spec)
     return needed.backend if needed and is_usable(needed.backend, spec.accelerator) else usual
 
 
 def require(spec: "JobSpec", running: Backend) -> None:
+    """Refuse a spec that needs another runtime than the one that is running."""
     if (needed := requirement_of(spec)) and needed.backend != running:
         raise Refusal(
             f"{needed.setting} needs {NAMES[needed.backend]}, which this worker lacks. Install it "
@@ -104,7 +109,10 @@ def require(spec: "JobSpec", running: Backend) -> None:
 
 
 def environment(backend: Backend, accelerator: str) -> dict[str, str]:
-    """The variables of a child process that loads this runtime. An operator's own values win."""
+    """Return the variables for a child process that loads a runtime.
+
+    An operator's own choices of XLA flags, platforms and memory share win.
+    """
     # A user's own Keras settings are for their own models.
     variables = {"KERAS_BACKEND": backend, "TF_CPP_MIN_LOG_LEVEL": "3"}
     if accelerator == "gpu":  # Of two values for one flag, the later counts.
@@ -138,7 +146,7 @@ def _of_tensorflow(accelerator: str) -> dict[str, str]:
 
 
 def _local_tpu_library() -> dict[str, str]:
-    """TensorFlow does not find the `libtpu` package by itself."""
+    """Return the variables that point TensorFlow at `libtpu`, which it does not find itself."""
     package = find_spec("libtpu")
     if package is None or package.origin is None:
         return {}

@@ -1,4 +1,4 @@
-"""Checks a machine and its settings. It changes nothing, and makes no database."""
+"""The checks of `rowwise doctor`. They change nothing, and create no database."""
 
 import os
 import platform
@@ -34,16 +34,20 @@ _PACKAGES = (
 )
 _TOLERANCE = 1e-4
 _PRODUCTS_TOLERANCE = 2e-5
-"""TensorFloat-32 and bfloat16 are off by ten times this, or more."""
+"""The error allowed in a model's scores. TensorFloat-32 and bfloat16 are off by ten times this, or
+more."""
 
 
 class Finding(NamedTuple):
+    """The result of one check."""
+
     subject: str
     status: Literal["ok", "absent", "warning", "failed"]
     detail: str
 
 
 def examine(config: Config) -> Iterator[Finding]:
+    """Check the installation, home folder, database, broker, cluster and devices in turn."""
     installed = [
         f"{d.name} {d.version}" for name in _PACKAGES for d in metadata.distributions(name=name)
     ]
@@ -81,7 +85,7 @@ def _database(config: Config) -> Finding:
             current, newest = rowwise_migrations.revisions(session.connection())
     except (sa.exc.DBAPIError, rowwise_migrations.NewerSchema) as error:
         return Finding(
-            "database", "failed", f"{database.name}: {_said(getattr(error, 'orig', error))}"
+            "database", "failed", f"{database.name}: {_one_line(getattr(error, 'orig', error))}"
         )
     due = "" if current == newest else f" The service, or rowwise migrate, brings it to {newest}."
     return Finding("database", "ok", f"{database.name} has schema {current or 'none'}.{due}")
@@ -95,7 +99,7 @@ def _broker(config: Config) -> Finding:
         with Connection(config.broker, connect_timeout=10) as connection:
             connection.ensure_connection(max_retries=0)
     except Exception as error:  # Each transport raises errors of its own.
-        return Finding("broker", "failed", f"ROWWISE_BROKER_URL cannot be used: {_said(error)}")
+        return Finding("broker", "failed", f"ROWWISE_BROKER_URL cannot be used: {_one_line(error)}")
     return Finding("broker", "ok", f"{name} answers.")
 
 
@@ -108,6 +112,7 @@ def _cluster(cluster: ClusterSpec) -> Finding:
 
 
 def _devices(config: Config, hardware: Hardware) -> Iterator[Finding]:
+    """List the devices of one kind, and run the self-test on them."""
     try:
         backend, devices = processes.find_devices(config, hardware)
     except Refusal as refusal:
@@ -127,10 +132,10 @@ def _devices(config: Config, hardware: Hardware) -> Iterator[Finding]:
     except Refusal as refusal:
         yield Finding(f"steps on {hardware}", "failed", str(refusal))
         return
-    for place, found in first.items():
-        yield _rules(place, found["rules"])
-        yield _products(place, found["products"])
-        yield _repeats(place, found["digest"] == second[place]["digest"])
+    for place, result in first.items():
+        yield _rules(place, result["rules"])
+        yield _products(place, result["products"])
+        yield _repeats(place, result["digest"] == second[place]["digest"])
 
 
 def _rules(place: str, errors: dict[str, float]) -> Finding:
@@ -159,5 +164,5 @@ def _repeats(place: str, is_same: bool) -> Finding:
     return Finding(subject, "failed", detail)
 
 
-def _said(error: object) -> str:
+def _one_line(error: object) -> str:
     return " ".join(str(error).split())

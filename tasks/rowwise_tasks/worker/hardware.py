@@ -17,12 +17,15 @@ NO_TPU = {"TPU_LOAD_LIBRARY": "0", "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": ""}
 
 
 class Hardware(NamedTuple):
+    """The devices that a process may use: all of one kind, or a single one."""
+
     accelerator: str = "cpu"
     pinned: int | None = None
-    """The one device to use, counted among those that this process sees."""
+    """The index of the one device to use, among those that this process sees, or None for all."""
 
     @classmethod
     def parse(cls, accelerator: str, device: str | None) -> Self:
+        """Parse the `--accelerator` and `--device` flags. A device is written as `1` or `GPU:1`."""
         if device is None:
             return cls(accelerator)
         named = re.fullmatch(rf"(?:{accelerator}:)?([0-9]{{1,4}})", device, re.IGNORECASE)
@@ -36,7 +39,7 @@ class Hardware(NamedTuple):
         return cls(accelerator, int(named[1]))
 
     def environment(self) -> dict[str, str]:
-        """In which a child process sees these devices, and no others."""
+        """Return the variables under which a child process sees these devices, and no others."""
         if self.accelerator == "gpu":
             return NO_TPU | self._narrowed("CUDA_VISIBLE_DEVICES")
         if self.accelerator == "tpu":
@@ -46,6 +49,7 @@ class Hardware(NamedTuple):
         return _NO_GPU | NO_TPU
 
     def _narrowed(self, variable: str) -> dict[str, str]:
+        """Narrow a variable that lists visible devices to the pinned one."""
         if self.pinned is None:
             return {}
         if variable not in os.environ:
@@ -60,12 +64,13 @@ class Hardware(NamedTuple):
 
 
 def remote_tpu() -> str | None:
-    """The name of a pod, or of a TPU on another machine, in TensorFlow's own variable."""
+    """Return the name in `TPU_NAME` of a pod or of another machine's TPU, or None if local."""
     name = os.environ.get("TPU_NAME") or "local"
     return None if name == "local" else name
 
 
 def processor() -> Device:
+    """Describe this machine's processors as one device."""
     description = f"{usable_cores()} cores, {platform.machine()}"
     return {"name": "CPU:0", "description": description, "memory_bytes": usable_memory()}
 

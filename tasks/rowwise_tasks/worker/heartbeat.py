@@ -1,4 +1,4 @@
-"""A worker's heartbeat, for people and monitoring to see. Recovery goes by leases alone."""
+"""A worker's heartbeat, for people and monitoring to see. Recovery relies on leases alone."""
 
 import logging
 import os
@@ -28,6 +28,13 @@ log = logging.getLogger(__name__)
 
 
 class Heartbeat:
+    """Keeps a worker's row in the database up to date.
+
+    Attributes:
+        id: The worker's id.
+        job_id: The job that the worker is running, if any. Each attempt sets it.
+    """
+
     def __init__(
         self,
         service: Service,
@@ -42,6 +49,7 @@ class Heartbeat:
 
     @contextmanager
     def in_background(self) -> Iterator[None]:
+        """Beat on a thread while the block runs, and then remove the worker's row."""
         done = threading.Event()
 
         def keep_beating() -> None:
@@ -63,6 +71,7 @@ class Heartbeat:
                 workers.leave(session, self.id)
 
     def beat(self) -> None:
+        """Record that the worker is alive, with its job and that job's rate."""
         with self._service.database.write() as session:
             job, now = self._running_job(session), read_clock(session)
             worker = Worker(
@@ -84,7 +93,7 @@ class Heartbeat:
         return session.scalar(select(Job).where(Job.id == self.job_id, Job.status == "running"))
 
     def _rate(self, job: Job | None) -> float | None:
-        """Since the last beat, if that saw the same attempt."""
+        """Return the steps a second since the last beat, if that saw the same attempt."""
         before, now = self._progress, time.monotonic()
         self._progress = (job, now) if job else None
         if not job or not before or (before[0].id, before[0].attempt) != (job.id, job.attempt):

@@ -27,7 +27,14 @@ from rowwise_tasks.worker.standby import Standby
 
 
 def work(service: Service, hardware: Hardware, log_level: str, since: str = "") -> None:
-    """`since` is a job id. Earlier jobs are left to other workers."""
+    """Run jobs from one accelerator's queue until the worker is told to stop.
+
+    Args:
+        service: The service to work for.
+        hardware: The devices that its trainers use.
+        log_level: Celery's log level, such as `INFO`.
+        since: A job id. Earlier jobs are left to other workers.
+    """
     backend, devices = devices_of(service.config, hardware)
     heartbeat = Heartbeat(service, hardware.accelerator, devices, backend)
     celery, leaving = service.broker.celery, threading.Event()
@@ -81,7 +88,7 @@ def _hold_no_second_message(consumer: Any, queue: str) -> None:
 
 
 def devices_of(config: Config, hardware: Hardware) -> tuple[Backend, list[Device]]:
-    """A worker's usual runtime and its devices. It refuses if there is none."""
+    """Return a worker's usual runtime and its devices, or refuse if it finds none."""
     try:
         return processes.find_devices(config, hardware)
     except Refusal as refusal:

@@ -1,4 +1,4 @@
-"""Carries a trainer's output into its job's log. The worker does it, as a trainer may crash."""
+"""Copies a trainer's output into its job's log. The worker does it, as a trainer may crash."""
 
 import logging
 import threading
@@ -18,7 +18,11 @@ log = logging.getLogger(__name__)
 
 
 class Output:
-    """It reads on a thread of its own, so that a slow database never holds the trainer up."""
+    """A trainer's output, read on its own thread so that a slow database never blocks it.
+
+    Attributes:
+        last_lines: The last few lines, which explain a crash.
+    """
 
     def __init__(self, database: Database, lease: Lease, stream: IO[str]) -> None:
         self.last_lines: deque[str] = deque(maxlen=_LAST_LINES)
@@ -29,7 +33,7 @@ class Output:
         self._reader.start()
 
     def save(self) -> None:
-        """Lines that the database does not take wait for the next call."""
+        """Store the new lines. If the database fails, they wait for the next call."""
         self._unsaved.extend(self._unread.popleft() for _ in range(len(self._unread)))
         if not self._unsaved:
             return
@@ -40,10 +44,10 @@ class Output:
         except DBAPIError as error:
             log.warning("%s: the log was not saved: %s", self._lease.job_id, error.orig)
 
-    def close(self, last_word: str) -> None:
-        """Call once the trainer has exited."""
+    def close(self, final_line: str) -> None:
+        """Store the remaining lines and `final_line`. Call it once the trainer has exited."""
         self._reader.join()
-        self._unread.append(last_word)
+        self._unread.append(final_line)
         self.save()
 
     def _read(self, stream: IO[str]) -> None:

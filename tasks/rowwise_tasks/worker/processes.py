@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive their parent, however that dies."""
+"""Starts and watches child processes that cannot outlive their parent, however that dies."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _ABSENT = 3
 """The exit status of a child that found no device."""
 _SIGN_OF_LIFE_SECONDS = 0.05
 # A process that only looks at a GPU must not take its memory from a job.
-_SPARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_NO_PREALLOCATION = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 
 # Huge pages make a table's scattered rows quicker to reach, and a heap that keeps what a step
 # frees spares the next step its page faults. Only glibc reads this.
@@ -51,9 +51,13 @@ def spawn(
     Ctrl-C from it, so that we can stop it in good order.
 
     Args:
+        config: The settings that it will load.
+        module: The module to run as `__main__`.
+        *arguments: Its command-line arguments.
         hardware: The devices that it may see. By default the CPU alone.
         backend: The runtime that it will load, if any.
-        variables: More of its environment.
+        variables: Further environment variables.
+        **options: Passed on to `subprocess.Popen`.
     """
     # Of two values for one setting the later counts, which is the operator's.
     tunables = ":".join(filter(None, (MALLOC_TUNABLES, os.environ.get("GLIBC_TUNABLES"))))
@@ -75,44 +79,55 @@ def spawn(
 def ask(
     config: Config, module: str, *arguments: object, hardware: Hardware, backend: Backend
 ) -> Any:
-    """What a module, run once, gives to `answer`."""
+    """Run a module in a child process, and return the result that it gives to `answer`.
+
+    Raises:
+        Absent: If the child finds no device.
+        Refusal: If the child refuses or crashes.
+    """
     output: dict[str, Any] = {
         "stdout": subprocess.PIPE,
         "stderr": subprocess.PIPE,
         "errors": "replace",
     }
     child = spawn(
-        config, module, *arguments, hardware=hardware, backend=backend, variables=_SPARING, **output
+        config,
+        module,
+        *arguments,
+        hardware=hardware,
+        backend=backend,
+        variables=_NO_PREALLOCATION,
+        **output,
     )
-    printed, complaints = child.communicate()
+    printed, error_output = child.communicate()
     if child.returncode:
-        last = "".join(complaints.strip().splitlines()[-1:])
+        last = "".join(error_output.strip().splitlines()[-1:])
         kind = Absent if child.returncode == _ABSENT else Refusal
         raise kind(last or f"{backends.NAMES[backend]} crashed, with status {child.returncode}.")
     return json.loads(printed.splitlines()[-1])
 
 
 def find_devices(config: Config, hardware: Hardware) -> tuple[Backend, list[Device]]:
-    """The first runtime that finds this hardware, and what it finds. It refuses if none does."""
+    """Return the first runtime that finds this hardware and its devices, or refuse if none."""
     usable, refusals = backends.candidates(config, hardware.accelerator), []
     if hardware.accelerator == "cpu":
         return usable[0], [processor()]
     for backend in usable:
         try:
             module, kind = "rowwise_tasks.training.list_devices", hardware.accelerator
-            found = ask(config, module, kind, hardware=hardware, backend=backend)
+            devices = ask(config, module, kind, hardware=hardware, backend=backend)
         except Refusal as refusal:
             refusals.append(refusal)
             continue
         # To a pinned process, its one device is the first.
         named = {} if hardware.pinned is None else {"name": str(hardware)}
-        return backend, [each | named for each in found]
+        return backend, [each | named for each in devices]
     is_absent = all(isinstance(refusal, Absent) for refusal in refusals)
     raise (Absent if is_absent else Refusal)(" ".join(map(str, refusals)))
 
 
 def answer(find: Callable[[], Any]) -> None:
-    """The child's side of `ask`. It exits."""
+    """Print what `find` returns for the parent's `ask`, and exit the child process."""
     try:
         print("\n" + json.dumps(find()), flush=True)
     except Refusal as refusal:
@@ -145,27 +160,27 @@ def tell(child: subprocess.Popen[str], message: str) -> None:
 
 
 def when_parent_is_gone(act: Callable[[], object]) -> SimpleQueue[bytes]:
-    """What the parent tells us until then arrives in the queue."""
-    told: SimpleQueue[bytes] = SimpleQueue()
+    """Call `act` once the parent has died, and return a queue of its messages until then."""
+    messages: SimpleQueue[bytes] = SimpleQueue()
 
     def watch() -> None:
         while message := os.read(sys.stdin.fileno(), 1024):
-            told.put(message)
+            messages.put(message)
         act()
 
     threading.Thread(target=watch, daemon=True).start()
-    return told
+    return messages
 
 
-class Pulse:
-    """Tells a child that is frozen or deadlocked from one that is slow."""
+class CpuActivity:
+    """A child's use of processor time, which tells a frozen child from a slow one."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._used, self._at = 0.0, time.monotonic()
 
-    def seconds_still(self) -> float:
-        """Call only while the child has not been waited for."""
+    def seconds_idle(self) -> float:
+        """Return how long the child has used no processor time. It must not be reaped yet."""
         child, used = psutil.Process(self._pid), 0.0
         for process in (child, *child.children()):  # It may be waiting for a local cluster.
             with suppress(psutil.NoSuchProcess):

@@ -1,4 +1,4 @@
-"""The rounds that the API and every worker make, so that no job waits on one that died."""
+"""The periodic recovery that the API and every worker run, so that no job waits on a dead one."""
 
 import logging
 import threading
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def recover(service: Service) -> None:
+    """Requeue jobs whose lease has expired, resend lost messages, and advance the sweeps."""
     with service.database.write() as session:
         requeued = jobs.requeue_expired(session, service.config.retry_limit)
     service.announce()
@@ -42,13 +43,17 @@ def tidy(service: Service) -> None:
 
 
 def free_storage(service: Service) -> None:
-    """After a user's delete. Pages that retention frees are left for the next checkpoint."""
+    """Free unused data and shrink the database's file, after a user has deleted something.
+
+    Dropping old checkpoints does not shrink the file, since the next checkpoint reuses the pages.
+    """
     tidy(service)
     service.database.shrink()
 
 
 @contextmanager
 def in_background(service: Service) -> Iterator[None]:
+    """Run `recover`, and now and then `tidy`, on a thread while the block runs."""
     done = threading.Event()
 
     def make_rounds() -> None:

@@ -12,14 +12,17 @@ from rowwise_tasks.worker.hardware import Hardware
 
 
 class Standby:
-    """Each process serves one attempt, so every attempt still begins in a fresh one."""
+    """A trainer process that has loaded the `backend` runtime, and waits for a job.
+
+    Each process serves one attempt, so every attempt still begins in a fresh one.
+    """
 
     def __init__(self, config: Config, backend: Backend, hardware: Hardware | None = None) -> None:
-        """`backend` is the runtime of the trainer that waits."""
         self.backend, self._config, self._hardware = backend, config, hardware
         self._waiting: subprocess.Popen[str] | None = None
 
     def ready(self) -> subprocess.Popen[str]:
+        """Return the waiting trainer, starting one if there is none or it has died."""
         if self._waiting is None or self._waiting.poll() is not None:
             self.close()
             self._waiting = self._spawn(self.backend)
@@ -37,6 +40,7 @@ class Standby:
         return trainer
 
     def close(self) -> None:
+        """Kill the waiting trainer, if there is one."""
         if self._waiting:
             self._waiting.kill()
             self._waiting.communicate()
