@@ -1,7 +1,14 @@
-"""Keras 3 optimizers and layers for large embedding tables.
+"""Keras 3 optimizers and layers for large embedding tables, on TensorFlow, JAX and PyTorch.
+
+- `SparseOptimizer` updates only the rows that a batch looked up, by the rule in one of the
+  `*Parameters` classes. `SM3` and `Yogi` are optimizers for any variable.
+- `CompositeOptimizer` gives different variables to different optimizers, and
+  `DropStaleGradientOptimizer` guards asynchronous training.
+- `EmbeddingCollection` looks up many features, as `TableConfig` and `FeatureConfig` describe them.
+- `load_model` reads a model that the service trained, and `ModelFamily` adds a new kind of model.
 
 The names in `__all__` are the public interface. Each is imported on first use, so that a
-process that only validates settings never pays for Keras.
+process that only validates settings never loads Keras.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""What `keras.ops` cannot say: sparse gradients, in-place rows, and compiled branches."""
+"""What `keras.ops` lacks: sparse gradients, in-place row updates and compiled branches."""
 
-# Keras loads first: its import brings in our modules, none of which may be half made by then.
+# Import Keras first. That imports our modules in turn, so none of them may be half initialized.
 import keras  # noqa: F401

@@ -1,9 +1,9 @@
-"""JAX, where a gradient is always dense, and the row-sparse step takes a side door.
+"""The JAX backend, which recovers sparse gradients although JAX's are always dense.
 
-A lookup's backward pass returns the true dense gradient, and notes which rows it is made of. An
-optimizer that is handed that very object uses the rows, and XLA never computes the rest. If
-anything came between (a regularizer, loss scaling, `remat`), the object is another one and the
-dense gradient is used. So the shortcut can be missed, but it cannot give a wrong result.
+A lookup's backward pass returns the true dense gradient, and records which rows it is made of. An
+optimizer that gets that very object uses the rows, and XLA never computes the rest. If anything
+came between (a regularizer, loss scaling, `remat`), the object is a different one and the dense
+gradient is used. So the shortcut can be missed, but it cannot give a wrong result.
 """
 
 import weakref
@@ -24,30 +24,37 @@ from rowwise.backends.portable import DistinctRows, Tensor, Variable
 T = TypeVar("T")
 
 
-class _Notes(Generic[T]):
-    """A note for each array, kept while the array lives. Arrays cannot be keys of a dict."""
+class _WeakArrayMap(Generic[T]):
+    """A map keyed by an array's identity, whose entries last as long as their arrays.
+
+    Arrays cannot be keys of a dict.
+    """
 
     def __init__(self) -> None:
-        self._notes: dict[int, tuple[weakref.ref[Any], T]] = {}
+        self._entries: dict[int, tuple[weakref.ref[Any], T]] = {}
 
-    def put(self, array: Tensor, note: T) -> None:
+    def put(self, array: Tensor, value: T) -> None:
         key = id(array)
-        self._notes[key] = weakref.ref(array, lambda _: self._notes.pop(key, None)), note
+        self._entries[key] = weakref.ref(array, lambda _: self._entries.pop(key, None)), value
 
     def get(self, array: Tensor) -> T | None:
-        entry = self._notes.get(id(array))
+        entry = self._entries.get(id(array))
         return entry[1] if entry and entry[0]() is array else None
 
 
-_rows_of: _Notes[tuple[Tensor, Tensor]] = _Notes()
+_rows_of: _WeakArrayMap[tuple[Tensor, Tensor]] = _WeakArrayMap()
 """For a dense gradient, the ids and rows that it is the sum of."""
-_latest_of: _Notes[tuple[Any, Tensor]] = _Notes()
-"""For a table that is being differentiated, the copy that its last lookup handed on."""
+_latest_of: _WeakArrayMap[tuple[Any, Tensor]] = _WeakArrayMap()
+"""For a table that is being differentiated, the alias that its last lookup returned."""
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _take(shape: tuple[int, ...], table: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows, and the table again: a next lookup that reads it joins this one's gradient."""
+    """Return the rows, and an alias of the table.
+
+    If the next lookup reads the alias, the gradients of both lookups are joined into one set of
+    rows.
+    """
     return table[ids], table
 
 
@@ -73,7 +80,7 @@ _take.defvjp(_take_forward, _take_backward, symbolic_zeros=True)
 
 
 def _distinct(ids: Tensor, past_the_end: int) -> tuple[Tensor, Tensor]:
-    """Each id once, padded with one past the end, and the index there of each that was given."""
+    """Return the distinct ids, padded with `past_the_end`, and each given id's index in them."""
     count, size = len(ids), min(len(ids), past_the_end + 1)
     bits = count.bit_length()
     if not count or past_the_end >> (32 - bits):
@@ -88,6 +95,8 @@ def _distinct(ids: Tensor, past_the_end: int) -> tuple[Tensor, Tensor]:
 
 
 class Backend(portable.Backend):
+    """The operations on JAX, where a sparse gradient is a `BCOO` or a recorded lookup's."""
+
     gives_sparse_gradients = True
 
     def sum_repeats(self, gradient: Tensor, variable: Variable) -> Tensor:
@@ -99,8 +108,8 @@ class Backend(portable.Backend):
             ids, rows = known
         else:
             return gradient
-        distinct, places = _distinct(ids, past_the_end=variable.shape[0])
-        summed = jax.ops.segment_sum(rows, places, len(distinct))
+        distinct, inverse = _distinct(ids, past_the_end=variable.shape[0])
+        summed = jax.ops.segment_sum(rows, inverse, len(distinct))
         return DistinctRows(summed, distinct, tuple(variable.shape))
 
     def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:
@@ -130,8 +139,8 @@ class Backend(portable.Backend):
         # A copy from inside another transformation, such as `remat`, must not leak out of it.
         trace, latest = get_opaque_trace_state(), _latest_of.get(value)
         source = latest[1] if latest and latest[0] == trace else value
-        rows, handed_on = _take(value.shape, source, ids)
-        _latest_of.put(value, (trace, handed_on))
+        rows, passed_on = _take(value.shape, source, ids)
+        _latest_of.put(value, (trace, passed_on))
         return rows
 
     def padded(self, x: Tensor, padding: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""TensorFlow, whose gradients of a lookup are sparse by themselves."""
+"""The TensorFlow backend, where the gradient of a lookup is already sparse."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,28 +11,32 @@ import tensorflow as tf
 from rowwise.backends import portable, tf_checkpoint, tf_distribute
 from rowwise.backends.portable import Locked, RowUpdate, Tensor, Variable
 
-_COMPILED_FROM = 1 << 18
-"""The weights of the smallest table for which a copy each step costs more than compiling."""
-_LENGTHS = [quarters << power for power in range(6, 29) for quarters in (4, 5, 6, 7)]
+_MIN_WEIGHTS_TO_COMPILE = 1 << 18
+"""The table size from which a copy in each step costs more than compiling the update."""
+_PADDED_LENGTHS = [quarters << power for power in range(6, 29) for quarters in (4, 5, 6, 7)]
 
 
 class DistinctRows(tf.IndexedSlices, portable.DistinctRows):
+    """`tf.IndexedSlices` in which no id repeats."""
+
     unsummed: tuple[Tensor, Tensor] | None = None
     """The terms that `values` sums, and the row of each. XLA sums them in half the time."""
 
 
 class Backend(portable.Backend):
+    """The operations on TensorFlow, with or without a distribution strategy."""
+
     gives_sparse_gradients = True
     Trackable = tf_checkpoint.SavedWhole
 
     def sum_repeats(self, gradient: Tensor, variable: Variable) -> Tensor:
         if not isinstance(gradient, tf.IndexedSlices) or isinstance(gradient, DistinctRows):
             return gradient
-        ids, places = tf.unique(tf.convert_to_tensor(gradient.indices))
-        values = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(ids))
+        ids, inverse = tf.unique(tf.convert_to_tensor(gradient.indices))
+        values = tf.math.unsorted_segment_sum(gradient.values, inverse, tf.size(ids))
         # The caller's dense_shape may be wrong or missing, and Keras relies on it.
         summed = DistinctRows(values, ids, tf.constant(list(variable.shape), ids.dtype))
-        summed.unsummed = gradient.values, places
+        summed.unsummed = gradient.values, inverse
         return summed
 
     def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:
@@ -58,8 +62,8 @@ class Backend(portable.Backend):
         plain = super().row_update(finish)
 
         @tf.function(jit_compile=True, autograph=False)
-        def compiled(ids: Tensor, terms: Tensor, places: Tensor, *others: Any) -> None:
-            values = tf.math.unsorted_segment_sum(terms, places, tf.size(ids))
+        def compiled(ids: Tensor, terms: Tensor, inverse: Tensor, *others: Any) -> None:
+            values = tf.math.unsorted_segment_sum(terms, inverse, tf.size(ids))
             finish(DistinctRows(values, ids, None), *others)
 
         def update(gradient: Any, variable: Variable, slots: dict[str, Variable], lr: Any) -> None:
@@ -68,7 +72,7 @@ class Backend(portable.Backend):
                 plain(gradient, variable, slots, lr)
                 return
             ids = gradient.indices
-            terms, places = gradient.unsummed or (gradient.values, tf.range(tf.size(ids)))
+            terms, inverse = gradient.unsummed or (gradient.values, tf.range(tf.size(ids)))
             # TensorFlow's gather is the quicker one, and raises on an id outside the table.
             readable = _padded(ids, 0)
             # Read before the gradient is ready, rows would leave the cache before they are written.
@@ -77,7 +81,7 @@ class Backend(portable.Backend):
                     lambda v: tf.gather(v.read_value_no_copy(), readable), (table, slots)
                 )
             # XLA drops the rows past the end.
-            padded = _padded(ids, table.shape[0]), _padded(terms, 0), _padded(places, 0)
+            padded = _padded(ids, table.shape[0]), _padded(terms, 0), _padded(inverse, 0)
             compiled(*padded, table, slots, tf.convert_to_tensor(lr), *rows)
 
         return update
@@ -122,10 +126,10 @@ class Backend(portable.Backend):
 
 
 def _is_worth_compiling(table: Any) -> bool:
-    """Only in a graph that XLA does not already compile, on one local CPU."""
+    """Return whether a table is large, on one local CPU, and in a graph not yet under XLA."""
     return bool(
         tf.inside_function()
-        and table.shape.num_elements() >= _COMPILED_FROM
+        and table.shape.num_elements() >= _MIN_WEIGHTS_TO_COMPILE
         and tf.__internal__.get_enclosing_xla_context() is None
         and not tf.distribute.has_strategy()
         and table.device.startswith("/job:localhost/replica:0/task:0/device:CPU:")
@@ -133,14 +137,17 @@ def _is_worth_compiling(table: Any) -> bool:
 
 
 def _padded(x: Tensor, value: int) -> Tensor:
-    """To one of a few lengths, since XLA compiles anew for each."""
+    """Pad the first axis to one of a few lengths, since XLA compiles again for each length."""
     length = tf.shape(x)[0]
-    padding = tf.gather(_LENGTHS, tf.searchsorted(_LENGTHS, [length])[0]) - length
+    padding = tf.gather(_PADDED_LENGTHS, tf.searchsorted(_PADDED_LENGTHS, [length])[0]) - length
     return tf.pad(x, [[0, padding], *[[0, 0]] * (len(x.shape) - 1)], constant_values=value)
 
 
 def _wide_enough(ids: Tensor, variable: Variable) -> Tensor:
-    """TensorFlow's GPU kernels compute an element's offset in the type of the ids."""
+    """Cast the ids to int64 if the variable has 2³¹ elements or more.
+
+    TensorFlow's GPU kernels compute an element's offset in the type of the ids.
+    """
     return tf.cast(ids, tf.int64) if math.prod(variable.shape) >= 2**31 else ids
 
 

@@ -1,4 +1,7 @@
-"""PyTorch. Keras' tables get dense gradients there, but a wrapped module's may be sparse."""
+"""The PyTorch backend.
+
+Keras' tables get dense gradients here, but a wrapped module's may be sparse.
+"""
 
 import torch
 
@@ -7,6 +10,8 @@ from rowwise.backends.portable import DistinctRows, Tensor, Variable
 
 
 class Backend(portable.Backend):
+    """The operations on PyTorch, where a sparse gradient is a COO tensor."""
+
     def sum_repeats(self, gradient: Tensor, variable: Variable) -> Tensor:
         if not isinstance(gradient, torch.Tensor) or not gradient.is_sparse:
             return gradient

@@ -1,4 +1,4 @@
-"""The operations that each backend provides, as far as `keras.ops` can give them."""
+"""The interface that each backend implements, with defaults written in `keras.ops`."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,9 +10,9 @@ Tensor = Any
 Variable = Any
 """A Keras variable or a raw `tf.Variable`."""
 RowUpdate = Callable[["DistinctRows", Variable, dict[str, Variable], Tensor], None]
-"""Updates the rows of a gradient, given the variable, its slots and the learning rate."""
+"""A function that applies a sparse gradient, given the variable, its slots and the rate."""
 Locked = Callable[[Callable[[], Tensor], Sequence[Tensor]], Tensor]
-"""Runs a function as one atomic act, once some tensors have been computed."""
+"""A function that runs another atomically, once some tensors have been computed."""
 
 
 class DistinctRows:
@@ -25,47 +25,60 @@ class DistinctRows:
         self.values, self.indices, self.dense_shape = values, indices, dense_shape
 
     def with_values(self, values: Tensor) -> Self:
+        """Return a gradient of the same rows, with other values."""
         return type(self)(values, self.indices, self.dense_shape)
 
     def __truediv__(self, scale: Any) -> Self:
-        """Keras undoes a `loss_scale_factor` so."""
+        """Divide the values, which is how Keras undoes a `loss_scale_factor`."""
         return self.with_values(self.values / scale)
 
 
 class _Untracked:
-    pass
+    """The empty base class for backends that have no checkpoint format of their own."""
 
 
 class Backend:
+    """The operations that differ between backends. Subclasses override what they do better."""
+
     gives_sparse_gradients = False
-    """Whether `look_up` leads to a sparse gradient when nothing stands in the way."""
+    """Whether `look_up` normally leads to a sparse gradient."""
     Trackable: Any = _Untracked
     """A base class that lets the backend's own checkpoints save an optimizer."""
 
     def sum_repeats(self, gradient: Tensor, variable: Variable) -> Tensor:
-        """A sparse gradient as `DistinctRows`. Any other passes through."""
+        """Sum the repeated ids of a sparse gradient into `DistinctRows`.
+
+        A dense gradient is returned unchanged.
+        """
         return gradient
 
     def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:
-        """The gradient in a form that Keras' own optimizers get right."""
+        """Return the gradient in a form that Keras' own optimizers handle correctly."""
         return self.to_dense(self.sum_repeats(gradient, variable), variable)
 
     def to_dense(self, gradient: Tensor, variable: Variable) -> Tensor:
+        """Convert `DistinctRows` to a tensor of the variable's shape.
+
+        A dense gradient is returned unchanged.
+        """
         if not isinstance(gradient, DistinctRows):
             return gradient
         return ops.scatter(gradient.indices[:, None], gradient.values, tuple(variable.shape))
 
     def gather(self, variable: Variable, ids: Tensor) -> Tensor:
+        """Read these rows of a variable."""
         return ops.take(variable, ids, axis=0)
 
     def scatter(self, variable: Variable, ids: Tensor, rows: Tensor) -> None:
+        """Overwrite these rows of a variable. No id may repeat."""
         rows = ops.cast(rows, variable.dtype)
         variable.assign(ops.scatter_update(ops.copy(variable), ids[:, None], rows))
 
     def row_update(self, finish: Callable[..., None]) -> RowUpdate:
-        """Gathers the rows of a variable and of its slots, and gives `finish` those as well.
+        """Return a function that gathers a gradient's rows, and calls `finish` to update them.
 
-        Keep the result for later steps: it may hold compiled code.
+        `finish` gets the function's arguments, then the variable's rows, then the slots' rows. Keep
+        the result for later steps, since it may hold compiled code.
         """
 
         def update(gradient: Any, variable: Variable, slots: dict[str, Variable], lr: Any) -> None:
@@ -75,19 +88,23 @@ class Backend:
         return update
 
     def look_up(self, table: Variable, ids: Tensor) -> Tensor:
-        """`gather` in a forward pass, for a vector of ids that are all in range."""
+        """Read rows in a forward pass, for a vector of ids that are all in range."""
         return self.gather(table, ids)
 
     def padded(self, x: Tensor, padding: int) -> Tensor:
-        """A ragged or sparse input as a dense one."""
+        """Convert a ragged or sparse input to a dense one that is filled with `padding`."""
         return x
 
     def require(self, holds: Tensor, ids: Tensor, message: str) -> None:
-        """Raise with an id at which `holds` is false, unless the code is being compiled."""
+        """Raise an error that shows an id at which `holds` is false, if there is one.
+
+        Compiled code cannot raise, and skips the check.
+        """
         if self.is_concrete(holds) and not ops.all(holds):
             raise ValueError(f"{message} {ops.convert_to_numpy(ids[~holds])[0]}.")
 
     def is_concrete(self, x: Tensor) -> bool:
+        """Return whether a tensor has a value now, and is not being traced."""
         return True
 
     def branch(
@@ -98,19 +115,23 @@ class Backend:
             change()
 
     def summed_over_replicas(self, grads: Sequence[Tensor]) -> AbstractContextManager[list[Tensor]]:
-        """Each replica gets the whole batch's gradients. Nested uses sum nothing again."""
+        """Return a context that gives the gradients, summed over all replicas.
+
+        A nested use does not sum them again.
+        """
         return nullcontext(list(grads))
 
     def beside(self, variable: Variable) -> AbstractContextManager[Any]:
-        """Within this, new variables lie on the machine that holds this one."""
+        """Return a context in which new variables are placed on the same machine as this one."""
         return nullcontext()
 
     def count_atomically(self, counter: Variable) -> None:
-        """Make its `assign_add` safe for several workers at once."""
+        """Make a counter's `assign_add` safe for several workers at once."""
 
     def lock(self, variable: Variable) -> Locked:
+        """Return a function that runs others under a lock, which is placed with this variable."""
         return lambda act, after: act()
 
     def outside_trace(self) -> AbstractContextManager[Any]:
-        """Within this, assignments happen now, and not in each run of the function traced."""
+        """Return a context in which assignments run now, outside any function being traced."""
         return nullcontext()

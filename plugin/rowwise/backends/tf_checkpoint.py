@@ -14,12 +14,17 @@ _NAMES = "names"
 
 
 class _State(tf.__internal__.tracking.Trackable):
+    """Stands for an optimizer's whole state in a checkpoint's object graph."""
+
     def __init__(self, optimizer: Any) -> None:
         self.optimizer = optimizer
 
 
 class SavedWhole:
-    """For an optimizer with `export_state` and `import_state`. The hooks are TensorFlow's."""
+    """A mixin that makes TensorFlow save an optimizer through its `export_state`.
+
+    It is restored through `import_state`. The methods here are TensorFlow's hooks.
+    """
 
     variables: list[Any]
 
@@ -35,10 +40,10 @@ class SavedWhole:
 
 def _save(trackables: dict[str, _State], file_prefix: Any) -> Any:
     tensors = {}
-    for place, state in trackables.items():
+    for path, state in trackables.items():
         arrays = state.optimizer.export_state()
-        tensors[f"{place}/{_NAMES}"] = tf.constant(list(arrays))
-        tensors |= {f"{place}/{name}": tf.convert_to_tensor(a) for name, a in arrays.items()}
+        tensors[f"{path}/{_NAMES}"] = tf.constant(list(arrays))
+        tensors |= {f"{path}/{name}": tf.convert_to_tensor(a) for name, a in arrays.items()}
     saved = tf.raw_ops.SaveV2(
         prefix=file_prefix,
         tensor_names=list(tensors),
@@ -56,9 +61,9 @@ def _restore(trackables: dict[str, _State], merged_prefix: Any) -> None:
             "where depends on what the file holds."
         )
     reader = tf.train.load_checkpoint(tf.convert_to_tensor(merged_prefix).numpy().decode())
-    for place, state in trackables.items():
-        names = [name.decode() for name in reader.get_tensor(f"{place}/{_NAMES}")]
-        state.optimizer.import_state({n: reader.get_tensor(f"{place}/{n}") for n in names})
+    for path, state in trackables.items():
+        names = [name.decode() for name in reader.get_tensor(f"{path}/{_NAMES}")]
+        state.optimizer.import_state({n: reader.get_tensor(f"{path}/{n}") for n in names})
 
 
 registration.register_checkpoint_saver(

@@ -14,7 +14,7 @@ _ARE_SUMMED = ContextVar("are_summed", default=False)  # Each replica has a thre
 
 @contextmanager
 def already_summed() -> Iterator[None]:
-    """Within this, each replica's gradients are taken to be the sum over all of them."""
+    """Within this context, treat each replica's gradients as the sum over all replicas."""
     token = _ARE_SUMMED.set(True)
     try:
         yield
@@ -24,6 +24,7 @@ def already_summed() -> Iterator[None]:
 
 @contextmanager
 def summed_over_replicas(grads: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """Yield the gradients summed over all replicas, unless an outer context has summed them."""
     replica = _replica()
     if replica is None or replica.num_replicas_in_sync == 1 or _ARE_SUMMED.get():
         yield list(grads)
@@ -35,7 +36,10 @@ def summed_over_replicas(grads: Sequence[Tensor]) -> Iterator[list[Tensor]]:
 
 
 def branch(condition: Tensor, change: Callable[[], None]) -> None:
-    """Replicas cannot meet within a `tf.cond`, so it goes around all of them."""
+    """Run `change` only if the condition holds, on every replica.
+
+    Replicas cannot synchronize inside a `tf.cond`, so one `tf.cond` goes around all of them.
+    """
 
     def around_all(strategy: Any, conditions: Any, changes: Any) -> None:
         def run() -> None:
@@ -50,11 +54,15 @@ def branch(condition: Tensor, change: Callable[[], None]) -> None:
 
 
 def is_on_server(variable: Any) -> bool:
+    """Return whether a variable is on a parameter server."""
     return variable.device.startswith("/job:ps/")
 
 
 def beside(variable: Any) -> AbstractContextManager[Any]:
-    """Variables made within this lie on that one's server, and not on the next in turn."""
+    """Return a context that puts new variables on this one's parameter server.
+
+    By default the strategy would give each to the next server in turn.
+    """
     strategy = tf.distribute.get_strategy()
     if isinstance(strategy, tf.distribute.ParameterServerStrategy):
         return strategy.extended.colocate_vars_with(variable)
@@ -62,42 +70,48 @@ def beside(variable: Any) -> AbstractContextManager[Any]:
 
 
 class Lock:
-    """Lies beside a variable. A worker that dies cannot hold it: no op under it runs elsewhere."""
+    """A lock that is placed on the same machine as a variable.
+
+    A worker that dies cannot hold it, since no op under it runs anywhere else.
+    """
 
     def __init__(self, variable: Any) -> None:
         self._variable = variable
         self._section: Any = None
 
-    def run(self, act: Callable[[], Tensor], after: Sequence[Tensor]) -> Tensor:
-        """Under a strategy it runs once, for all the replicas."""
+    def run(self, action: Callable[[], Tensor], after: Sequence[Tensor]) -> Tensor:
+        """Run `action` under the lock, once the tensors in `after` have been computed.
 
-        def for_all(strategy: Any, acts: Any, waits: Any) -> Tensor:
-            first = strategy.experimental_local_results(acts)[0]
+        Under a strategy it runs once for all the replicas.
+        """
+
+        def for_all(strategy: Any, actions: Any, waits: Any) -> Tensor:
+            first = strategy.experimental_local_results(actions)[0]
             return self._run(first, tf.nest.flatten(strategy.experimental_local_results(waits)))
 
         if tf.__internal__.get_enclosing_xla_context():
-            return act()  # XLA locks the variables of what it compiles.
+            return action()  # XLA locks the variables of what it compiles.
         waits = [x.values if isinstance(x, tf.IndexedSlices) else x for x in after if x is not None]
         if replica := _replica():
-            return replica.merge_call(for_all, args=(act, waits))
-        return self._run(act, waits)
+            return replica.merge_call(for_all, args=(action, waits))
+        return self._run(action, waits)
 
-    def _run(self, act: Callable[[], Tensor], after: Sequence[Tensor]) -> Tensor:
+    def _run(self, action: Callable[[], Tensor], after: Sequence[Tensor]) -> Tensor:
         device = tf.DeviceSpec.from_string(self._variable.device)
         with tf.device(device.replace(device_type="CPU", device_index=0).to_string()):
             self._section = self._section or tf.CriticalSection()
             # A graph would otherwise run this at once, before any gradient is computed.
             with tf.control_dependencies([x for x in after if tf.is_tensor(x)]):
-                return self._section.execute(act, exclusive_resource_access=False)
+                return self._section.execute(action, exclusive_resource_access=False)
 
 
 def _replica() -> Any:
-    """None outside a strategy's `run`."""
+    """Return the replica context, or None outside a strategy's `run`."""
     return tf.distribute.get_replica_context() if tf.distribute.has_strategy() else None
 
 
 def _plain(gradient: Tensor) -> Tensor:
-    """Joined rows repeat, so they must not pass for `DistinctRows`."""
+    """Convert `DistinctRows` to plain `tf.IndexedSlices`, as ids repeat across replicas."""
     if isinstance(gradient, tf.IndexedSlices):
         return tf.IndexedSlices(gradient.values, gradient.indices, gradient.dense_shape)
     return gradient

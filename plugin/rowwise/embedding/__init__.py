@@ -1,4 +1,4 @@
 """The embedding layer, and the preparation of ids for a row-sparse step."""
 
-# Keras loads first: its import brings in our modules, none of which may be half made by then.
+# Import Keras first. That imports our modules in turn, so none of them may be half initialized.
 import keras  # noqa: F401

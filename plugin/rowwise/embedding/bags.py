@@ -1,4 +1,4 @@
-"""From any form of ids to padded bags, and from bags of rows to activations."""
+"""Converts ids of any form to padded bags, and combines a bag's rows into an activation."""
 
 import math
 from typing import NamedTuple
@@ -12,24 +12,27 @@ from rowwise.settings.tables import FeatureConfig
 
 PADDING = -1
 _EXACT_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 31}
+"""For each float type, the bits of the largest id that it can carry exactly."""
 
 
 class PaddedIds(NamedTuple):
-    """One feature of a batch. Each is (batch, bag)."""
+    """One feature's ids and weights for a batch, both of shape (batch, bag)."""
 
     ids: Tensor
-    """-1 wherever there is no row to read."""
+    """The ids, with -1 wherever there is no row to read."""
     weights: Tensor
-    """0 for padding, and NaN for an id out of range."""
+    """The weights, with 0 for padding and NaN for an id out of range."""
     is_plain: bool = False
-    """One id an example and no weights of the user's, so that every combiner gives the row."""
+    """Whether each example has one unweighted id, so that every combiner gives its row."""
 
 
 def range_message(feature: FeatureConfig) -> str:
+    """Return the message for an id out of range. The caller appends the id."""
     return f"{feature.name!r} takes ids from 0 to {feature.table.vocabulary_size - 1}, not"
 
 
 def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str) -> PaddedIds:
+    """Check a feature's ids and optional weights, and convert them to padded bags."""
     ids = _as_integers(feature, _as_matrix(ids, PADDING))
     is_plain = weights is None and ids.shape[1] == 1
     if weights is None:
@@ -55,7 +58,10 @@ def read(feature: FeatureConfig, ids: Tensor, weights: Tensor | None, dtype: str
 
 
 def activation(feature: FeatureConfig, bags: PaddedIds, rows: Tensor) -> Tensor:
-    """From the (batch × bag, width) rows of these bags. An empty bag gives zeros."""
+    """Combine the bags' rows, of shape (batch × bag, width), into the feature's output.
+
+    An empty bag gives zeros.
+    """
     shape, table = ops.shape(bags.ids), feature.table
     weights = bags.weights
     if bags.is_plain:
@@ -67,10 +73,10 @@ def activation(feature: FeatureConfig, bags: PaddedIds, rows: Tensor) -> Tensor:
     if table.combiner == "sum":
         return total
     is_mean = table.combiner == "mean"
-    spread = ops.sum(weights if is_mean else weights * weights, axis=1, keepdims=True)
-    empty = ops.equal(spread, 0)
-    spread = ops.where(empty, ops.ones_like(spread), spread)
-    divisor = spread if is_mean else ops.sqrt(spread)
+    norm = ops.sum(weights if is_mean else weights * weights, axis=1, keepdims=True)
+    empty = ops.equal(norm, 0)
+    norm = ops.where(empty, ops.ones_like(norm), norm)
+    divisor = norm if is_mean else ops.sqrt(norm)
     return total * ops.cast(ops.logical_not(empty), total.dtype) / divisor
 
 
@@ -83,7 +89,10 @@ def _as_matrix(x: Tensor, padding: int) -> Tensor:
 
 
 def _as_integers(feature: FeatureConfig, ids: Tensor) -> Tensor:
-    """Floats serve while they are exact. Keras traces a model with them when it loads one."""
+    """Convert float ids to integers, provided that they are exact.
+
+    Keras traces a model with float inputs when it loads one.
+    """
     dtype = keras.backend.standardize_dtype(ids.dtype)
     if dtype not in _EXACT_BITS:
         return ids
@@ -95,5 +104,6 @@ def _as_integers(feature: FeatureConfig, ids: Tensor) -> Tensor:
 
 
 def _fit_length(x: Tensor, length: int, padding: int) -> Tensor:
+    """Truncate or pad the second axis to this length."""
     padded = ops.pad(x[:, :length], [[0, 0], [0, length]], constant_values=padding)
     return ops.reshape(padded[:, :length], (-1, length))

@@ -1,4 +1,4 @@
-"""The layer that looks many features up in their tables."""
+"""The layer that looks up many features in their tables."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from rowwise.settings.tables import FeatureConfig, TableConfig
 
 
 class _Table(keras.Layer):
-    """A layer of its own gives the variable its path: `<table>/embeddings`."""
+    """One embedding table. It is a layer so that its variable's path is `<table>/embeddings`."""
 
     def __init__(self, table: TableConfig, **kwargs: Any) -> None:
         super().__init__(name=table.name, **kwargs)
@@ -36,12 +36,12 @@ class _Table(keras.Layer):
         self.embeddings.is_row_sparse = True
 
     def look_up(self, features: Sequence[PaddedIds]) -> list[Tensor]:
-        """The rows of all the features that share this table, read at once."""
+        """Read the rows of all the features that share this table, in one lookup."""
         each = [ops.reshape(feature.ids, (-1,)) for feature in features]
         ids = ops.concatenate(each)
         # Padding reads a row that the batch looks up anyway, so no other row seems looked up.
-        spare = ops.max(ops.pad(ids, [[0, 1]]))
-        rows = backend.look_up(self.embeddings, ops.where(ids < 0, spare, ids))
+        filler = ops.max(ops.pad(ids, [[0, 1]]))
+        rows = backend.look_up(self.embeddings, ops.where(ids < 0, filler, ids))
         if len(each) == 1:  # The gradient of a slice would be a copy.
             return [rows]
         ends = list(accumulate(ops.shape(part)[0] for part in each))
@@ -50,16 +50,26 @@ class _Table(keras.Layer):
 
 @keras.saving.register_keras_serializable("rowwise")
 class EmbeddingCollection(keras.Layer):
-    """Maps a dict of ids, with optional weights, to a dict of activations.
+    """A layer that looks up several id features in their embedding tables.
 
-    A feature's ids are integers of shape (batch,) or, for bags, (batch, bag): ragged, sparse,
-    or dense and padded with -1. Its activation is (batch, embedding_dim) or, for a sequence,
-    (batch, max_sequence_length, embedding_dim). Any other id outside the table raises an error
-    or, in compiled code, which cannot raise, gives NaN.
+    It maps a dict of ids, with optional weights, to a dict of embeddings. Features may share a
+    table, and an example may have any number of ids for a feature. On TensorFlow and JAX, a
+    Rowwise optimizer then updates the tables at a cost that depends on the batch and not on their
+    size.
 
     Args:
-        features: The inputs, each with its table. Features may share a table.
-        **kwargs: Those of any Keras layer, such as `name`.
+        features: A `FeatureConfig` for each input, which names its table.
+        **kwargs: The arguments of any Keras layer, such as `name` and `dtype`.
+
+    Example:
+        >>> import keras, rowwise
+        >>> movies = rowwise.TableConfig("movies", vocabulary_size=1000, embedding_dim=8)
+        >>> layer = rowwise.EmbeddingCollection(
+        ...     [rowwise.FeatureConfig("movie", movies), rowwise.FeatureConfig("watched", movies)]
+        ... )
+        >>> ids = {"movie": keras.ops.array([7, 9]), "watched": keras.ops.array([[1, 2], [3, -1]])}
+        >>> {name: tuple(x.shape) for name, x in layer(ids).items()}
+        {'movie': (2, 8), 'watched': (2, 8)}
     """
 
     def __init__(self, features: Sequence[FeatureConfig], **kwargs: Any) -> None:
@@ -67,12 +77,28 @@ class EmbeddingCollection(keras.Layer):
         super().__init__(**{"autocast": False, **kwargs})
         self._features = tuple(features)
         for table in _distinct_tables(self._features):
-            # Saved files go by these attributes, so a table is found by its name. And
-            # `tf.train.Checkpoint` would not look into a list.
+            # Saved files use attribute names as keys, so each table is stored under its own name.
+            # Also, `tf.train.Checkpoint` would not look into a list.
             setattr(self, f"table_{table.name}", _Table(table, dtype=self.dtype_policy))
 
     def get_table(self, name: str) -> Variable:
-        """The variable of the table with this name, of shape (vocabulary_size, embedding_dim)."""
+        """Return a table's variable, of shape (vocabulary_size, embedding_dim).
+
+        Args:
+            name: The name in the table's `TableConfig`.
+
+        Raises:
+            KeyError: If the layer has no such table.
+            ValueError: If the layer is not built yet.
+
+        Example:
+            >>> import rowwise
+            >>> movies = rowwise.TableConfig("movies", vocabulary_size=1000, embedding_dim=8)
+            >>> layer = rowwise.EmbeddingCollection([rowwise.FeatureConfig("movie", movies)])
+            >>> layer.build()
+            >>> tuple(layer.get_table("movies").shape)
+            (1000, 8)
+        """
         tables = {layer.name: layer for layer in self._tables()}
         if name not in tables:
             raise KeyError(f"{self.name} has no table {name!r}. It has: {list(tables)}.")
@@ -92,21 +118,43 @@ class EmbeddingCollection(keras.Layer):
     def call(
         self, inputs: Mapping[str, Tensor], weights: Mapping[str, Tensor] | None = None
     ) -> dict[str, Tensor]:
+        """Look up each feature's ids, and combine their rows.
+
+        Args:
+            inputs: Integer ids for every feature, by name. They have the shape (batch,) or, for
+                bags, (batch, bag): ragged, sparse, or dense and padded with -1. Any other id
+                outside the table raises an error, or gives NaN in compiled code, which cannot
+                raise.
+            weights: A weight for each id, for any of the features. The default weight is 1.
+
+        Returns:
+            A tensor for each feature, by name. Its shape is (batch, embedding_dim) or, for a
+            sequence, (batch, max_sequence_length, embedding_dim). An empty bag gives zeros.
+
+        Example:
+            >>> import keras, rowwise
+            >>> table = rowwise.TableConfig("tags", 100, 1, combiner="sum", initializer="ones")
+            >>> layer = rowwise.EmbeddingCollection([rowwise.FeatureConfig("tags", table)])
+            >>> ids, weights = keras.ops.array([[4, 8]]), keras.ops.array([[0.5, 2.0]])
+            >>> outputs = layer({"tags": ids}, weights={"tags": weights})
+            >>> keras.ops.convert_to_numpy(outputs["tags"]).tolist()
+            [[2.5]]
+        """
         weights = weights or {}
         self._check(inputs, weights)
         activations = {}
         for layer in self._tables():
             features = [feature for feature in self._features if feature.table.name == layer.name]
-            found = [
+            padded = [
                 bags.read(f, inputs[f.name], weights.get(f.name), layer.embeddings.dtype)
                 for f in features
             ]
-            for feature, bag, rows in zip(features, found, layer.look_up(found), strict=True):
+            for feature, bag, rows in zip(features, padded, layer.look_up(padded), strict=True):
                 activations[feature.name] = bags.activation(feature, bag, rows)
         return {f.name: ops.cast(activations[f.name], self.compute_dtype) for f in self._features}
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        # JAX turns int64 into int32 without a word, which could bring a far id into range.
+        # JAX silently turns int64 into int32, which could wrap a huge id into range.
         for feature in self._features if isinstance(inputs, Mapping) else ():
             ids = inputs.get(feature.name)
             if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu":
@@ -131,8 +179,8 @@ class EmbeddingCollection(keras.Layer):
         if not isinstance(inputs, Mapping) or set(inputs) != set(names):
             given = list(inputs) if isinstance(inputs, Mapping) else type(inputs).__name__
             raise ValueError(f"{self.name} takes a dict of ids for {names}; got {given}.")
-        if strays := [name for name in weights if name not in names]:
-            raise ValueError(f"Got weights for {strays}, but the features are {names}.")
+        if unknown := [name for name in weights if name not in names]:
+            raise ValueError(f"Got weights for {unknown}, but the features are {names}.")
         for name, ids in inputs.items():
             if len(ids.shape) not in (1, 2):
                 raise ValueError(
@@ -166,6 +214,7 @@ class EmbeddingCollection(keras.Layer):
 
 
 def _distinct_tables(features: Sequence[FeatureConfig]) -> list[TableConfig]:
+    """Check the features, and return each of their tables once."""
     if not features or not all(isinstance(feature, FeatureConfig) for feature in features):
         raise ValueError(f"features must be a list of FeatureConfig; got {list(features)!r}.")
     names = [feature.name for feature in features]

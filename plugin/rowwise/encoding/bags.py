@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rowwise.arrays import Array, spans, starts_of
-from rowwise.encoding.transforms import FARTHEST
+from rowwise.encoding.transforms import MAX_MAGNITUDE
 from rowwise.settings.tables import Combiner
 
 
@@ -28,34 +28,36 @@ class Bags(NamedTuple):
 
     @classmethod
     def side_by_side(cls, parts: Sequence[Self | Array]) -> Self:
-        """A part that is an array has one id for each example."""
+        """Join the inputs of the same examples. A part that is an array has one id per example."""
         bags = [part if isinstance(part, Bags) else cls.of(part[:, None]) for part in parts]
         totals = np.stack([part.lengths.sum(axis=1) for part in bags], axis=1)
         ids, weights = np.empty(totals.sum(), np.int32), np.empty(totals.sum(), np.float32)
         for part, starts, lengths in zip(bags, starts_of(totals).T, totals.T, strict=True):
-            places = spans(starts, lengths)
-            ids[places], weights[places] = part.ids, part.weights
+            positions = spans(starts, lengths)
+            ids[positions], weights[positions] = part.ids, part.weights
         return cls(ids, weights, np.hstack([part.lengths for part in bags]))
 
     @classmethod
     def of(cls, ids: Array) -> Self:
-        """An array of (examples, inputs) has one id in each bag."""
+        """Wrap an (examples, inputs) array of ids as bags of one id each."""
         return cls(ids.ravel(), np.ones(ids.size, np.float32), np.ones(ids.shape, np.int32))
 
     @classmethod
     def stacked(cls, parts: Sequence[Self]) -> Self:
+        """Join the examples of several parts, which have the same inputs."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, examples: Array, inputs: Sequence[int] | None = None) -> "Bags":
+        """Return the bags of these examples, for the given inputs or for all of them."""
         chosen = examples if inputs is None else np.ix_(examples, np.array(inputs, int))
-        places = spans(starts_of(self.lengths)[chosen], self.lengths[chosen])
-        return Bags(self.ids[places], self.weights[places], self.lengths[chosen])
+        positions = spans(starts_of(self.lengths)[chosen], self.lengths[chosen])
+        return Bags(self.ids[positions], self.weights[positions], self.lengths[chosen])
 
     def transposed(self) -> "Bags":
         """Return the same bags, ordered by the other axis."""
         lengths = np.ascontiguousarray(self.lengths.T)
-        places = spans(starts_of(self.lengths).T, lengths)
-        return Bags(self.ids[places], self.weights[places], lengths)
+        positions = spans(starts_of(self.lengths).T, lengths)
+        return Bags(self.ids[positions], self.weights[positions], lengths)
 
     def offsets(self) -> Array:
         """Return where each bag starts in `ids`, and then where the last one ends."""
@@ -65,37 +67,54 @@ class Bags(NamedTuple):
 
 
 class MultiValued(NamedTuple):
+    """How a column with several ids in a cell is read.
+
+    Attributes:
+        separator: The text between two ids, if cells are text and not lists.
+        weight_column: The column that has a weight for each id, if any.
+        max_sequence_length: Above 0, the ids are kept in order, as this many inputs.
+        combiner: How the ids' rows become one vector, if they are not a sequence.
+    """
+
     separator: str | None = None
     weight_column: str | None = None
     max_sequence_length: int = 0
     combiner: Combiner = "mean"
 
     def arrange(self, ids: Array, weights: Array, counts: Array) -> Bags:
-        """From each example's ids and their weights as given, of which a missing one is 1."""
+        """Make bags from all examples' ids, their raw weights and each example's count of ids.
+
+        A missing weight is 1. The combiner's divisor is folded into the weights.
+        """
         weights = np.where(np.isfinite(weights), weights, 1.0)
-        if places := self.max_sequence_length:
-            kept = spans(starts_of(counts), np.minimum(counts, places))
+        if length := self.max_sequence_length:
+            kept = spans(starts_of(counts), np.minimum(counts, length))
             ids, weights = ids[kept], weights[kept]
-            lengths = np.arange(places) < counts[:, None]
+            lengths = np.arange(length) < counts[:, None]
         else:
             weights, lengths = self._combined(weights, counts), counts[:, None]
-        capped = np.clip(weights, -FARTHEST, FARTHEST).astype(np.float32)
+        capped = np.clip(weights, -MAX_MAGNITUDE, MAX_MAGNITUDE).astype(np.float32)
         return Bags(ids.astype(np.int32), capped, lengths.astype(np.int32))
 
     def _combined(self, weights: Array, counts: Array) -> Array:
+        """Divide each weight by its bag's divisor, so that a weighted sum gives the combiner."""
         if self.combiner == "sum":
             return weights
-        owners = np.repeat(np.arange(len(counts)), counts)
+        example_of_id = np.repeat(np.arange(len(counts)), counts)
         with np.errstate(over="ignore"):
-            sums = np.bincount(owners, weights if self.combiner == "mean" else weights**2)
-            divisors = (sums if self.combiner == "mean" else np.sqrt(sums))[owners]
+            sums = np.bincount(example_of_id, weights if self.combiner == "mean" else weights**2)
+            divisors = (sums if self.combiner == "mean" else np.sqrt(sums))[example_of_id]
             return np.divide(weights, divisors, out=np.zeros_like(weights), where=divisors != 0)
 
 
 def inputs_of(features: Mapping[str, str], multi: Mapping[str, MultiValued]) -> dict[str, str]:
-    """The table of each of the model's inputs. A sequence gives one for each of its places."""
+    """Return the table of each of the model's inputs, by the input's name.
+
+    A sequence has one input for each position. The first is named after the column, and the others
+    add a NUL and their position.
+    """
     return {
-        f"{column}\0{place}" if place else column: table
+        f"{column}\0{position}" if position else column: table
         for column, table in features.items()
-        for place in range(multi.get(column, MultiValued()).max_sequence_length or 1)
+        for position in range(multi.get(column, MultiValued()).max_sequence_length or 1)
     }

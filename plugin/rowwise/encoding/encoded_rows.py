@@ -1,4 +1,4 @@
-"""Rows as a model takes them, and their activations."""
+"""Rows in the form that a model takes, and the lookup of their embeddings."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,22 +11,27 @@ from rowwise.encoding.bags import Bags
 
 @dataclass(frozen=True, eq=False)
 class EncodedRows:
+    """The ids and numeric inputs of some rows, as `Encoder.encode` returns them."""
+
     ids: Array | Bags
-    """Bags, or else (rows, inputs): each id's row in its table."""
+    """Each id's row in its table, as bags or as an array of shape (rows, inputs)."""
     numeric: Array
+    """The transformed numbers, of shape (rows, numeric inputs)."""
 
     def __len__(self) -> int:
         return len(self.numeric)
 
     def look_up(self, table: Array, index: int, rows: Array | slice) -> Array:
-        """These rows' activations for one of the inputs."""
+        """Return the embeddings of input `index` for the chosen rows, with each bag summed."""
         if not isinstance(self.ids, Bags):
             return table[self.ids[rows, index]]
         lengths = self.ids.lengths[rows, index]
-        places = spans(self._starts[rows, index], lengths)
+        positions = spans(self._starts[rows, index], lengths)
         sums = np.zeros((len(lengths), table.shape[1]), np.float32)
-        owners = np.repeat(np.arange(len(lengths)), lengths)
-        np.add.at(sums, owners, table[self.ids.ids[places]] * self.ids.weights[places, None])
+        row_of_id = np.repeat(np.arange(len(lengths)), lengths)
+        np.add.at(
+            sums, row_of_id, table[self.ids.ids[positions]] * self.ids.weights[positions, None]
+        )
         return sums
 
     @cached_property

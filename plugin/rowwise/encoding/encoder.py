@@ -1,4 +1,4 @@
-"""What a model learns about its columns before training, and how raw rows become its inputs."""
+"""Turns raw rows into a model's inputs, with what was fitted on the training rows."""
 
 import json
 import math
@@ -21,15 +21,18 @@ from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.architecture import UNKNOWN_ROW, Architecture, TableShape
 from rowwise.families.base import ModelFamily, Side
 from rowwise.families.tasks import Scale, Task
-from rowwise.settings.faults import Fault
+from rowwise.settings.faults import MOST_FAULTS, Fault
 
 Known = Vocabulary | Numbering
+"""The ids that a table knows, by either way of assigning rows to them."""
 _FAULTS_SHOWN = 20
-_MOST_FAULTS = 101
-"""One more than the API lists, so that it can say that there are more."""
+_FAULTS_KEPT = MOST_FAULTS + 1
+"""One more than an error lists, so that it can say that there are more."""
 
 
 class BadRows(ValueError):
+    """Some rows cannot be encoded. Each of its `faults` has the path (row index, column)."""
+
     def __init__(self, faults: list[Fault]) -> None:
         shown = faults[:_FAULTS_SHOWN]
         super().__init__(" ".join(f"Row {row}, {column!r}: {why}" for (row, column), why in shown))
@@ -38,23 +41,31 @@ class BadRows(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
+    """The vocabularies and transforms of a model's columns, as fitted before training."""
+
     features: Mapping[str, str]
     """The table of each id column, in the order of the model's inputs."""
     vocabularies: Mapping[str, Known]
+    """The known ids of each table."""
     numeric: Mapping[str, Transform]
+    """The transform of each numeric column, in the order of the model's inputs."""
     label: Scale
+    """The mean and standard deviation of the training labels."""
     multi: Mapping[str, MultiValued] = field(default_factory=dict)
+    """How each multi-valued column is read."""
     missing: Sequence[str] = ()
     """The texts that stand for a blank in any column."""
     roles: Roles | None = None
+    """The user and item columns, if the spec names them."""
     classes: Sequence[str] = ()
     """The text labels of the training rows."""
     notations: Mapping[str, Notation] = field(default_factory=dict)
-    """By column, for those that the training files did not write plainly."""
+    """The notation of each column that the training files did not write as plain numbers."""
 
     def architecture(
         self, family: ModelFamily, task: Task, widths: Mapping[str, int]
     ) -> Architecture:
+        """Return the architecture of a model of these columns. `widths` has each table's width."""
         tables = {
             name: TableShape(known.rows, widths[name]) for name, known in self.vocabularies.items()
         }
@@ -63,21 +74,28 @@ class Encoder:
         return Architecture(family, task, tables, inputs, sum(self.numeric_widths), sides)
 
     def sides(self, roles: Roles) -> tuple[Side, Side]:
+        """Divide the model's inputs into the user's and the item's."""
         numeric = dict(zip(self.numeric, self.numeric_widths, strict=True))
         return roles.sides(inputs_of(self.features, self.multi), numeric)
 
     @property
     def single_valued(self) -> list[str]:
+        """The id columns that have one id in a cell."""
         return [column for column in self.features if column not in self.multi]
 
     def known_in(self, column: str) -> Known:
+        """Return the known ids of a column's table."""
         return self.vocabularies[self.features[column]]
 
     def shares_table(self, column: str) -> bool:
+        """Return whether another column reads this column's table."""
         return list(self.features.values()).count(self.features[column]) > 1
 
     def roles_for(self, item: str) -> Roles:
-        """In lists of this column's ids. If no user is named, it is the column with most ids."""
+        """Return the roles for recommending the ids of the column `item`.
+
+        If the spec named no roles, the user is the other single-valued column with the most ids.
+        """
         if self.roles:
             if item == self.roles.item:
                 return self.roles
@@ -87,55 +105,58 @@ class Encoder:
 
     @property
     def numeric_widths(self) -> list[int]:
+        """The number of model inputs that each numeric column becomes."""
         return [transform.width for transform in self.numeric.values()]
 
     def encode(self, rows: Sequence[Row]) -> tuple[Array | Bags, Array]:
-        """Row numbers and numeric inputs for rows of JSON values."""
+        """Return the ids and numeric inputs of rows of JSON values, or raise `BadRows`."""
         faults: list[Fault] = []
 
         def cells(column: str, parse: Callable[[Row, str], Any]) -> list[Any]:
             values: list[Any] = []
             for index, row in enumerate(rows):
-                if len(faults) == _MOST_FAULTS and (index,) > faults[-1].path:
+                if len(faults) == _FAULTS_KEPT and (index,) > faults[-1].path:
                     break  # No fault from here on could be among the first.
                 try:
                     values.append(parse(row, column))
-                except KeyError as lacking:
-                    detail = "Add this column; null is allowed."
-                    faults.append(Fault((index, lacking.args[0]), detail))
+                except KeyError as missing_key:
+                    detail = (
+                        f"Add this column, {missing_key.args[0]!r}, to the row. It may be null."
+                    )
+                    faults.append(Fault((index, missing_key.args[0]), detail))
                 except ValueError as error:
                     faults.append(Fault((index, column), str(error)))
-                if len(faults) >= _MOST_FAULTS:
-                    faults[:] = sorted(faults)[:_MOST_FAULTS]
+                if len(faults) >= _FAULTS_KEPT:
+                    faults[:] = sorted(faults)[:_FAULTS_KEPT]
             return values
 
-        found = {c: cells(c, self._bag if c in self.multi else self._id) for c in self.features}
+        parsed = {c: cells(c, self._bag if c in self.multi else self._id) for c in self.features}
         numbers = {column: cells(column, self._number) for column in self.numeric}
         if faults:
             raise BadRows(sorted(faults))
         codes = np.empty((len(rows), len(self.numeric)), np.float32)
         for index, (column, transform) in enumerate(self.numeric.items()):
             codes[:, index] = transform.code(np.array(numbers[column], np.float64))
-        ids = self.joined([self._column(column, values) for column, values in found.items()])
+        ids = self.joined([self._column(column, values) for column, values in parsed.items()])
         return ids, one_hot(codes, self.numeric_widths)
 
     def row_of(self, column: str, value: Any) -> int | None:
-        """None for a blank."""
+        """Return a raw id's row in its column's table, or None if the value is blank."""
         texts = spellings(value)
         if not texts or texts[0] in self.missing:
             return None
         return next(filter(None, map(self.known_in(column).row, texts)), UNKNOWN_ROW)
 
     def joined(self, columns: Sequence[Any]) -> Array | Bags:
-        """If any feature is multi-valued, all become bags."""
+        """Join the encoded id columns. If any of them is multi-valued, all become bags."""
         return Bags.side_by_side(columns) if self.multi else np.stack(columns, axis=1)
 
     def unknown_ids(self, ids: Array | Bags) -> dict[str, tuple[int, int]]:
-        """For each column, how many of its ids have the unknown row, and how many it has."""
+        """Return each column's count of unknown ids, and its count of all ids."""
         if isinstance(ids, Bags):
             examples, inputs = ids.lengths.shape
-            owners = np.repeat(np.tile(np.arange(inputs), examples), ids.lengths.ravel())
-            unknown = np.bincount(owners[ids.ids == UNKNOWN_ROW], minlength=inputs)
+            input_of_id = np.repeat(np.tile(np.arange(inputs), examples), ids.lengths.ravel())
+            unknown = np.bincount(input_of_id[ids.ids == UNKNOWN_ROW], minlength=inputs)
             counts = np.stack([unknown, ids.lengths.sum(axis=0)])
         else:
             counts = np.stack([(ids == UNKNOWN_ROW).sum(axis=0), np.full(ids.shape[1], len(ids))])
@@ -145,6 +166,7 @@ class Encoder:
         return dict(zip(self.features, map(tuple, by_column), strict=True))
 
     def to_arrays(self) -> dict[str, Array]:
+        """Serialize the encoder as named arrays, one of which is a summary in JSON."""
         numbered = {t: k.kind for t, k in self.vocabularies.items() if isinstance(k, Numbering)}
         summary = {
             "features": list(self.features.items()),
@@ -169,7 +191,10 @@ class Encoder:
 
     @classmethod
     def from_arrays(cls, read: Callable[[str], Array]) -> Self:
-        """Earlier formats lack the summary's later keys."""
+        """Load what `to_arrays` returned. `read` gives an array by its name.
+
+        The summaries of earlier formats lack some keys, which then take their defaults.
+        """
         summary = json.loads(read("summary").tobytes())
         features = dict(summary["features"])
 
@@ -181,7 +206,7 @@ class Encoder:
         return cls(
             features,
             {table: known(table) for table in sorted(set(features.values()))},
-            {column: Transform(*learnt) for column, learnt in summary["numeric"]},
+            {column: Transform(*fitted) for column, fitted in summary["numeric"]},
             Scale(*summary["label"]),
             {column: MultiValued(*how) for column, how in summary.get("multi", {}).items()},
             summary.get("missing", []),
@@ -197,6 +222,7 @@ class Encoder:
         return self.row_of(column, row[column]) or UNKNOWN_ROW
 
     def _bag(self, row: Row, column: str) -> list[tuple[int, float]]:
+        """Return the table row and the weight of each id in a multi-valued cell."""
         how = self.multi[column]
         split = partial(_elements, separator=how.separator)
         given = split(row[how.weight_column]) if how.weight_column else []
@@ -218,12 +244,19 @@ class Encoder:
 
 
 def mismatch(ids: int, weights: int, weight_column: str | None) -> str:
-    return f"It has {ids} ids, and {weight_column!r} has {weights} weights. Give one for each id."
+    """Return the message for a cell whose ids and weights differ in number."""
+    return (
+        f"The cell has {ids} ids, and {weight_column!r} has {weights} weights. Give one weight "
+        "for each id."
+    )
 
 
 def _elements(value: Any, separator: str | None) -> list[Any]:
-    """Of a list or a text. Blanks stay, so that ids and weights pair by their places."""
-    found: list[Any] = []
+    """Split a list or a text into its elements.
+
+    Blanks stay, so that ids and weights can be paired by position.
+    """
+    elements: list[Any] = []
     for each in value if isinstance(value, list | tuple | np.ndarray) else [value]:
-        found += each.split(separator) if separator and isinstance(each, str) else [each]
-    return found
+        elements += each.split(separator) if separator and isinstance(each, str) else [each]
+    return elements

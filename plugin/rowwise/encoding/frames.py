@@ -1,4 +1,4 @@
-"""Rows as callers give them: dicts, a pandas DataFrame or an Arrow table."""
+"""Accepts rows in the forms that callers have: dicts, a pandas DataFrame or an Arrow table."""
 
 import math
 import re
@@ -15,18 +15,22 @@ Row = Mapping[str, Any]
 
 
 def listed(rows: Iterable[Row]) -> list[Row]:
+    """Convert dicts, a pandas DataFrame or an Arrow table to a list of dicts."""
     if hasattr(rows, "column_names"):
         return _arrow_records(rows)
-    found = _pandas_records(rows) if hasattr(rows, "iloc") else list(rows)
-    if not all(isinstance(row, Mapping) for row in found):
+    records = _pandas_records(rows) if hasattr(rows, "iloc") else list(rows)
+    if not all(isinstance(row, Mapping) for row in records):
         raise ValueError(
-            "Give a list of dicts, one for each row, a pandas DataFrame or an Arrow table."
+            "rows must be a list with a dict for each row, a pandas DataFrame or an Arrow table."
         )
-    return found
+    return records
 
 
 def _pandas_records(frame: Any) -> list[Row]:
-    """`to_dict` would widen float32 ids, and leave pandas' own kinds of null."""
+    """Convert a DataFrame to dicts.
+
+    Its own `to_dict` would widen float32 ids, and keep pandas' special null values.
+    """
     if not hasattr(frame, "columns"):  # A Series, perhaps of dicts.
         return list(frame)
     # A named index is a column of an upload, so a model may take it.
@@ -43,7 +47,7 @@ def _arrow_records(table: Any) -> list[Row]:
     def cells(column: Any) -> list[Any]:
         if column.type == "float32":  # `to_pylist` would widen them.
             return list(column.to_numpy(zero_copy_only=False))
-        if str(column.type).startswith("timestamp"):  # A time is spelt in its column's unit.
+        if str(column.type).startswith("timestamp"):  # A time is written in its column's unit.
             return [x and stored_text(x) for x in column.cast("string").to_pylist()]
         is_timed = str(column.type).startswith(("time", "duration"))
         return (column.cast("string") if is_timed else column).to_pylist()
@@ -53,7 +57,7 @@ def _arrow_records(table: Any) -> list[Row]:
 
 
 def as_json(value: Any) -> Any:
-    """A cell as a request carries it, with the same meaning."""
+    """Convert a cell to a JSON value that a model reads in the same way."""
     if isinstance(value, list | tuple | set | np.ndarray):
         return list(map(as_json, value))
     if isinstance(value, Mapping):

@@ -36,21 +36,28 @@ class Notation(NamedTuple):
     """How a column was written in the training files. A plainly written column has none."""
 
     decimal: str | None = None
+    """The decimal mark, if the training files settled it."""
     unit: str = ""
-    """A currency, or `%`."""
+    """A currency, `%`, or nothing."""
     has_thousands_points: bool = False
     """Whether `1.479` is 1479. Otherwise it is read as a program would have written it."""
     date_order: str | None = None
+    """The order of day, month and year in a column of dates."""
 
 
 class Amount(NamedTuple):
+    """A parsed number, which may have two readings, and the unit written beside it."""
+
     values: dict[str, float]
     """The value under each decimal mark that the text allows."""
     unit: str = ""
 
 
 def amount_of(text: str) -> Amount | None:
-    """Parse a number. Any word beside it is given as its unit, for the caller to judge."""
+    """Parse a number, or return None if the text is not one.
+
+    Any word beside the number is returned as its unit, for the caller to judge.
+    """
     text = text.translate(_TYPESET).strip()
     if (truth := _TRUTH_VALUES.get(text.lower())) is not None:
         return Amount(dict.fromkeys(DECIMAL_MARKS, truth))
@@ -69,7 +76,7 @@ def amount_of(text: str) -> Amount | None:
     digits, _, exponent = number.lower().partition("e")
     unit = "".join(units)
     if unit.isalpha() and unit.isupper() and digits.isdigit() and " " not in before + after:
-        return None  # AMD1600 and PEN-006 are codes, and no sums of money.
+        return None  # AMD1600 and PEN-006 are codes, not amounts of money.
     power = int(exponent or 0) - 2 * (unit == "%")
     values = {
         mark: float(f"{sign}{digits.translate(_AS_PLAIN[mark])}e{power}")
@@ -80,45 +87,57 @@ def amount_of(text: str) -> Amount | None:
 
 
 def lacks_percent_sign(amount: Amount) -> bool:
-    """Among percentages, 0.5 may be a share, but 50 is hardly meant as 5000%."""
+    """Return whether a value in a column of percentages seems to have lost its % sign.
+
+    There, 0.5 may be a fraction, but 50 is hardly meant as 5000%.
+    """
     return not amount.unit and min(map(abs, amount.values.values())) > 1
 
 
 def is_symbol(unit: str) -> bool:
-    """Whether this is a currency's symbol, such as `€` or `US$`."""
+    """Return whether this is a currency's symbol, such as `€` or `US$`."""
     letters = unit[:-1]
     is_marked = bool(unit) and unicodedata.category(unit[-1]) == "Sc"
     return is_marked and (not letters or (letters.isupper() and len(letters) < 3))
 
 
 def number_of(value: Any, markers: Collection[str] = (), notation: Notation | None = None) -> float:
-    """The number in a cell of a prediction's row, or NaN if it is missing.
+    """Return the number in a cell of a prediction's row, or NaN if it is missing.
 
     Args:
+        value: The cell: a number, text or None.
         markers: The texts that stand for a blank.
         notation: How the column was written in the training files.
+
+    Raises:
+        ValueError: If the cell is not a number, or is ambiguous.
     """
     if value is None or (isinstance(value, str) and value.strip() in markers):
         return math.nan
     try:
-        number = _written(value, notation or Notation()) if isinstance(value, str) else float(value)
+        number = (
+            _parse_text(value, notation or Notation()) if isinstance(value, str) else float(value)
+        )
     except (TypeError, OverflowError):
         raise ValueError(f"Send a number or null, not {value!r:.80}.") from None
     return math.nan if markers and number in missing_numbers(markers) else number
 
 
-def _written(text: str, notation: Notation) -> float:
+def _parse_text(text: str, notation: Notation) -> float:
+    """Parse a number as a program writes it, or else in the column's notation."""
     amount = amount_of(text) if notation.unit == "%" else None
     if amount and lacks_percent_sign(amount):
         raise ValueError(
-            f"{text!r} has no % sign, and the training rows had. Add it, or send a number."
+            f"{text!r} has no % sign, but the training rows had one. Add it, or send a number."
         )
     if not (notation.has_thousands_points and re.match(TWO_READINGS, text.strip())):
         with suppress(ValueError):
             return float(text)
     amount = amount_of(text)
     if amount and amount.unit and notation.unit and amount.unit != notation.unit:
-        raise ValueError(f"{text!r} is not in {notation.unit}, as the training rows were.")
+        raise ValueError(
+            f"{text!r} is not in {notation.unit}, which the training rows used. Convert it."
+        )
     if not amount or not (amount.unit in ("", "%", notation.unit) or is_symbol(amount.unit)):
         raise ValueError(f"Send a number or null, not {text!r:.80}.")
     if notation.decimal:

@@ -1,4 +1,7 @@
-"""The ways in which programs write one id. Arrow and TensorFlow use these patterns too."""
+"""The different ways in which programs write the same id, such as `42` and `42.0`.
+
+The Arrow and TensorFlow code uses these patterns too.
+"""
 
 import math
 import re
@@ -14,15 +17,15 @@ WHOLE = r"^-?[0-9]+$"
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0$"
 TRUTHS = ("true", "false")
 IDLE_TIME = r"( 00:00:00)?(\.0+)?$"
-"""The end of a timestamp that says nothing, and that pandas leaves out of a CSV file."""
-_MOMENT = re.compile(r"([0-9-]{10} [0-9:]{8})(?:\.([0-9]+))?([-+][0-9:]{5})?")
-_MOST_PLACES = 18
+"""The trailing zeros of a timestamp, which pandas leaves out of a CSV file."""
+_TIMESTAMP = re.compile(r"([0-9-]{10} [0-9:]{8})(?:\.([0-9]+))?([-+][0-9:]{5})?")
+_MAX_DECIMAL_PLACES = 18
 STORED_TYPES = (date, time, timedelta, Decimal, UUID, bytes)
 """The types of cell that Parquet has and JSON lacks."""
 
 
 def stored_text(value: Any) -> str:
-    """The id that a value of one of the `STORED_TYPES` has when it is read from Parquet."""
+    """Return the id that a value of one of the `STORED_TYPES` has when read from Parquet."""
     if isinstance(value, bytes):
         try:
             return value.decode()
@@ -38,14 +41,14 @@ def stored_text(value: Any) -> str:
 
 
 def plain(id_: str) -> str:
-    """42.0 as 42, and TRUE as true."""
+    """Normalize an id, so that 42.0 becomes 42, and TRUE becomes true."""
     if id_.lower() in TRUTHS:
         return id_.lower()
     return re.sub(WHOLE_WITH_POINT, r"\1", id_) if id_.endswith(".0") else id_
 
 
 def spellings(value: Any) -> list[str]:
-    """How a file may have spelt this value, likeliest first. A blank has none."""
+    """Return the ways a file may have written this id, likeliest first. A blank has none."""
     text = _text(value)
     if (lower := text.lower()) in TRUTHS:
         return [text, lower, lower.title(), lower.upper()]
@@ -54,14 +57,19 @@ def spellings(value: Any) -> list[str]:
     if text.endswith(".0"):
         return [text, plain(text)]
     if isinstance(value, float | Decimal) and re.fullmatch(r"-?[0-9]+\.[0-9]+", text):
-        return [text + "0" * zeros for zeros in range(_MOST_PLACES)]  # As a decimal column has it.
-    if moment := _MOMENT.fullmatch(text):
-        return [text, *_as_in_parquet(*moment.groups(""))]
+        return [
+            text + "0" * zeros for zeros in range(_MAX_DECIMAL_PLACES)
+        ]  # As a decimal column has it.
+    if timestamp := _TIMESTAMP.fullmatch(text):
+        return [text, *_as_in_parquet(*timestamp.groups(""))]
     return [text] if text else []
 
 
 def _as_in_parquet(seconds: str, fraction: str, zone: str) -> Iterator[str]:
-    """A timestamp there has all the digits of its column's unit, and no colon in its zone."""
+    """Yield the ways in which a timestamp may read from Parquet.
+
+    There it has all the digits of its column's unit, and no colon in its zone.
+    """
     for digits in (3, 6, 9):
         if len(fraction.rstrip("0")) <= digits:
             for suffix in (
@@ -71,6 +79,7 @@ def _as_in_parquet(seconds: str, fraction: str, zone: str) -> Iterator[str]:
 
 
 def _text(value: Any) -> str:
+    """Return an id as text, which is empty for a blank."""
     if isinstance(value, np.floating) and not value.is_integer():
         value = float(str(value))  # The shortest digits that its own precision needs.
     elif isinstance(value, np.generic):
@@ -83,7 +92,7 @@ def _text(value: Any) -> str:
         return stored_text(value).strip()
     if not isinstance(value, str | int | float):
         raise ValueError(
-            f"An id is text or a number, not {value!r:.80}. Spell it as the file does."
+            f"An id must be text or a number, not {value!r:.80}. Write it as in the training file."
         )
     if isinstance(value, float) and value.is_integer():
         if abs(value) > 2**53:

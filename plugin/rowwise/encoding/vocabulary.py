@@ -11,7 +11,9 @@ from rowwise.families.architecture import UNKNOWN_ROW
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """Ids as UTF-8, sorted by their bytes and joined. They take the rows after the unknown one.
+    """A table's ids as UTF-8, sorted by their bytes and concatenated.
+
+    They take the rows after the unknown row, in order.
 
     Two arrays hold millions of ids in a fraction of the memory of a dict.
     """
@@ -27,9 +29,11 @@ class Vocabulary:
 
     @property
     def rows(self) -> int:
+        """The table's row count, including the unknown row."""
         return len(self) + 1
 
     def row(self, id_: str) -> int:
+        """Return an id's row, or the unknown row."""
         wanted = id_.encode(errors="surrogatepass")
         index = bisect_left(self, wanted)
         return index + 1 if index < len(self) and self[index] == wanted else UNKNOWN_ROW

@@ -1,1 +1,1 @@
-"""The model families: their arguments, their variables and their forward pass. No Keras."""
+"""The model families: their arguments, variables and forward pass. Nothing here loads Keras."""

@@ -18,38 +18,50 @@ UNKNOWN_ROW = 0
 
 
 class TableShape(NamedTuple):
+    """A table's row count, including the unknown row, and its embedding width."""
+
     rows: int
     width: int
 
 
 class TableVariable(NamedTuple):
+    """One of a table's variables: its embeddings or its biases."""
+
     table: str
     part: TablePart
     shape: Shape
 
     @property
     def path(self) -> str:
+        """The variable's logical name."""
         return f"tables/{self.table}/{self.part}"
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that decides a model's variables."""
+    """Everything that decides a model's variables and its forward pass.
+
+    A variable's logical name, such as `tables/user/embeddings` or `dense/output/bias`, is the same
+    on every backend and device.
+    """
 
     family: ModelFamily
     task: Task
     tables: Mapping[str, TableShape]
     features: Mapping[str, str]
-    """The table of each of the model's inputs, in order. A sequence gives one for each place."""
+    """The table of each of the model's id inputs, in order. A sequence has one per position."""
     numeric: int
+    """The number of numeric inputs."""
     sides: tuple[Side, Side] | None = None
     """The user's inputs and the item's, if the spec names those columns."""
 
     @property
     def table_parts(self) -> tuple[TablePart, ...]:
+        """The variables that each table has."""
         return ("embeddings", "bias") if self.family.has_biases else ("embeddings",)
 
     def table_variables(self) -> list[TableVariable]:
+        """Return the variables of all tables, sorted by table."""
         return [
             TableVariable(name, part, (table.rows, table.width if part == "embeddings" else 1))
             for name, table in sorted(self.tables.items())
@@ -58,31 +70,42 @@ class Architecture:
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
+        """The embedding width of each id input."""
         return tuple(self.tables[table].width for table in self.features.values())
 
     @property
     def embedded_width(self) -> int:
+        """The width of all of an example's embeddings, side by side."""
         return sum(self.widths)
 
     def dense_shapes(self) -> dict[str, Shape]:
+        """Return the shape of each variable that is not a table's, by logical name."""
         shapes = self.family.variables(self.widths, self.numeric) if self.widths else {}
         if self.family.needs_sides and self.sides:
             shapes |= self.family.tower_variables(self.widths, self.sides)
         return {f"dense/{name}": tuple(shape) for name, shape in shapes.items()}
 
     def shapes(self) -> dict[str, Shape]:
-        """Every variable, by its logical name."""
+        """Return the shape of every variable, by logical name."""
         tables = {variable.path: variable.shape for variable in self.table_variables()}
         return tables | self.dense_shapes()
 
     def score(self, ops: Any, dense: Weights, **inputs: Any) -> Tensor:
-        """One for each example, from the dense variables by logical name and from `Inputs`."""
+        """Compute each example's score, as a vector.
+
+        Args:
+            ops: `keras.ops`.
+            dense: The dense variables, by logical name.
+            **inputs: The fields of `Inputs`, apart from `widths`.
+        """
         if self.has_fixed_sides:
             user, item = self.towers(ops, dense, **inputs)
             return (
                 ops.sum(user.vectors * item.vectors, axis=1) + (user.offsets + item.offsets)[:, 0]
             )
-        return self.family.score(ops, _own(dense), Inputs(widths=self.widths, **inputs))[:, 0]
+        return self.family.score(ops, _without_prefix(dense), Inputs(widths=self.widths, **inputs))[
+            :, 0
+        ]
 
     def outputs(self, ops: Any, dense: Weights, **inputs: Any) -> Any:
         """Compute what the task's loss takes: both towers if it ranks items, else the scores."""
@@ -92,7 +115,10 @@ class Architecture:
 
     @property
     def has_fixed_sides(self) -> bool:
-        """A factorization of labels is a dot product however its inputs are divided."""
+        """Whether the model was trained with one particular division into user and item.
+
+        Otherwise a factorization is a dot product however its inputs are divided.
+        """
         return self.task.ranks_items or self.family.needs_sides
 
     def towers(
@@ -104,7 +130,7 @@ class Architecture:
         bias: Tensor = None,
         **_: Any,
     ) -> list[Tower]:
-        """The user's and the item's, from all inputs."""
+        """Compute the user's tower and the item's, from all the model's inputs."""
         assert self.sides
         starts = [0, *accumulate(self.widths)]
 
@@ -124,8 +150,11 @@ class Architecture:
         ]
 
     def tower(self, ops: Any, dense: Weights, side: Side, **inputs: Any) -> Tower:
-        """From that side's inputs alone."""
-        weights, widths = _own(dense), tuple(self.widths[index] for index in side.features)
+        """Compute one side's tower, from the inputs of that side alone."""
+        weights, widths = (
+            _without_prefix(dense),
+            tuple(self.widths[index] for index in side.features),
+        )
         vectors, offsets = self.family.tower(ops, weights, Inputs(widths=widths, **inputs), side)
         if side.name == "item":
             return Tower(vectors, offsets)
@@ -134,5 +163,5 @@ class Architecture:
         return Tower(vectors, offsets + weights.get("output/bias", 0))
 
 
-def _own(dense: Weights) -> Weights:
+def _without_prefix(dense: Weights) -> Weights:
     return {path.removeprefix("dense/"): value for path, value in dense.items()}

@@ -12,12 +12,16 @@ from rowwise.settings.optimizers import Shape
 
 @dataclass(frozen=True, kw_only=True)
 class Dcn(ModelFamily):
+    """A deep and cross network, whose cross layers learn explicit feature interactions."""
+
     cross_layers: Annotated[int, whole(1, 100)] = 2
+    """The number of cross layers. Each raises the degree of the interactions by one."""
     rank: Annotated[int | None, whole(1).or_none()] = None
-    """If set, W is the product of two matrices of this rank."""
+    """If set, each cross layer's matrix is the product of two matrices of this rank."""
     hidden_units: layers.Units = (64, 32)
+    """The width of each hidden layer of the MLP."""
     structure: Annotated[Literal["stacked", "parallel"], one_of("stacked", "parallel")] = "parallel"
-    """Whether the MLP follows the cross layers, or runs beside them."""
+    """Whether the MLP follows the cross layers (`stacked`), or runs beside them (`parallel`)."""
 
     def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
         width = sum(widths) + numeric

@@ -16,12 +16,14 @@ _FACTORS = "numeric/factors"
 
 @dataclass(frozen=True, kw_only=True)
 class DeepFm(Factorization):
-    """A number's embedding is a vector of its own, times its value.
+    """A factorization machine plus an MLP, which share their embeddings.
 
-    The MLP takes the value itself, as its first layer can stand for any such vector.
+    In the factorization, a number's embedding is its value times a vector of its own. The MLP takes
+    the value itself, since its first layer can stand for any such vector.
     """
 
     hidden_units: layers.Units = (64, 32)
+    """The width of each hidden layer of the MLP."""
 
     def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
         factors: dict[str, Shape] = {_FACTORS: (numeric, widths[0])} if numeric else {}
@@ -40,5 +42,5 @@ class DeepFm(Factorization):
             squares += ops.matmul(ops.square(inputs.numeric), ops.square(weights[_FACTORS]))
         return total, squares
 
-    def _rest(self, ops: Any, weights: Weights, inputs: Inputs) -> Tensor:
+    def _extra_term(self, ops: Any, weights: Weights, inputs: Inputs) -> Tensor:
         return layers.apply(ops, weights, layers.to_output(self.hidden_units), inputs)

@@ -13,11 +13,17 @@ from rowwise.settings.optimizers import Shape
 
 @dataclass(frozen=True, kw_only=True)
 class Dlrm(ModelFamily):
+    """An MLP over the dot products of all pairs of features, with the numbers as one feature."""
+
     needs_equal_widths: ClassVar[bool] = True
 
     bottom_units: layers.Units = (64,)
-    """One more layer follows these, as wide as an embedding."""
+    """The width of each layer of the bottom MLP, which embeds the numeric columns.
+
+    One more layer follows these, as wide as an embedding.
+    """
     hidden_units: layers.Units = (64, 32)
+    """The width of each hidden layer of the top MLP."""
 
     def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
         if not numeric and tuple(self.bottom_units) != Dlrm.bottom_units:

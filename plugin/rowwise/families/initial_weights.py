@@ -1,4 +1,4 @@
-"""A model's first weights. Each variable's depend on the seed and its logical name alone."""
+"""A model's initial weights, which depend only on the seed and each variable's logical name."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -16,14 +16,19 @@ _BLOCK = 1 << 20
 
 @dataclass(frozen=True)
 class InitialWeights:
+    """Generates the initial value of any of a model's variables."""
+
     architecture: Architecture
     label: Scale
     seed: int
     biases: Mapping[str, Array] = field(default_factory=dict)
-    """By table, for any whose biases do not start at zero."""
+    """The initial biases of any tables whose biases do not start at zero."""
 
     def __call__(self, path: str, out: Array | None = None) -> Array:
-        """Given `out`, it fills that, so that a table is never held twice."""
+        """Return a variable's initial value.
+
+        If `out` is given, that array is filled, so that a table is never in memory twice.
+        """
         shape = self.architecture.shapes()[path] if out is None else out.shape
         value = np.empty(shape, np.float32) if out is None else out
         if path.startswith("tables/"):
@@ -37,7 +42,7 @@ class InitialWeights:
         return value
 
     def runs(self, path: str) -> Iterator[tuple[Array, Array]]:
-        """A table as row numbers and their values, a few megabytes at a time."""
+        """Yield a table's row numbers and their initial values, a few megabytes at a time."""
         return self._table(path, self.architecture.shapes()[path])
 
     def _table(self, path: str, shape: Shape) -> Iterator[tuple[Array, Array]]:
@@ -46,13 +51,13 @@ class InitialWeights:
             if path == f"tables/{table}/bias":
                 yield np.arange(count), values[:, None]
                 return
-        is_random, done, left = path.endswith("/embeddings"), 0, np.empty(0, np.float32)
+        is_random, done, leftover = path.endswith("/embeddings"), 0, np.empty(0, np.float32)
         for start in range(0, count * width, _BLOCK):
             size = min(_BLOCK, count * width - start)
             drawn = _truncated_normal(size, rng) if is_random else np.zeros(size, np.float32)
             drawn *= self.architecture.family.table_stddev(width)
-            drawn = np.append(left, drawn)  # A block may end within a row.
-            values, left = np.split(drawn, [len(drawn) // width * width])
+            drawn = np.append(leftover, drawn)  # A block may end within a row.
+            values, leftover = np.split(drawn, [len(drawn) // width * width])
             rows, values = (
                 np.arange(done, done := done + len(values) // width),
                 values.reshape(-1, width),
@@ -67,6 +72,7 @@ class InitialWeights:
 
 
 def _truncated_normal(size: int, rng: np.random.Generator) -> Array:
+    """Draw from a standard normal, and redraw any value beyond ±2."""
     block = rng.standard_normal(size, np.float32)
     far = np.flatnonzero(np.abs(block) > 2)
     while far.size:

@@ -17,34 +17,38 @@ Units = Annotated[
 
 
 def named(prefix: str, units: Sequence[int]) -> dict[str, int]:
+    """Return each layer's width by its name: `<prefix>_0`, `<prefix>_1` and so on."""
     return {f"{prefix}_{index}": count for index, count in enumerate(units)}
 
 
 def to_output(hidden_units: Sequence[int]) -> dict[str, int]:
+    """Return the widths of an MLP's hidden layers and of its single output, by name."""
     return {**named("hidden", hidden_units), "output": 1}
 
 
 def shapes(inputs: int, layers: dict[str, int]) -> dict[str, Shape]:
-    found: dict[str, Shape] = {}
+    """Return the kernel and bias shapes of consecutive layers, given the input's width."""
+    result: dict[str, Shape] = {}
     for layer, units in layers.items():
-        found |= {f"{layer}/kernel": (inputs, units), f"{layer}/bias": (units,)}
+        result |= {f"{layer}/kernel": (inputs, units), f"{layer}/bias": (units,)}
         inputs = units
-    return found
+    return result
 
 
 def joined(ops: Any, inputs: Inputs) -> Tensor:
+    """Concatenate the embeddings and the numeric inputs."""
     return ops.concatenate([inputs.embeddings, inputs.numeric], axis=1)
 
 
 def apply(ops: Any, weights: Weights, layers: Iterable[str], x: Tensor | Inputs) -> Tensor:
-    """With a ReLU between two layers, and none after the last."""
+    """Run the named layers in turn, with a ReLU between two layers and none after the last."""
     for index, layer in enumerate(layers):
-        x = _times(ops, ops.relu(x) if index else x, weights[f"{layer}/kernel"])
+        x = _matmul(ops, ops.relu(x) if index else x, weights[f"{layer}/kernel"])
         x += weights[f"{layer}/bias"]
     return x
 
 
-def _times(ops: Any, x: Tensor | Inputs, kernel: Tensor) -> Tensor:
+def _matmul(ops: Any, x: Tensor | Inputs, kernel: Tensor) -> Tensor:
     if not isinstance(x, Inputs):
         return ops.matmul(x, kernel)
     if not x.is_costly_to_join:

@@ -1,4 +1,4 @@
-"""ReLU layers over the features' rows and the numbers."""
+"""A multilayer perceptron over the embeddings and the numeric inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,10 @@ from rowwise.settings.optimizers import Shape
 
 @dataclass(frozen=True, kw_only=True)
 class Mlp(ModelFamily):
+    """Fully connected ReLU layers over the concatenated embeddings and numbers."""
+
     hidden_units: layers.Units = (64, 32)
+    """The width of each hidden layer."""
 
     def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
         return layers.shapes(sum(widths) + numeric, layers.to_output(self.hidden_units))

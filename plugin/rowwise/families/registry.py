@@ -1,4 +1,4 @@
-"""The installed families: ours and an operator's alike are entry points."""
+"""Finds the installed model families. Ours and third parties' alike are entry points."""
 
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -10,7 +10,7 @@ GROUP = "rowwise.models"
 
 
 class NoFamily(ValueError):
-    pass
+    """A model family is not installed, is installed twice, or cannot be loaded."""
 
 
 @cache
@@ -19,16 +19,20 @@ def _installed() -> list[EntryPoint]:
 
 
 def family_names() -> list[str]:
+    """Return the names of the installed families, sorted, without importing any."""
     return sorted({entry.name for entry in _installed()})
 
 
 def family_named(name: str) -> type[ModelFamily]:
-    """Only this one is imported, so another package's fault stays its own."""
+    """Import and return the family with this name, or raise `NoFamily`.
+
+    No other family is imported, so a broken package affects only its own.
+    """
     entries = {entry.value: entry for entry in _installed() if entry.name == name}
     if not entries:
         raise NoFamily(
-            f"Unknown type {name!r}. {suggest(name, family_names())} Any other needs its package "
-            "installed here."
+            f"Unknown type {name!r}. {suggest(name, family_names())} To use any other family, "
+            "install its package here."
         )
     if len(entries) > 1:
         raise NoFamily(f"{' and '.join(entries)} are both named {name!r}. Uninstall one.")
@@ -38,5 +42,5 @@ def family_named(name: str) -> type[ModelFamily]:
     except Exception as error:
         raise NoFamily(f"The family {name!r} cannot be loaded from {target}: {error!r}") from error
     if not (isinstance(family, type) and issubclass(family, ModelFamily)):
-        raise NoFamily(f"The family {name!r}, {target}, is no subclass of rowwise.ModelFamily.")
+        raise NoFamily(f"The family {name!r}, {target}, is not a subclass of rowwise.ModelFamily.")
     return family

@@ -13,7 +13,9 @@ from rowwise.settings.optimizers import Shape
 
 @dataclass(frozen=True, kw_only=True)
 class TwoTower(ModelFamily):
-    """A side's vector is its id's row, plus an MLP over its other features.
+    """A dot product of a user's vector and an item's.
+
+    Each vector is the embedding of that side's id, plus an MLP over its other features.
 
     The id's row bypasses the MLP, whose kernels could grow to undo the L2 on that row.
     """
@@ -22,6 +24,7 @@ class TwoTower(ModelFamily):
     needs_sides: ClassVar[bool] = True
 
     hidden_units: layers.Units = (64,)
+    """The width of each hidden layer of both sides' MLPs."""
 
     def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
         return {"output/bias": (1,)}
@@ -29,7 +32,10 @@ class TwoTower(ModelFamily):
     def tower_variables(self, widths: Sequence[int], sides: Sequence[Side]) -> dict[str, Shape]:
         width, *others = {widths[side.features[0]] for side in sides}
         if others:
-            raise ValueError("The user's table and the item's need the same embedding_dim.")
+            raise ValueError(
+                "A two_tower multiplies the user's embedding by the item's. Give both tables the "
+                "same embedding_dim."
+            )
         shapes: dict[str, Shape] = {}
         for side in sides:
             if inputs := sum(widths[index] for index in side.features[1:]) + len(side.numeric):

@@ -1,4 +1,4 @@
-"""What the training rows say of the items: how common each is, its features, and who had it."""
+"""What the training rows say about the items: their counts, their features and who had them."""
 
 import json
 from collections.abc import Callable
@@ -18,40 +18,50 @@ from rowwise.families.architecture import UNKNOWN_ROW
 
 
 class Items(NamedTuple):
-    """Each array goes by the row of the items' table."""
+    """The count and the features of each item, indexed by its row in the items' table."""
 
     counts: Array
-    """Of training rows."""
+    """How many training rows had the item."""
     ids: Bags
-    """The item's other inputs, as in the last training row that had it."""
+    """The item's other id inputs, as in the last training row that had it."""
     numeric: Array
+    """The item's numeric inputs, from that same row."""
 
     @property
     def features(self) -> EncodedRows:
+        """The items' features, with one encoded row for each item."""
         return EncodedRows(self.ids, self.numeric)
 
     @property
     def log_shares(self) -> Array:
-        """Of the training rows. An item with none counts as half of one."""
+        """The log of each item's share of the training rows.
+
+        An item with no rows counts as half a row.
+        """
         return np.log(np.maximum(self.counts, 0.5) / self.counts.sum()).astype(np.float32)
 
 
 class Histories(NamedTuple):
-    """They go by the user's id and not by its row, which rare or hashed users share."""
+    """The items that each user had in the training rows.
+
+    They are keyed by the user's id and not by its table row, which rare or hashed users share.
+    """
 
     column: str
-    """Of the users."""
+    """The name of the users' column."""
     users: Vocabulary
+    """The users' ids."""
     starts: Array
-    """Where each row of `users` begins in `rows`, and where the last ends."""
+    """Where each user's items begin in `rows`, and then where the last user's end."""
     rows: Array
-    """Of the items' table."""
+    """All users' items end to end, as rows of the items' table."""
 
     def at(self, user: int) -> Array:
+        """Return the items of the user who has this row in `users`."""
         return self.rows[self.starts[user] : self.starts[user + 1]]
 
     def of(self, value: Any, known: Known) -> Array:
-        """The items of a raw user id. `known` are the ids of the users' table."""
+        """Return the items of a raw user id. `known` holds the ids of the users' table."""
         texts = spellings(value)
         if isinstance(known, Numbering) and known.kind == "integer":
             texts = [plain(text).lstrip("0") or "0" for text in texts]
@@ -60,16 +70,18 @@ class Histories(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Catalog:
-    """By the column that is recommended."""
+    """The items and histories of each column that a model can recommend."""
 
     items: dict[str, Items] = field(default_factory=dict)
     histories: dict[str, Histories] = field(default_factory=dict)
 
     def update(self, other: Self) -> None:
+        """Add another catalog's columns, which replace any of the same name."""
         self.items.update(other.items)
         self.histories.update(other.histories)
 
     def to_arrays(self) -> dict[str, Array]:
+        """Serialize the catalog as named arrays, one of which is a summary in JSON."""
         by_user = {column: each.column for column, each in self.histories.items()}
         summary = json.dumps({"items": list(self.items), "histories": by_user})
         arrays: dict[str, Array] = {"summary": np.frombuffer(summary.encode(), np.uint8)}
@@ -83,6 +95,10 @@ class Catalog:
 
     @classmethod
     def from_arrays(cls, read: Callable[[str], Array], histories: bool = True) -> Self:
+        """Load what `to_arrays` returned, with or without the histories.
+
+        `read` gives an array by its name.
+        """
         summary, catalog = json.loads(read("summary").tobytes()), cls()
         for column in summary["items"]:
             ids = Bags(*(read(f"{column}/{name}") for name in Bags._fields))

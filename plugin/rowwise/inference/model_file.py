@@ -1,4 +1,7 @@
-"""A model as one file. This is a stored format: see `docs/architecture.md` to change it."""
+"""Writes and reads model files.
+
+This is a stored format: see `docs/architecture.md` before changing it.
+"""
 
 import json
 import os
@@ -29,11 +32,21 @@ def write(
     origin: Mapping[str, Any],
     catalog: Catalog,
 ) -> None:
-    """`read` gives a weight by its logical name. Only one is held at a time."""
-    learnt, items = encoder.to_arrays(), catalog.to_arrays()
-    # Members go by number, as a table's name may be any text.
+    """Write a model file: a zip archive of NumPy arrays, with an index in JSON.
+
+    Args:
+        file: Where to write.
+        family: The name under which the model's family is installed.
+        architecture: The model's family, task and shapes.
+        encoder: Its vocabularies and transforms.
+        read: Gives a weight by its logical name. Only one is in memory at a time.
+        origin: A record of where the model came from, which loading ignores.
+        catalog: The items and histories to include.
+    """
+    fitted, items = encoder.to_arrays(), catalog.to_arrays()
+    # Members are named by number, as a table's name may be any text.
     names = {
-        "encoder": list(learnt),
+        "encoder": list(fitted),
         "catalog": list(items),
         "weights": sorted(architecture.shapes()),
     }
@@ -48,14 +61,36 @@ def write(
     }
     with ZipFile(file, "w") as archive:
         archive.writestr(_INDEX, json.dumps(index, indent=2))
-        for group, get in zip(names, (learnt.__getitem__, items.__getitem__, read), strict=True):
+        for group, get in zip(names, (fitted.__getitem__, items.__getitem__, read), strict=True):
             for number, name in enumerate(names[group]):
                 with archive.open(f"{group}/{number}.npy", "w", force_zip64=True) as member:
                     np.save(member, get(name), allow_pickle=False)
 
 
 def load_model(path: str | os.PathLike[str]) -> TrainedModel:
-    """Read a job's model file. Loading runs no code from it."""
+    """Load a model file that was downloaded from a job, to use it without the service.
+
+    It works on any Keras backend. Loading runs no code from the file.
+
+    Args:
+        path: The file, as `rowwise download` or `Client.download` wrote it.
+
+    Returns:
+        A `TrainedModel`, with the methods `predict`, `recommend`, `export_vectors` and
+        `export_saved_model`.
+
+    Raises:
+        ValueError: If the file is damaged or comes from a newer release, or if its model family
+            is not installed.
+
+    Example:
+        >>> import rowwise
+        >>> model = rowwise.load_model("model.rowwise")
+        >>> model
+        <Mlp model of the columns ['item', 'user', 'age']>
+        >>> model.predict([{"user": "001", "item": "i2", "age": 1041}])
+        [3.73...]
+    """
     try:
         with ZipFile(path) as archive:
             index = json.loads(archive.read(_INDEX))
@@ -64,13 +99,13 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
                     f"{path} has format {index['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade Rowwise."
                 )
-            learnt, weights = (_arrays(archive, index, group) for group in ("encoder", "weights"))
+            fitted, weights = (_arrays(archive, index, group) for group in ("encoder", "weights"))
             catalog = Catalog()
             if "catalog" in index:  # Format 1 has none.
                 catalog = Catalog.from_arrays(_arrays(archive, index, "catalog").__getitem__)
     except (BadZipFile, KeyError, EOFError) as error:
-        raise ValueError(f"{path} is no Rowwise model file, or is damaged: {error}") from None
-    encoder = Encoder.from_arrays(learnt.__getitem__)
+        raise ValueError(f"{path} is not a Rowwise model file, or is damaged: {error}") from None
+    encoder = Encoder.from_arrays(fitted.__getitem__)
     family = family_named(index["family"])(**index["arguments"])
     architecture = encoder.architecture(family, TASKS[index["task"]], index["widths"])
     return TrainedModel(architecture, encoder, weights, catalog)

@@ -1,4 +1,4 @@
-"""The best items for encoded rows: by one matrix product if the model allows, else in batches."""
+"""Finds the best items for encoded rows, by a matrix product or by scoring pairs in batches."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,28 +15,35 @@ from rowwise.inference.scorer import Activations, Scorer
 
 _SCORES_AT_ONCE = 1 << 23
 
-Found = tuple[Activations, Array]
+SideInputs = tuple[Activations, Array]
 """One side's activations and numeric inputs."""
 
 
 def top(scores: Array, k: int) -> Array:
-    """The places of the k highest, but for any at -inf. Of equal ones, the earlier comes first."""
+    """Return the positions of the k highest scores, best first, leaving out any at -inf.
+
+    Of equal scores, the earlier one comes first.
+    """
     # The k-th highest of a sample is no higher than that of all, and leaves few to sort.
     sample = scores[:: max(1, math.isqrt(len(scores) // k))]
     least = np.partition(sample, -k)[-k] if len(sample) > k else -np.inf
-    places = np.flatnonzero(scores >= least if least > -np.inf else scores > -np.inf)
-    return places[np.argsort(-scores[places], kind="stable")[:k]]
+    positions = np.flatnonzero(scores >= least if least > -np.inf else scores > -np.inf)
+    return positions[np.argsort(-scores[positions], kind="stable")[:k]]
 
 
-def places_of(rows: Array, candidates: Array) -> Array:
-    """Where these rows are among the sorted `candidates`. Any that are not there are left out."""
+def positions_of(rows: Array, candidates: Array) -> Array:
+    """Return where these rows are in the sorted `candidates`, omitting any that are absent."""
     first, last = (np.searchsorted(candidates, rows, side) for side in ("left", "right"))
     return spans(first, last - first)
 
 
 def top_unseen(scores: Array, candidates: Array, seen: Array, k: int) -> Array:
-    """`scores`, which it changes, are those of the sorted rows `candidates`."""
-    scores[places_of(seen, candidates)] = -np.inf
+    """Return the positions of the k best candidates that are not in `seen`.
+
+    `candidates` are sorted rows, and `scores` has their scores. It overwrites the scores of those
+    that were seen.
+    """
+    scores[positions_of(seen, candidates)] = -np.inf
     return top(scores, k)
 
 
@@ -57,28 +64,39 @@ class Ranker:
 
     @property
     def is_dot_product(self) -> bool:
+        """Whether all items can be scored with one matrix product."""
         return self._towers is not None
 
     def rank(
         self, queries: EncodedRows, k: int, seen: Iterable[Array], candidates: Array | None = None
     ) -> Iterator[tuple[Array, Array]]:
-        """For each query, its best places in the sorted rows `candidates`, and their scores."""
+        """Yield each query's best items, as positions in `candidates`, and their scores.
+
+        Args:
+            queries: The encoded rows to rank for.
+            k: The most items in a list.
+            seen: For each query, the table rows to leave out.
+            candidates: The sorted table rows to choose from. The default is `rows`.
+        """
         rows = self.rows if candidates is None else candidates
         if not len(rows):
             each: Iterable[tuple[Array, float]] = [(np.empty(0), 0.0)] * len(queries)
         elif self._towers:
-            each = self._products(queries, self._all if candidates is None else self._items(rows))
+            each = self._products(
+                queries, self._all_items if candidates is None else self._items(rows)
+            )
         else:
             each = self._in_batches(queries, rows)
-        for (scores, offset), had in zip(each, seen, strict=False):
-            places = top_unseen(scores, rows, had, k)
-            yield places, scores[places].astype(np.float64) + offset
+        for (scores, offset), excluded in zip(each, seen, strict=False):
+            positions = top_unseen(scores, rows, excluded, k)
+            yield positions, scores[positions].astype(np.float64) + offset
 
     def towers(self, queries: EncodedRows) -> tuple[Tower, Tower]:
-        """The vectors and offsets of the queries and of all items. It needs `is_dot_product`."""
-        return self._users(queries), self._all
+        """Return the towers of the queries and of all items. It needs `is_dot_product`."""
+        return self._users(queries), self._all_items
 
     def _sides_as_trained(self) -> tuple[Side, Side] | None:
+        """Return the query's side and the item's, or None if a score is not their dot product."""
         architecture = self._model.architecture
         if not architecture.family.has_towers or not self._sides[0].features:
             return None
@@ -91,30 +109,33 @@ class Ranker:
         return None
 
     @cached_property
-    def _all(self) -> Tower:
+    def _all_items(self) -> Tower:
         return self._items(self.rows)
 
     def _users(self, queries: EncodedRows) -> Tower:
         assert self._towers
         side = self._towers[0]
-        return self._tower(side, lambda x: self._of(queries, side, x), np.arange(len(queries)))
+        return self._tower(
+            side, lambda x: self._query_inputs(queries, side, x), np.arange(len(queries))
+        )
 
     def _items(self, rows: Array) -> Tower:
         assert self._towers
-        return self._tower(self._towers[1], self._of_items, rows)
+        return self._tower(self._towers[1], self._item_inputs, rows)
 
-    def _tower(self, side: Side, find: Callable[[Array], Found], rows: Array) -> Tower:
+    def _tower(self, side: Side, inputs_of: Callable[[Array], SideInputs], rows: Array) -> Tower:
         count, vectors = self._model.rows_at_once, np.empty((0, 0), "f")
         offsets = np.empty((len(rows), 1), "f")
         for first in range(0, len(rows), count):
             span = slice(first, first + count)
-            some, offsets[span] = self._model.tower(side, *find(rows[span]))
+            some, offsets[span] = self._model.tower(side, *inputs_of(rows[span]))
             if not first:  # Only now is the towers' width known.
                 vectors = np.empty((len(rows), some.shape[1]), "f")
             vectors[span] = some
         return Tower(vectors, offsets)
 
     def _products(self, queries: EncodedRows, items: Tower) -> Iterator[tuple[Array, float]]:
+        """Yield each query's scores for all items, and the offset that is still to be added."""
         users = self._users(queries)
         count = max(1, _SCORES_AT_ONCE // len(items.vectors))
         for first in range(0, len(queries), count):
@@ -123,6 +144,7 @@ class Ranker:
             yield from zip(scores, users.offsets[first : first + count, 0].tolist(), strict=True)
 
     def _in_batches(self, queries: EncodedRows, rows: Array) -> Iterator[tuple[Array, float]]:
+        """Yield the same as `_products`, by running the model on every (query, item) pair."""
         pairs = self._model.rows_at_once
         count = max(1, pairs // len(rows))
         for first in range(0, len(queries), count):
@@ -135,37 +157,42 @@ class Ranker:
                 (each, 0.0) for each in np.hstack([x.reshape(len(group), -1) for x in scores])
             )
 
-    def _pair_scores(self, queries: EncodedRows, places: Array, rows: Array) -> Array:
+    def _pair_scores(self, queries: EncodedRows, positions: Array, rows: Array) -> Array:
         user, item = self._sides
-        (of_user, numbers), (of_item, own) = self._of(queries, user, places), self._of_items(rows)
-        found = {
+        (of_user, numbers), (of_item, own) = (
+            self._query_inputs(queries, user, positions),
+            self._item_inputs(rows),
+        )
+        activations = {
             part: _in_order([*user.features, *item.features], [*of_user[part], *of_item[part]])
             for part in of_item
         }
         numeric = np.hstack([numbers, own])[:, np.argsort([*user.numeric, *item.numeric])]
-        return self._model.score_activations(found, numeric)
+        return self._model.score_activations(activations, numeric)
 
-    def _of(self, queries: EncodedRows, side: Side, places: Array) -> Found:
-        found = {
-            part: [queries.look_up(self._model.table(part, i), i, places) for i in side.features]
+    def _query_inputs(self, queries: EncodedRows, side: Side, positions: Array) -> SideInputs:
+        activations = {
+            part: [queries.look_up(self._model.table(part, i), i, positions) for i in side.features]
             for part in self._model.architecture.table_parts
         }
-        return found, queries.numeric[places][:, list(side.numeric)]
+        return activations, queries.numeric[positions][:, list(side.numeric)]
 
-    def _of_items(self, rows: Array) -> Found:
+    def _item_inputs(self, rows: Array) -> SideInputs:
         (own, *others), table, features = self._sides[1].features, self._model.table, self._features
 
         def described(part: str) -> Iterator[Array]:
-            for place, index in enumerate(others):
+            for position, index in enumerate(others):
                 assert features is not None
-                yield features.look_up(table(part, index), place, rows)
+                yield features.look_up(table(part, index), position, rows)
 
-        found = {
+        activations = {
             part: [table(part, own)[rows], *described(part)]
             for part in self._model.architecture.table_parts
         }
-        return found, np.empty((len(rows), 0), "f") if features is None else features.numeric[rows]
+        return activations, np.empty((len(rows), 0), "f") if features is None else features.numeric[
+            rows
+        ]
 
 
-def _in_order(places: Sequence[int], values: Sequence[Array]) -> list[Array]:
-    return [values[index] for index in np.argsort(places)]
+def _in_order(positions: Sequence[int], values: Sequence[Array]) -> list[Array]:
+    return [values[index] for index in np.argsort(positions)]

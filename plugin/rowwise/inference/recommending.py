@@ -1,4 +1,4 @@
-"""From raw rows and a request's options to lists of ids."""
+"""Turns raw rows and a request's options into lists of recommended ids."""
 
 from collections.abc import Iterable, Sequence
 from itertools import repeat
@@ -20,41 +20,49 @@ from rowwise.inference.scorer import Scorer
 from rowwise.settings.checks import suggest
 
 MOST_IN_BATCHES = 1_000_000
-"""The candidates of a model whose score is no dot product."""
+"""The most candidates for a model whose score is not a dot product."""
 
 
 class Recommendation(TypedDict):
+    """One recommended id, with the model's prediction for it."""
+
     id: str
     score: float
 
 
 class BadOption(ValueError):
+    """An option of a request for recommendations is wrong. `path` names it."""
+
     def __init__(self, path: tuple[str | int, ...], detail: str) -> None:
         super().__init__(f"{'/'.join(map(str, path))}: {detail}")
         self.path, self.detail = path, detail
 
 
 class Candidates(NamedTuple):
+    """The ids that a request lets the model choose from."""
+
     rows: Array
-    """Sorted."""
+    """The table rows of the ids that the model knows, sorted."""
     texts: list[str]
+    """The id of each of those rows."""
     unknown: int
+    """How many of the given ids the model cannot recommend."""
 
 
 def column_for(encoder: Encoder, rows: Sequence[Row], column: str | None) -> str:
-    """The column to recommend: the one that is asked for, or else the one that the rows lack."""
+    """Return the column to recommend: `column` if given, or else the one that the rows lack."""
     choices, roles = encoder.single_valued, encoder.roles
     if column is not None:
         if detail := why_unlistable(column, choices):
             raise BadOption(("column",), detail)
         return column
     lacking = [name for name in choices if not any(name in row for row in rows)]
-    if found := column_to_list(lacking, roles.item if roles else None):
-        return found
+    if inferred := column_to_list(lacking, roles.item if roles else None):
+        return inferred
     if lacking and not rows:
         return lacking[0]
     if not lacking:
-        detail = "The rows have every id column. Leave out the one to recommend, or name it here."
+        detail = "The rows have every id column. Leave out the one to recommend, or set column."
         raise BadOption(("column",), f"{detail} {suggest('', choices)}")
     raise BadOption(
         ("column",),
@@ -64,6 +72,8 @@ def column_for(encoder: Encoder, rows: Sequence[Row], column: str | None) -> str
 
 
 class Recommender:
+    """Recommends the ids of one column."""
+
     def __init__(self, model: Scorer, catalog: Catalog, column: str) -> None:
         self._model, self._catalog, self._encoder = model, catalog, model.encoder
         self.roles, self._known = model.encoder.roles_for(column), model.encoder.known_in(column)
@@ -73,16 +83,17 @@ class Recommender:
 
     @property
     def lacks_histories(self) -> bool:
+        """Whether the model has a user column, but no record of the items that each user had."""
         return self.roles.user is not None and self.roles.item not in self._catalog.histories
 
     @property
     def lacks_items(self) -> bool:
-        """Whether it cannot tell the column's ids from the others of their table."""
+        """Whether the column's ids cannot be told from other columns' ids in the same table."""
         column = self.roles.item
         return self._encoder.shares_table(column) and column not in self._catalog.items
 
     def encode(self, rows: Sequence[Row]) -> EncodedRows:
-        """The item's own columns are not read."""
+        """Encode rows as queries, ignoring the item's own columns."""
         own = [self.roles.item, *self.roles.item_features]
         own += [
             how.weight_column or name for name, how in self._encoder.multi.items() if name in own
@@ -91,6 +102,7 @@ class Recommender:
         return EncodedRows(*self._encoder.encode([{**row, **blanks} for row in rows]))
 
     def unknown_ids(self, queries: EncodedRows) -> dict[str, int]:
+        """Return the count of unknown ids in each of the queries' columns that has any."""
         own, counts = (
             (self.roles.item, *self.roles.item_features),
             self._encoder.unknown_ids(queries.ids),
@@ -98,7 +110,10 @@ class Recommender:
         return {name: count for name, (count, _) in counts.items() if count and name not in own}
 
     def candidates(self, given: Iterable[Any] | None) -> Candidates | None:
-        """Those of the given ids that the model knows, each once. None stands for all."""
+        """Return the given ids that the model knows, each once.
+
+        None stands for all items. It raises `BadOption` if the model cannot rank that set.
+        """
         chosen = None if given is None else self._known_among(given)
         if chosen is None and self._is_hashed:
             raise BadOption(
@@ -129,21 +144,22 @@ class Recommender:
         exclude_seen: bool,
         candidates: Candidates | None,
     ) -> list[list[Recommendation]]:
+        """Return the k best ids for each row. `queries` is the result of `encode(rows)`."""
         if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
-            raise BadOption(("k",), f"It must be a whole number of 1 or more, not {k!r}.")
+            raise BadOption(("k",), f"k must be a whole number of 1 or more, not {k!r}.")
         seen: Iterable[Array] = repeat(np.empty(0, np.int32))
         if exclude_seen and (user := self.roles.user):
             histories = self._catalog.histories[self.roles.item]
             seen = (histories.of(row[user], self._encoder.known_in(user)) for row in rows)
-        found = []
-        for places, scores in self.ranker.rank(queries, k, seen, candidates and candidates.rows):
+        results = []
+        for positions, scores in self.ranker.rank(queries, k, seen, candidates and candidates.rows):
             if candidates:
-                ids = [candidates.texts[place] for place in places]
+                ids = [candidates.texts[position] for position in positions]
             else:
-                ids = list(map(self._text_of, self.ranker.rows[places].tolist()))
+                ids = list(map(self._text_of, self.ranker.rows[positions].tolist()))
             pairs = zip(ids, self._model.predictions(scores), strict=True)
-            found.append([Recommendation(id=id_, score=score) for id_, score in pairs])
-        return found
+            results.append([Recommendation(id=id_, score=score) for id_, score in pairs])
+        return results
 
     @property
     def _is_hashed(self) -> bool:
@@ -156,7 +172,7 @@ class Recommender:
 
     def _known_among(self, given: Iterable[Any]) -> Candidates:
         if isinstance(given, str | bytes):
-            raise BadOption(("candidates",), "Give a list of ids, and not one text.")
+            raise BadOption(("candidates",), "candidates is one string. Give a list of ids.")
         values, rows = list(given), []
         for index, value in enumerate(values):
             try:

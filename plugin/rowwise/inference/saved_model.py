@@ -1,4 +1,4 @@
-"""A model as a SavedModel that takes raw values. It restates the encoder in TensorFlow's ops."""
+"""Exports a SavedModel that takes raw values, by restating the encoder in TensorFlow's ops."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import keras
 
 from rowwise.encoding.numbering import INTEGER, Numbering
 from rowwise.encoding.spelling import TRUTHS, WHOLE, WHOLE_WITH_POINT
-from rowwise.encoding.transforms import FARTHEST, MISSING, Transform, missing_numbers
+from rowwise.encoding.transforms import MAX_MAGNITUDE, MISSING, Transform, missing_numbers
 from rowwise.families.architecture import UNKNOWN_ROW
 from rowwise.families.base import Tensor
 from rowwise.inference.trained import TrainedModel
@@ -21,10 +21,11 @@ if keras.backend.backend() != "tensorflow":
 import tensorflow as tf
 
 _DEFAULT_SEPARATOR = "\t"
-_PADDING = r"^[\s\pZ]+|[\s\pZ]+$"
+_OUTER_WHITESPACE = r"^[\s\pZ]+|[\s\pZ]+$"
 
 
 def export(model: TrainedModel, path: str | os.PathLike[str]) -> dict[str, str]:
+    """Write the SavedModel, and return each column's input name in its signature."""
     encoder, server = model.encoder, _Server(model)
     weight_columns = filter(None, (how.weight_column for how in encoder.multi.values()))
     # A column that is both a number and an id comes as text.
@@ -50,6 +51,8 @@ def export(model: TrainedModel, path: str | os.PathLike[str]) -> dict[str, str]:
 
 
 class _Server:
+    """A model's weights and vocabularies in TensorFlow, and its prediction as a graph."""
+
     def __init__(self, model: TrainedModel) -> None:
         self._model, self._encoder = model, model.encoder
         # Variables and mutable tables lie outside the graph, which may not pass 2 GB.
@@ -70,9 +73,9 @@ class _Server:
         numeric = [
             _inputs(how, self._numbers(columns[c])) for c, how in self._encoder.numeric.items()
         ]
-        found = [self._activations(column, columns, count) for column in self._encoder.features]
+        looked_up = [self._activations(column, columns, count) for column in self._encoder.features]
         inputs: dict[str, Any] = {
-            part: tf.concat([each[part] for each in found], 1) for part in model.table_parts
+            part: tf.concat([each[part] for each in looked_up], 1) for part in model.table_parts
         }
         inputs["numeric"] = tf.concat([tf.zeros((count, 0)), *numeric], 1)
         dense = {path: self.weights[path].read_value() for path in model.dense_shapes()}
@@ -96,13 +99,17 @@ class _Server:
         ids, weights = tf.ragged.boolean_mask(ids, ids.with_values(kept)), weights[kept]
         bags, places = ids.value_rowids(), how.max_sequence_length or 1
         if how.max_sequence_length:
-            place = tf.ragged.range(ids.row_lengths()).values
-            bags = tf.where(place < places, bags * places + place, -1)  # Sums drop a negative.
+            position = tf.ragged.range(ids.row_lengths()).values
+            bags = tf.where(
+                position < places, bags * places + position, -1
+            )  # Sums drop a negative.
         elif how.combiner != "sum":
             terms = weights if how.combiner == "mean" else weights**2
             sums = tf.gather(tf.math.unsorted_segment_sum(terms, bags, count), bags)
             weights = tf.math.divide_no_nan(weights, sums if how.combiner == "mean" else sums**0.5)
-        weights = tf.cast(tf.clip_by_value(weights, -FARTHEST, FARTHEST), tf.float32)[:, None]
+        weights = tf.cast(tf.clip_by_value(weights, -MAX_MAGNITUDE, MAX_MAGNITUDE), tf.float32)[
+            :, None
+        ]
         rows = self._rows(column, ids.values)
         activations: dict[str, Any] = {}
         for part, matrix in matrices.items():
@@ -113,16 +120,19 @@ class _Server:
         return activations
 
     def _given_weights(self, ids: Tensor, given: Tensor) -> Tensor:
+        """Return each id's weight from the weight column, or 1 where that has none."""
         values = self._numbers(given.values)
         is_finite = tf.math.is_finite(values)
         is_used = (given.row_lengths() > 1) | tf.reduce_any(given.with_values(is_finite), axis=1)
         fits = ~is_used | (given.row_lengths() == ids.row_lengths())
-        with tf.control_dependencies([tf.Assert(tf.reduce_all(fits), ["Give one weight an id."])]):
+        message = "A cell's ids and weights differ in number. Give one weight for each id."
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(fits), [message])]):
             values = tf.where(is_finite, values, 1)[tf.gather(is_used, given.value_rowids())]
             places = tf.where(tf.gather(is_used, ids.value_rowids()))
             return tf.tensor_scatter_nd_update(tf.ones_like(ids.values, tf.float64), places, values)
 
     def _rows(self, column: str, ids: Tensor) -> Tensor:
+        """Return each id's table row, trying other spellings as `Encoder.row_of` does."""
         table = self._encoder.features[column]
         known, stored = self._encoder.vocabularies[table], self.known[table]
         lower, is_blank = tf.strings.lower(ids), self._is_blank(ids)
@@ -168,7 +178,9 @@ def _inputs(transform: Transform, values: Tensor) -> Tensor:
         return tf.one_hot(tf.where(is_finite, below + 1, 0), transform.width)
     if transform.type == "signed_log":
         values = tf.sign(values) * tf.math.log1p(tf.abs(values))
-    scaled = tf.clip_by_value((values - transform.mean) / transform.stddev, -FARTHEST, FARTHEST)
+    scaled = tf.clip_by_value(
+        (values - transform.mean) / transform.stddev, -MAX_MAGNITUDE, MAX_MAGNITUDE
+    )
     return tf.cast(tf.where(is_finite, scaled, 0), tf.float32)[:, None]
 
 
@@ -178,7 +190,7 @@ def _elements(texts: Tensor, separator: str | None) -> Tensor:
 
 
 def _trimmed(texts: Tensor) -> Tensor:
-    return tf.strings.regex_replace(texts, _PADDING, "")
+    return tf.strings.regex_replace(texts, _OUTER_WHITESPACE, "")
 
 
 def _is_in(values: Tensor, choices: list[Any]) -> Tensor:

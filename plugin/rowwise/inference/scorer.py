@@ -1,4 +1,4 @@
-"""A model's scores for rows that are already encoded."""
+"""Computes a model's scores for rows that are already encoded."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,54 +17,60 @@ from rowwise.families.base import Side, Tower
 _FLOATS_AT_ONCE = 1 << 22
 
 Activations = Mapping[TablePart, Sequence[Array]]
-"""For each part of a table, one array for each input."""
+"""The looked-up rows of each input, for each table part: embeddings and any biases."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scorer:
+    """A model's weights and forward pass, on whichever Keras backend is active."""
+
     architecture: Architecture
     encoder: Encoder
     weights: Mapping[str, Array]
-    """By logical name."""
+    """Every variable's value, by logical name."""
 
     @property
     def rows_at_once(self) -> int:
+        """The batch size that keeps a batch's embeddings within a fixed amount of memory."""
         return max(1, _FLOATS_AT_ONCE // self.architecture.embedded_width)
 
     @property
     def baseline_score(self) -> float:
+        """The score that predicts the mean label. It replaces any score that is not finite."""
         return self.architecture.task.baseline_score(self.encoder.label)
 
     def scores(self, rows: EncodedRows) -> Array:
-        """Logits or standardized labels."""
+        """Return each row's score: a logit, or a standardized label."""
         scores, inputs = np.empty(len(rows)), range(len(self.architecture.features))
         for first in range(0, len(rows), self.rows_at_once):
             span = slice(first, first + self.rows_at_once)
-            found = {
+            activations = {
                 part: [rows.look_up(self.table(part, index), index, span) for index in inputs]
                 for part in self.architecture.table_parts
             }
-            scores[span] = self.score_activations(found, rows.numeric[span])
+            scores[span] = self.score_activations(activations, rows.numeric[span])
         return scores
 
-    def score_activations(self, found: Activations, numeric: Array) -> Array:
-        ops, inputs = self._ops, self._tensors(found, numeric)
+    def score_activations(self, activations: Activations, numeric: Array) -> Array:
+        """Return the scores of one batch whose embeddings are already looked up."""
+        ops, inputs = self._ops, self._tensors(activations, numeric)
         scores = ops.convert_to_numpy(self.architecture.score(ops, self._dense, **inputs))
         scores = scores[: len(numeric)]
         # Far outliers can overflow a deep model.
         return np.where(np.isfinite(scores), scores.astype(np.float64), self.baseline_score)
 
-    def tower(self, side: Side, found: Activations, numeric: Array) -> Tower:
-        ops, inputs = self._ops, self._tensors(found, numeric)
+    def tower(self, side: Side, activations: Activations, numeric: Array) -> Tower:
+        """Return one side's vectors and offsets for one batch, as NumPy arrays."""
+        ops, inputs = self._ops, self._tensors(activations, numeric)
         tower = self.architecture.tower(ops, self._dense, side, **inputs)
         return Tower(*(ops.convert_to_numpy(x)[: len(numeric)] for x in tower))
 
     def predictions(self, scores: Array) -> list[float]:
-        """As users see them: probabilities, or values on the label's scale."""
+        """Convert scores to what users see: probabilities, or values on the label's scale."""
         return self.architecture.task.link(np, scores, self.encoder.label).tolist()
 
     def table(self, part: str, index: int) -> Array:
-        """The one that this input reads."""
+        """Return the embeddings or the biases of the table that input `index` reads."""
         return self.weights[f"tables/{self._tables[index]}/{part}"]
 
     @cached_property
@@ -80,9 +86,9 @@ class Scorer:
         paths = self.architecture.dense_shapes()
         return {path: self._ops.convert_to_tensor(self.weights[path]) for path in paths}
 
-    def _tensors(self, found: Activations, numeric: Array) -> dict[str, Any]:
+    def _tensors(self, activations: Activations, numeric: Array) -> dict[str, Any]:
         arrays: dict[str, Array] = {
-            part: np.concatenate(each, axis=1) for part, each in found.items()
+            part: np.concatenate(each, axis=1) for part, each in activations.items()
         }
         arrays["numeric"] = numeric
         if import_module("keras").backend.backend() == "jax":

@@ -1,4 +1,4 @@
-"""A trained model, as `load_model` gives it."""
+"""The trained model that `load_model` returns."""
 
 import os
 import warnings
@@ -16,6 +16,12 @@ from rowwise.inference.scorer import Scorer
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainedModel(Scorer):
+    """A trained model that predicts and recommends from raw values, without the service.
+
+    `rowwise.load_model` returns one. It holds the vocabularies and transforms of its job, so it
+    takes values as they were in the training files.
+    """
+
     catalog: Catalog = field(default_factory=Catalog)
     _recommenders: dict[str, Recommender] = field(default_factory=dict, init=False)
 
@@ -24,10 +30,27 @@ class TrainedModel(Scorer):
         return f"<{type(self.architecture.family).__name__} model of the columns {columns}>"
 
     def predict(self, rows: Iterable[Row]) -> list[float]:
-        """A probability, a value on the label's scale or, in retrieval, a score to rank by.
+        """Return a prediction for each row.
 
         Args:
-            rows: Dicts of raw values by column, a pandas DataFrame or an Arrow table.
+            rows: Dicts of raw values by column, a pandas DataFrame or an Arrow table. A row needs
+                every column that the model reads, but a value may be None or an unseen id.
+
+        Returns:
+            Probabilities for a binary task, values on the label's scale for a regression, or
+            scores to rank by for retrieval.
+
+        Raises:
+            ValueError: If a row lacks a column or has a value that cannot be read.
+
+        Example:
+            >>> import rowwise
+            >>> model = rowwise.load_model("model.rowwise")
+            >>> model.predict([
+            ...     {"user": "001", "item": "i2", "age": 1041},
+            ...     {"user": "someone new", "item": "i2", "age": None},
+            ... ])
+            [3.73..., 3.89...]
         """
         return self.predictions(self.scores(EncodedRows(*self.encoder.encode(listed(rows)))))
 
@@ -39,15 +62,33 @@ class TrainedModel(Scorer):
         exclude_seen: bool | None = None,
         candidates: Iterable[Any] | None = None,
     ) -> list[list[Recommendation]]:
-        """For each row, the k best ids of a column, each as `{"id": text, "score": prediction}`.
+        """Return the k best ids of a column for each row.
 
         Args:
             rows: As for `predict`, but without the item's columns.
-            k: The length of a list, if there are that many items.
-            column: By default, the one id column that the rows lack.
-            exclude_seen: Whether to leave out what the user had in the training rows. By default
-                it does, or warns if the file was downloaded without those histories.
-            candidates: The ids to choose from. By default, all that the model knows.
+            k: The length of each list, if there are that many items.
+            column: The column whose ids to recommend. The default is the spec's `data.item`, or
+                the one id column that the rows lack.
+            exclude_seen: Whether to leave out the items that the user had in the training rows.
+                By default they are left out, with a warning instead if the file was downloaded
+                without histories.
+            candidates: The ids to choose from. The default is all that the model knows. Ids that
+                it does not know are ignored.
+
+        Returns:
+            A list for each row, best first, of `{"id": text, "score": prediction}`.
+
+        Raises:
+            ValueError: If a row cannot be read, or the model cannot honour an option.
+
+        Example:
+            >>> import rowwise
+            >>> model = rowwise.load_model("model.rowwise")
+            >>> rows = [{"user": "001", "age": 1041}]
+            >>> model.recommend(rows, k=2, exclude_seen=False)
+            [[{'id': 'i12', 'score': 4.29...}, {'id': 'i14', 'score': 4.11...}]]
+            >>> model.recommend(rows, k=1, exclude_seen=False, candidates=["i1", "i2"])
+            [[{'id': 'i2', 'score': 3.73...}]]
         """
         rows = listed(rows)
         recommender = self.recommender(column_for(self.encoder, rows, column))
@@ -65,22 +106,55 @@ class TrainedModel(Scorer):
         return recommender.lists(rows, queries, k, excludes, chosen)
 
     def export_saved_model(self, path: str | os.PathLike[str]) -> dict[str, str]:
-        """Write a SavedModel that takes raw values. Returns each column's name in its signature."""
+        """Write a TensorFlow SavedModel that takes raw values and runs without Rowwise.
+
+        Its signature takes a vector for each column, of strings for ids and of float64 for numbers,
+        and returns `predictions`. Exporting needs Keras' TensorFlow backend.
+
+        Args:
+            path: The folder to write.
+
+        Returns:
+            Each column's input name in the signature, which allows fewer characters.
+
+        Example:
+            >>> import rowwise
+            >>> rowwise.load_model("model.rowwise").export_saved_model("saved_model")
+            {'age': 'age', 'item': 'item', 'user': 'user'}
+        """
         return import_module("rowwise.inference.saved_model").export(self, path)
 
     def export_vectors(self, table: str, path: str | os.PathLike[str]) -> None:
-        """Write a table's trained rows beside their ids, as Parquet."""
+        """Write a table's ids and their trained embeddings as Parquet. It needs PyArrow.
+
+        The columns are `id` (or `bucket`, if the ids are hashed), `vector` and, if the model has
+        biases, `bias`.
+
+        Args:
+            table: The table's name.
+            path: The file to write.
+
+        Raises:
+            ValueError: If the model has no such table.
+
+        Example:
+            >>> import pyarrow.parquet, rowwise
+            >>> rowwise.load_model("model.rowwise").export_vectors("items", "items.parquet")
+            >>> pyarrow.parquet.read_table("items.parquet").column_names
+            ['id', 'vector']
+        """
         import_module("rowwise.inference.vectors").export(self, table, path)
 
     def add_to_catalog(self, more: Catalog) -> None:
+        """Add items and histories, and drop the cached recommenders that they affect."""
         self.catalog.update(more)
         for column in more.items:
             self._recommenders.pop(column, None)
 
     def recommender(self, column: str) -> Recommender:
-        """It is kept, with its items' vectors."""
+        """Return a column's recommender, which is cached along with its items' vectors."""
         if column not in self._recommenders:
-            # Given this very model, the two would keep each other's tables alive.
+            # Passing `self` would make a reference cycle, which keeps the tables in memory.
             scorer = Scorer(self.architecture, self.encoder, self.weights)
             self._recommenders[column] = Recommender(scorer, self.catalog, column)
         return self._recommenders[column]

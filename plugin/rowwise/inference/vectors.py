@@ -1,4 +1,4 @@
-"""A table's rows beside their ids, as Parquet."""
+"""Exports a table's embeddings, with their ids, as Parquet."""
 
 import os
 from typing import Any
@@ -20,11 +20,13 @@ _ROWS_AT_ONCE = 1 << 16
 
 
 def texts_of(known: Vocabulary) -> pa.Array:
+    """Return a vocabulary's ids as an Arrow array, without copying them."""
     buffers = pa.py_buffer(known.offsets), pa.py_buffer(known.text)
     return pa.LargeStringArray.from_buffers(len(known), *buffers)
 
 
 def export(model: TrainedModel, table: str, path: str | os.PathLike[str]) -> None:
+    """Write the file that `TrainedModel.export_vectors` describes."""
     tables = model.encoder.vocabularies
     if table not in tables:
         raise ValueError(f"The model has no table {table!r}. {suggest(table, tables)}")
@@ -36,7 +38,7 @@ def export(model: TrainedModel, table: str, path: str | os.PathLike[str]) -> Non
     else:
         ids, rows = texts_of(known), np.arange(1, known.rows)
 
-    def piece(start: int) -> Any:
+    def batch(start: int) -> Any:
         span = slice(start, start + _ROWS_AT_ONCE)
         vectors = model.weights[f"tables/{table}/embeddings"][rows[span]]
         columns = {
@@ -47,6 +49,6 @@ def export(model: TrainedModel, table: str, path: str | os.PathLike[str]) -> Non
             columns["bias"] = model.weights[f"tables/{table}/bias"][rows[span], 0]
         return pa.table(columns)
 
-    with pyarrow.parquet.ParquetWriter(os.fspath(path), piece(len(rows)).schema) as writer:
+    with pyarrow.parquet.ParquetWriter(os.fspath(path), batch(len(rows)).schema) as writer:
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            writer.write(piece(start))
+            writer.write(batch(start))

@@ -1,4 +1,4 @@
-"""What all our optimizers share: their list of variables, their saving, and their summary."""
+"""The base class of our optimizers, which tracks their variables and saves their state."""
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -19,76 +19,88 @@ Pairs = list[tuple[Tensor, Variable]]
 
 
 @dataclass(eq=False)
-class _Ledger:
-    """A plain object, whose contents Keras and TensorFlow neither wrap nor save."""
+class _Bookkeeping:
+    """The variables that an optimizer has been given.
+
+    It is a plain object, so that Keras and TensorFlow neither wrap nor save its contents.
+    """
 
     variables: dict[Hashable, Variable] = field(default_factory=dict)
     orders: dict[tuple[Hashable, ...], None] = field(default_factory=dict)
     """Each list of variables that a call gave. Only these tell which comes first in the model."""
-    waiting_state: dict[str, Any] | None = None
+    pending_state: dict[str, Any] | None = None
     """State that was read before there were variables to give it to."""
 
 
 class Optimizer(HookedOptimizer):
-    """Unlike Keras' own, it takes new variables at any time, as when a layer is unfrozen."""
+    """A Keras optimizer that accepts new variables at any time, as when a layer is unfrozen."""
 
     built: bool
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._ledger = _Ledger()
+        self._bookkeeping = _Bookkeeping()
         backend.count_atomically(keras_hooks.step_counter(self))
 
     def take(self, variables: list[Variable]) -> None:
-        """Make the state for these, which are all the variables so far. Some are new."""
+        """Create any missing state for `variables`, which are all the variables so far."""
         raise NotImplementedError
 
     def leaves(self) -> list[Any]:
-        """The optimizers, at any depth, that hold slots and a learning rate."""
+        """Return the optimizers, at any depth, that hold slots and a learning rate."""
         return [self]
 
     def wrappers(self) -> list[Any]:
-        """The optimizers, at any depth and outermost first, that only pass gradients on."""
+        """Return the optimizers, at any depth and outermost first, that only pass gradients on."""
         return []
 
     def key_of(self, variable: Variable) -> Hashable:
+        """Return a hashable key that identifies a variable."""
         return keras_hooks.key_of(self, variable)
 
     def known_variables(self) -> list[Variable]:
-        """Those that `build` and `apply` were given, in the model's order."""
-        return list(self._ledger.variables.values())
+        """Return the variables that `build` and `apply` were given, in the model's order."""
+        return list(self._bookkeeping.variables.values())
 
     def in_model_order(self, variables: list[Variable]) -> list[Variable] | None:
-        """None if no one call carried them all, so that their order is unknown."""
+        """Sort variables into the model's order, or return None if that is unknown.
+
+        The order is known once a single call has carried them all.
+        """
         by_key = {self.key_of(variable): variable for variable in variables}
-        for order in reversed(self._ledger.orders):
+        for order in reversed(self._bookkeeping.orders):
             if by_key.keys() <= set(order):
                 return [by_key[key] for key in order if key in by_key]
         return None
 
     def describe(self, variables: list[Variable]) -> list[matching.Entry]:
+        """Return the entries by which a saved file identifies these variables."""
         is_ordered = self.in_model_order(self.known_variables()) is not None
         return [matching.describe(variable, is_ordered) for variable in variables]
 
     def owned_variables(self) -> list[Variable]:
-        """With those that a selector named, though no call has carried them yet."""
+        """Return the known variables, and any that a selector named but no call has carried."""
         in_leaves = (v for leaf in self.leaves() for v in keras_hooks.built_for(leaf))
-        return list((self._ledger.variables | {self.key_of(v): v for v in in_leaves}).values())
+        return list((self._bookkeeping.variables | {self.key_of(v): v for v in in_leaves}).values())
 
     def build(self, variables: Sequence[Variable]) -> None:
-        ledger, given = self._ledger, {self.key_of(variable): variable for variable in variables}
-        merged = given if ledger.variables.keys() <= given.keys() else ledger.variables | given
-        if not self.built or list(merged) != list(ledger.variables):
+        """Create the slots of any of these variables that are new, and load any pending state."""
+        books, given = (
+            self._bookkeeping,
+            {self.key_of(variable): variable for variable in variables},
+        )
+        merged = given if books.variables.keys() <= given.keys() else books.variables | given
+        if not self.built or list(merged) != list(books.variables):
             self.take(list(merged.values()))
-            ledger.variables, self.built = merged, True
-        ledger.orders[tuple(given)] = None
-        if ledger.waiting_state is not None:
+            books.variables, self.built = merged, True
+        books.orders[tuple(given)] = None
+        if books.pending_state is not None:
             with backend.outside_trace():
-                state.load_slots(self, ledger.waiting_state)
-            ledger.waiting_state = None
+                state.load_slots(self, books.pending_state)
+            books.pending_state = None
 
     def pair_up(self, grads: Sequence[Tensor], variables: Sequence[Variable] | None) -> Pairs:
-        """The arguments of a call to `apply`, for which the optimizer is then built."""
+        """Check the arguments of `apply`, build for them, and return (gradient, variable) pairs."""
         if variables is None and not self.built:
             raise ValueError(
                 "Pass the variables with their gradients, or call `optimizer.build(variables)`."
@@ -140,7 +152,24 @@ class Optimizer(HookedOptimizer):
                         variable.assign(keras.ops.copy(keras.ops.convert_to_tensor(variable)))
 
     def get_slot(self, variable: Variable, name: str) -> Variable:
-        """The state called `name` that the variable's owner keeps for it."""
+        """Return a slot that the optimizer, or one of its children, keeps for a variable.
+
+        Args:
+            variable: A variable that the optimizer was built for.
+            name: The slot's name, as `summary` lists it.
+
+        Raises:
+            KeyError: If the variable has no such slot. The message lists those that it has.
+            ValueError: If the optimizer was not built for the variable.
+
+        Example:
+            >>> import keras, rowwise
+            >>> kernel = keras.Variable(keras.ops.zeros((100, 8)))
+            >>> optimizer = rowwise.SM3()
+            >>> optimizer.build([kernel])
+            >>> tuple(optimizer.get_slot(kernel, "accumulator_1").shape)
+            (8,)
+        """
         key = self.key_of(variable)
         for leaf in self.leaves():
             if key in map(self.key_of, keras_hooks.built_for(leaf)):
@@ -156,7 +185,23 @@ class Optimizer(HookedOptimizer):
         raise ValueError(f"{self.name} was not built for {path_of(variable)}.")
 
     def summary(self, print_fn: Callable[[str], Any] = print) -> None:
-        """Print each variable, its owner, and the memory that its slots take."""
+        """Print each variable, the optimizer that owns it, and the memory that its slots take.
+
+        Args:
+            print_fn: The function that gets the whole table as one string.
+
+        Raises:
+            ValueError: If the optimizer is not built yet.
+
+        Example:
+            >>> import keras, rowwise
+            >>> optimizer = rowwise.SM3(name="sm3")
+            >>> optimizer.build([keras.Variable(keras.ops.zeros((100, 8)), name="kernel")])
+            >>> optimizer.summary()
+            Variable  Shape     Owner  Slots                         Slot memory
+            kernel    (100, 8)  sm3    accumulator_0, accumulator_1        432 B
+            Total                                                          432 B
+        """
         if not self.built:
             raise ValueError(
                 f"{self.name} has no variables yet. Train for a step, or call "
@@ -165,14 +210,19 @@ class Optimizer(HookedOptimizer):
         print_fn(summarize(self))
 
     def export_state(self) -> dict[str, Any]:
-        return self._ledger.waiting_state or state.export(self)
+        """Return the whole state as a flat dict of arrays, in the format of `state.export`."""
+        return self._bookkeeping.pending_state or state.export(self)
 
     def import_state(self, saved: dict[str, Any]) -> None:
+        """Load what `export_state` returned.
+
+        If the optimizer is not built yet, the counters load now, and the slots when it is.
+        """
         state.load_counts(self, saved)
         if self.built:
             state.load_slots(self, saved)
         else:
-            self._ledger.waiting_state = saved
+            self._bookkeeping.pending_state = saved
 
     def save_own_variables(self, store: Any) -> None:
         for name, value in self.export_state().items():

@@ -18,7 +18,10 @@ from rowwise.settings.optimizers import CLIP_MODES, KerasOptimizerSettings
 
 @dataclass(eq=False)
 class _Layout:
-    """A plain object, whose contents Keras and TensorFlow neither wrap nor save."""
+    """The selectors, and the child that owns each variable.
+
+    It is a plain object, so that Keras and TensorFlow neither wrap nor save its contents.
+    """
 
     selectors: list[Selector]
     owners: dict[Hashable, int] = field(default_factory=dict)
@@ -28,18 +31,38 @@ class _Layout:
 
 @keras.saving.register_keras_serializable("rowwise")
 class CompositeOptimizer(Wrapper):
-    """Gives each variable's gradient to the one optimizer that owns it.
+    """An optimizer that trains different variables with different optimizers.
 
-    The result is that of each child run alone on its own variables, with repeated ids summed
-    for stock Keras optimizers too.
+    Use it to give embedding tables a sparse optimizer and the other layers a dense one. The result
+    is the same as running each child alone on its own variables. The gradients of repeated ids are
+    summed first, for Keras' own optimizers too.
 
     Args:
-        pairs: `(optimizer, selector)` pairs. A selector is a glob on `variable.path` (`*`
-            crosses `/`), a layer, a variable, a callable without arguments that returns
-            variables, or a list of those. Selectors are read when new variables come.
+        pairs: A list of `(optimizer, selector)` pairs. A selector is a glob on `variable.path`
+            (where `*` also matches `/`), a layer, a variable, a callable without arguments that
+            returns variables, or a list of those. Selectors are evaluated whenever the optimizer
+            meets new variables.
         name: The optimizer's name.
-        **kwargs: One of `clipnorm`, `clipvalue` and `global_clipnorm`, applied to all the
-            gradients before they are divided. Keras' other arguments belong on the children.
+        **kwargs: At most one of `clipnorm`, `clipvalue` and `global_clipnorm`, which clips all the
+            gradients before the children get them. Keras' other arguments belong on the children.
+
+    Raises:
+        ValueError: If there are no pairs or, in training, if two selectors match one variable or
+            none matches a variable that has a gradient.
+
+    Example:
+        >>> import keras, numpy as np, rowwise
+        >>> model = keras.Sequential(
+        ...     [keras.layers.Embedding(1000, 8), keras.layers.Dense(1, name="head")]
+        ... )
+        >>> optimizer = rowwise.CompositeOptimizer([
+        ...     (rowwise.SparseOptimizer(rowwise.AdagradParameters(0.1)), "*/embeddings"),
+        ...     (keras.optimizers.Adam(0.001), "*/head/*"),
+        ... ])
+        >>> model.compile(optimizer, loss="mse")
+        >>> _ = model.fit(np.array([3, 14, 15, 3]), np.ones(4), batch_size=2, verbose=0)
+        >>> int(optimizer.iterations.numpy())
+        2
     """
 
     def __init__(
@@ -67,16 +90,16 @@ class CompositeOptimizer(Wrapper):
             for index, variable in matching.match(layout.saved or [], variables).items()
         }
         owners = {key: owner for key, owner in loaded.items() if owner is not None} | layout.owners
-        shares = [selector.select(variables) for selector in layout.selectors]
-        layout.owners = self._claims(shares, settled=owners) | owners
+        selections = [selector.select(variables) for selector in layout.selectors]
+        layout.owners = self._claims(selections, settled=owners) | owners
         if not self.built and layout.saved is None:
-            self._warn_of_idle_globs(variables)
+            self._warn_of_unmatched_globs(variables)
         # A first call may carry only some variables. The others that are named get slots too.
-        named = (variable for share in shares for variable in share if variable.trainable)
+        named = (variable for owned in selections for variable in owned if variable.trainable)
         known = {self.key_of(variable): variable for variable in (*variables, *named)}
         for index, child in enumerate(self._children):
-            if share := [v for key, v in known.items() if layout.owners.get(key) == index]:
-                self.hand_over(child, share)
+            if owned := [v for key, v in known.items() if layout.owners.get(key) == index]:
+                self.hand_over(child, owned)
 
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[Variable] | None = None
@@ -93,9 +116,9 @@ class CompositeOptimizer(Wrapper):
                 grads = self.clipped(list(map(backend.sum_repeats, grads, variables)))
             pairs = list(zip(grads, variables, strict=True))
             for index, child in enumerate(self._children):
-                share = [(g, v) for g, v in pairs if self._owner(v) == index]
-                if any(gradient is not None for gradient, _ in share):
-                    self.apply_child(child, share)
+                owned = [(g, v) for g, v in pairs if self._owner(v) == index]
+                if any(gradient is not None for gradient, _ in owned):
+                    self.apply_child(child, owned)
         self.iterations.assign_add(1)
 
     def _owner(self, variable: Variable) -> int | None:
@@ -105,38 +128,39 @@ class CompositeOptimizer(Wrapper):
         return f"{self._children[index].name} (which selects {self._layout.selectors[index]})"
 
     def _claims(
-        self, shares: list[list[Variable]], settled: dict[Hashable, int]
+        self, selections: list[list[Variable]], settled: dict[Hashable, int]
     ) -> dict[Hashable, int]:
+        """Return the child that selects each variable, and raise if two select a new one."""
         claims: dict[Hashable, int] = {}
-        contested = []
-        for index, share in enumerate(shares):
-            for variable in share:
+        conflicts = []
+        for index, owned in enumerate(selections):
+            for variable in owned:
                 first = claims.setdefault(key := self.key_of(variable), index)
                 if first != index and key not in settled:
-                    contested.append(
+                    conflicts.append(
                         f"{path_of(variable)} has two owners: {self._describe(first)} and "
                         f"{self._describe(index)}."
                     )
-        if contested:
-            raise ValueError(" ".join([*dict.fromkeys(contested), "Narrow one of the selectors."]))
+        if conflicts:
+            raise ValueError(" ".join([*dict.fromkeys(conflicts), "Narrow one of the selectors."]))
         return claims
 
     def _check_owned(self, variables: list[Variable]) -> None:
         if orphans := [path_of(v) for v in variables if self._owner(v) is None]:
             children = "; ".join(map(self._describe, range(len(self._children))))
-            mend = (
+            advice = (
                 "Widen a selector, or add a pair."
                 if self._layout.saved is None
                 else "A loaded optimizer knows only its globs and the variables that it was "
                 "saved with, so compile the model with a new one."
             )
             raise ValueError(
-                f"No optimizer owns {', '.join(orphans)}. The children are: {children}. {mend}"
+                f"No optimizer owns {', '.join(orphans)}. The children are: {children}. {advice}"
             )
 
-    def _warn_of_idle_globs(self, variables: list[Variable]) -> None:
+    def _warn_of_unmatched_globs(self, variables: list[Variable]) -> None:
         for child, selector in zip(self._children, self._layout.selectors, strict=True):
-            for glob in selector.idle_globs(variables):
+            for glob in selector.unmatched_globs(variables):
                 paths = ", ".join(map(path_of, variables))
                 warnings.warn(
                     f"The glob {glob!r} of {child.name} matches none of: {paths}. Frozen layers "
@@ -152,13 +176,13 @@ class CompositeOptimizer(Wrapper):
                 entry | {"owner": self._owner(variable)}
                 for variable, entry in zip(variables, self.describe(variables), strict=True)
             ]
-        elif resolved is None and not all(selector.is_text for selector in selectors):
+        elif resolved is None and not all(selector.is_only_globs for selector in selectors):
             # With no list of the model's variables, these can be found again by path alone.
-            shares = [selector.select([]) for selector in selectors]
+            selections = [selector.select([]) for selector in selectors]
             resolved = [
                 matching.describe(variable, ordered=False) | {"owner": index}
-                for index, share in enumerate(shares)
-                for variable in share
+                for index, owned in enumerate(selections)
+                for variable in owned
             ]
         return {
             "name": self.name,

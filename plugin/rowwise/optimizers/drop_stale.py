@@ -15,17 +15,34 @@ from rowwise.optimizers.wrapper import Wrapper
 
 @keras.saving.register_keras_serializable("rowwise")
 class DropStaleGradientOptimizer(Wrapper):
-    """Applies a gradient only if few enough steps were applied while it was computed.
+    """An optimizer for asynchronous training that drops the gradients of outdated weights.
 
-    Call `step = optimizer.read_step()` before computing gradients, and then
-    `optimizer.apply(grads, variables, computed_at=step)`. A dropped gradient changes no weight or
-    slot, leaves `iterations` as it is, and adds 1 to `stale_count`. Without `computed_at`, as in
-    `fit`, nothing is stale.
+    A gradient's staleness is the number of steps that were applied while it was computed. Call
+    `read_step` before computing gradients, and pass the result to `apply` as `computed_at`. A
+    dropped gradient changes no weight or slot, leaves `iterations` as it is, and adds 1 to
+    `stale_count`. Without `computed_at`, as in `fit`, nothing is stale.
 
     Args:
         optimizer: The Keras optimizer that applies the gradients.
-        staleness: The most steps that may pass. Below 0, every dated gradient is dropped.
+        staleness: The highest staleness at which a gradient is still applied. Below 0, every
+            gradient that has a `computed_at` is dropped.
         name: The optimizer's name.
+
+    Attributes:
+        stale_count: A variable that counts the dropped gradients.
+        stale_share: `stale_count / (iterations + 1)`.
+
+    Example:
+        Two workers read step 0, so the second one's gradient is stale by the time it arrives.
+
+        >>> import keras, rowwise
+        >>> optimizer = rowwise.DropStaleGradientOptimizer(keras.optimizers.SGD(1.0), staleness=0)
+        >>> weights, gradient = keras.Variable([0.0, 1.0]), keras.ops.array([-1.0, -1.0])
+        >>> first, second = optimizer.read_step(), optimizer.read_step()
+        >>> optimizer.apply([gradient], [weights], computed_at=first)
+        >>> optimizer.apply([gradient], [weights], computed_at=second)
+        >>> weights.numpy().tolist(), int(optimizer.stale_count.numpy())
+        ([1.0, 2.0], 1)
     """
 
     def __init__(self, optimizer: Any, staleness: int, name: str | None = None) -> None:
@@ -41,7 +58,7 @@ class DropStaleGradientOptimizer(Wrapper):
 
     @property
     def stale_share(self) -> Tensor:
-        """`stale_count / (iterations + 1)`."""
+        """The number of dropped gradients, divided by `iterations + 1`."""
         return ops.cast(self.stale_count, "float32") / ops.cast(self.iterations + 1, "float32")
 
     def counters(self) -> list[Variable]:
@@ -51,7 +68,16 @@ class DropStaleGradientOptimizer(Wrapper):
         self.hand_over(self._children[0], variables)
 
     def read_step(self) -> Tensor:
-        """A copy of the number of steps applied so far."""
+        """Return the number of steps applied so far, as a copy that later steps do not change.
+
+        Example:
+            >>> import keras, rowwise
+            >>> optimizer = rowwise.DropStaleGradientOptimizer(keras.optimizers.SGD(), 0)
+            >>> step = optimizer.read_step()
+            >>> optimizer.apply([keras.ops.ones(2)], [keras.Variable([0.0, 1.0])], step)
+            >>> int(step), int(optimizer.read_step())
+            (0, 1)
+        """
         return self.iterations + 0
 
     def apply(
@@ -60,6 +86,15 @@ class DropStaleGradientOptimizer(Wrapper):
         trainable_variables: Sequence[Variable] | None = None,
         computed_at: Tensor = None,
     ) -> None:
+        """Apply the gradients, unless they are stale.
+
+        Args:
+            grads: One gradient for each variable.
+            trainable_variables: The variables. The default is those that the optimizer was built
+                for.
+            computed_at: What `read_step` returned before the gradients were computed. Without it,
+                they are always applied.
+        """
         if len(grads) == 0:
             return
         pairs = self.pair_up(grads, trainable_variables)
@@ -72,10 +107,21 @@ class DropStaleGradientOptimizer(Wrapper):
             backend.branch(self.admit(computed_at, grads), step, changed)
 
     def admit(self, computed_at: Tensor, grads: Sequence[Tensor]) -> Tensor:
-        """Whether these gradients are fresh. They are counted, as a step or as dropped.
+        """Return whether gradients are fresh, and count them as a step or as dropped.
 
-        The check and the count are one atomic act. `apply` calls this. Call it yourself only to
-        apply the gradients in a way of your own.
+        The check and the count are atomic. `apply` calls this, so call it yourself only to apply
+        the gradients in a way of your own.
+
+        Args:
+            computed_at: What `read_step` returned before the gradients were computed.
+            grads: The gradients. In a graph, the check waits until they have been computed.
+
+        Example:
+            >>> import keras, rowwise
+            >>> optimizer = rowwise.DropStaleGradientOptimizer(keras.optimizers.SGD(), 1)
+            >>> step, grads = optimizer.read_step(), [keras.ops.ones(2)]
+            >>> [bool(optimizer.admit(step, grads)) for _ in range(3)]
+            [True, True, False]
         """
         if isinstance(computed_at, keras.Variable) or hasattr(computed_at, "assign"):
             raise TypeError(
@@ -96,6 +142,7 @@ class DropStaleGradientOptimizer(Wrapper):
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[Tensor, Variable]], computed_at: Tensor = None
     ) -> Variable:
+        """Do as `apply` does for (gradient, variable) pairs, and return `iterations`."""
         pairs = list(grads_and_vars)
         self.apply([g for g, _ in pairs], [variable for _, variable in pairs], computed_at)
         return self.iterations

@@ -12,27 +12,34 @@ from rowwise.settings.optimizers import CLIP_MODES
 
 
 def key_of(optimizer: Any, variable: Variable) -> Hashable:
-    """The same for a Keras variable, its `tf.Variable`, and each replica of that."""
+    """Return a key that is the same for a Keras variable, its `tf.Variable` and its replicas."""
     return optimizer._var_key(variable)
 
 
 def built_for(optimizer: Any) -> list[Variable]:
+    """Return the variables that an optimizer was built for."""
     return list(optimizer._trainable_variables)
 
 
 def step_counter(optimizer: Any) -> Variable:
-    """Unlike `iterations`, this is a variable under `gradient_accumulation_steps` too."""
+    """Return the variable that counts steps.
+
+    Unlike `iterations`, it is a variable under `gradient_accumulation_steps` too.
+    """
     return optimizer._iterations
 
 
 def rate_variable(optimizer: Any) -> Variable | None:
-    """None if the rate is a schedule."""
+    """Return the learning rate's variable, or None if the rate is a schedule."""
     rate = optimizer._learning_rate
     return rate if isinstance(rate, keras.Variable) else None
 
 
 def state_attributes(optimizer: Any) -> dict[str, Any]:
-    """Where Keras keeps slots: in lone variables, and in lists that run beside its variables."""
+    """Return the attributes in which an optimizer keeps its slots, by name.
+
+    Each is one variable, or a list that is parallel to the optimizer's variables.
+    """
     slots = set(map(id, slot_variables(optimizer)))
     return {
         name: list(value) if isinstance(value, list) else value
@@ -61,41 +68,49 @@ def grow(optimizer: Any, variables: Sequence[Variable], build: Callable[[Any], N
         new = getattr(optimizer, name)
         is_list = isinstance(old, list)
         setattr(optimizer, name, [*old, *list(new)[len(old) :]] if is_list else old)
-        for kept, spare in zip(old, new, strict=False) if is_list else [(old, new)]:
-            if spare is not kept and spare is not None:
-                optimizer._untrack_variable(spare)
+        for kept, duplicate in zip(old, new, strict=False) if is_list else [(old, new)]:
+            if duplicate is not kept and duplicate is not None:
+                optimizer._untrack_variable(duplicate)
 
 
 @contextmanager
 def corrected(optimizer: Any) -> Iterator[None]:
-    """Around Keras' own steps. It is one block, as `torch.compile` cannot trace two nested."""
-    held, variables, whole = vars(optimizer), built_for(optimizer), {}
+    """Work around two faults in Keras' optimizer while one of its methods runs.
+
+    Both are in one context manager, since `torch.compile` cannot trace two that are nested.
+    """
+    attributes, variables, originals = vars(optimizer), built_for(optimizer), {}
     if optimizer.use_ema and not all(variable.trainable for variable in variables):
         # Keras would go on averaging a frozen variable, and at last overwrite it with that.
         for name in ("_trainable_variables", "_model_variables_moving_average"):
-            whole[name] = held[name]
-            held[name] = [x for x, v in zip(whole[name], variables, strict=True) if v.trainable]
+            originals[name] = attributes[name]
+            attributes[name] = [
+                x for x, v in zip(originals[name], variables, strict=True) if v.trainable
+            ]
     # On TensorFlow it would sum the replicas' gradients itself, but only after it has clipped each.
     if sums_replicas := hasattr(type(optimizer), "_all_reduce_sum_gradients"):
-        held["_all_reduce_sum_gradients"] = list
+        attributes["_all_reduce_sum_gradients"] = list
     try:
         yield
     finally:
-        if whole:
-            held.update(whole)
+        if originals:
+            attributes.update(originals)
         if sums_replicas:
             # Replicas take turns, and each is past that call before the first comes here.
-            held.pop("_all_reduce_sum_gradients", None)
+            attributes.pop("_all_reduce_sum_gradients", None)
 
 
 def slot_variables(optimizer: Any) -> list[Variable]:
-    """All state but the step counter and the rate, in the order of its making."""
+    """Return all state but the step counter and the learning rate, in order of creation."""
     others = step_counter(optimizer), rate_variable(optimizer)
     return [v for v in optimizer.variables if not any(v is other for other in others)]
 
 
 class HookedOptimizer(backend.Trackable, keras.optimizers.Optimizer):  # type: ignore[name-defined]
+    """A Keras optimizer that clips sparse gradients without making them dense."""
+
     def clipped(self, grads: list[Tensor]) -> list[Tensor]:
+        """Return the gradients, clipped as the optimizer's arguments ask."""
         return self._clip_gradients(grads)
 
     def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:

@@ -24,41 +24,50 @@ _KERAS_ARGUMENTS = {field.name for field in dataclasses.fields(KerasOptimizerSet
 
 
 @dataclass(eq=False)
-class _Held:
+class _VariableState:
+    """What the optimizer keeps for one variable."""
+
     variable: Variable
     is_table: bool
     slots: Slots
-    was_warned_of: bool = False
+    has_warned: bool = False
 
 
 @dataclass(eq=False)
-class _Holdings:
-    """A plain object, whose contents Keras and TensorFlow neither wrap nor save."""
+class _States:
+    """Every variable's state, and the function that updates rows.
+
+    It is a plain object, so that Keras and TensorFlow neither wrap nor save its contents.
+    """
 
     update_rows: RowUpdate
-    by_key: dict[Hashable, _Held] = field(default_factory=dict)
+    by_key: dict[Hashable, _VariableState] = field(default_factory=dict)
 
 
 def keras_arguments(kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Those of an optimizer's further arguments that its settings check."""
+    """Return those of an optimizer's `**kwargs` that its settings validate."""
     return {name: value for name, value in kwargs.items() if name in _KERAS_ARGUMENTS}
 
 
 def is_embedding_table(variable: Variable) -> bool:
+    """Return whether a variable is the table of an `Embedding` or an `EmbeddingCollection`."""
     return isinstance(variable, keras.Variable) and variable.name == "embeddings"
 
 
 class RowOptimizer(Optimizer, Generic[S]):
-    """Subclasses give `row_rule`, and the other hooks where the defaults do not fit."""
+    """The base class of optimizers that update only the rows of a sparse gradient.
+
+    A subclass defines `row_rule`, and overrides the other hooks where their defaults do not fit.
+    """
 
     def __init__(self, settings: S, **kwargs: Any) -> None:
         rate = settings.learning_rate
         super().__init__(learning_rate=rate if callable(rate) else float(rate), **kwargs)
         self._settings = settings
-        self._held = _Holdings(backend.row_update(self._replace_rows))
+        self._states = _States(backend.row_update(self._replace_rows))
 
     def __getattr__(self, name: str) -> Any:
-        """The rule's arguments read as attributes, as on Keras' own optimizers."""
+        """Read the rule's arguments as attributes, as on Keras' own optimizers."""
         if name in self._rule_arguments():
             return getattr(self._settings, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -73,34 +82,41 @@ class RowOptimizer(Optimizer, Generic[S]):
         return set() if settings is None else vars(settings).keys() - _KERAS_ARGUMENTS
 
     def row_rule(self, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
+        """Return the new weights and changed slots of the rows that were looked up."""
         raise NotImplementedError
 
     def dense_rule(self, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
+        """Return the new weights and changed slots of a whole variable."""
         return self.row_rule(w, g, slots, lr)
 
     def rule_rate(self, lr: Tensor) -> Tensor:
-        """The rate that the rules get in this step. Nothing else in them changes with time."""
+        """Return the learning rate that the rules get in this step.
+
+        It is their only input that depends on the step count.
+        """
         return lr
 
     def row_slots(self, slots: Slots) -> Slots:
-        """The slots that `row_rule` reads. Each has one entry for each row."""
+        """Return the slots that `row_rule` reads. Each has one entry for each row."""
         return slots
 
     def idle_rule(self, slots: Slots) -> Slots:
-        """New values for those slots that change even in rows that were not looked up."""
+        """Return new values for the slots that change even in rows that were not looked up."""
         return {}
 
     def is_table(self, variable: Variable) -> bool:
+        """Return whether a variable takes `row_rule` even when its gradient is dense."""
         return is_embedding_table(variable)
 
     def own_slots(self) -> list[Slot]:
-        held = self._held.by_key.values()
-        return [Slot(each.variable, *slot) for each in held for slot in each.slots.items()]
+        """Return every slot, with the variable that it belongs to."""
+        state = self._states.by_key.values()
+        return [Slot(each.variable, *slot) for each in state for slot in each.slots.items()]
 
     def take(self, variables: list[Variable]) -> None:
         keras_hooks.grow(self, variables, lambda all_: keras.optimizers.Optimizer.build(self, all_))
         for variable in variables:
-            if self.key_of(variable) in self._held.by_key:
+            if self.key_of(variable) in self._states.by_key:
                 continue
             is_table = self.is_table(variable)
             wanted = self._settings.slots(tuple(variable.shape), table=is_table)
@@ -114,9 +130,11 @@ class RowOptimizer(Optimizer, Generic[S]):
                     )
                     for name, slot in wanted.items()
                 }
-            held = self._held.by_key[self.key_of(variable)] = _Held(variable, is_table, slots)
+            state = self._states.by_key[self.key_of(variable)] = _VariableState(
+                variable, is_table, slots
+            )
             if is_embedding_table(variable) and (causes := self._dense_settings(variable)):
-                self._warn_of_dense_step(held, " and ".join(causes))
+                self._warn_of_dense_step(state, " and ".join(causes))
 
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[Variable] | None = None
@@ -133,21 +151,23 @@ class RowOptimizer(Optimizer, Generic[S]):
             super().apply(grads, variables)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:
-        held = self._held.by_key[self.key_of(variable)]
+        state = self._states.by_key[self.key_of(variable)]
         gradient = backend.sum_repeats(gradient, variable)
         if self._settings.is_lazy and isinstance(gradient, DistinctRows):
-            self._held.update_rows(gradient, variable, self.row_slots(held.slots), learning_rate)
-        elif self._settings.is_lazy and held.is_table:
-            if backend.gives_sparse_gradients and getattr(held.variable, "is_row_sparse", False):
+            self._states.update_rows(gradient, variable, self.row_slots(state.slots), learning_rate)
+        elif self._settings.is_lazy and state.is_table:
+            if backend.gives_sparse_gradients and getattr(state.variable, "is_row_sparse", False):
                 causes = "loss scaling, remat, or a use of the table outside its layer"
-                self._warn_of_dense_step(held, f"its dense gradient (from {causes})")
-            self._update_nonzero_rows(gradient, variable, self.row_slots(held.slots), learning_rate)
+                self._warn_of_dense_step(state, f"its dense gradient (from {causes})")
+            self._update_nonzero_rows(
+                gradient, variable, self.row_slots(state.slots), learning_rate
+            )
         else:
             gradient = backend.to_dense(gradient, variable)
             w, changed = self._compute(
-                self.dense_rule, variable, gradient, held.slots, learning_rate
+                self.dense_rule, variable, gradient, state.slots, learning_rate
             )
-            self._assign_all(variable, w, held.slots, changed)
+            self._assign_all(variable, w, state.slots, changed)
 
     def _replace_rows(
         self,
@@ -158,6 +178,7 @@ class RowOptimizer(Optimizer, Generic[S]):
         weights: Tensor,
         gathered: Slots,
     ) -> None:
+        """Run the rule on the gathered rows, and write the results back."""
         ids = gradient.indices
         weights, changed = self._compute(self.row_rule, weights, gradient.values, gathered, lr)
         for name, value in self.idle_rule(slots).items():
@@ -167,7 +188,7 @@ class RowOptimizer(Optimizer, Generic[S]):
             backend.scatter(slots[name], ids, value)
 
     def _update_nonzero_rows(self, g: Tensor, variable: Variable, slots: Slots, lr: Tensor) -> None:
-        """A table's dense gradient: a row of zeros stands for a row that was not looked up."""
+        """Apply a table's dense gradient, where a row of zeros means one not looked up."""
         rank = len(variable.shape)
         looked_up = ops.not_equal(g, 0)
         if rank > 1:
@@ -200,6 +221,7 @@ class RowOptimizer(Optimizer, Generic[S]):
             self.assign(slots[name], value)
 
     def _dense_settings(self, table: Variable) -> list[str]:
+        """Return the settings that make each step touch the whole table, in words."""
         settings = {
             "its regularizer": table.regularizer,
             "its constraint": table.constraint,
@@ -210,12 +232,12 @@ class RowOptimizer(Optimizer, Generic[S]):
         }
         return [name for name, value in settings.items() if value]
 
-    def _warn_of_dense_step(self, held: _Held, cause: str) -> None:
-        if not held.was_warned_of:
-            held.was_warned_of = True
+    def _warn_of_dense_step(self, state: _VariableState, cause: str) -> None:
+        if not state.has_warned:
+            state.has_warned = True
             warnings.warn(
                 f"Each step of {self.name} is dense, and walks the whole table "
-                f"{path_of(held.variable)}, because of {cause}.",
+                f"{path_of(state.variable)}, because of {cause}.",
                 stacklevel=2,
             )
 

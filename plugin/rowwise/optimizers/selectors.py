@@ -1,4 +1,4 @@
-"""How a composite optimizer's pair names its variables."""
+"""The selectors by which a `CompositeOptimizer` assigns variables to its children."""
 
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
@@ -24,17 +24,20 @@ class Selector:
 
     @property
     def globs(self) -> list[str]:
+        """The parts that are globs."""
         return [part for part in self._parts if isinstance(part, str)]
 
     @property
-    def is_text(self) -> bool:
+    def is_only_globs(self) -> bool:
+        """Whether every part is a glob, so that a config can store the selector as it is."""
         return len(self.globs) == len(self._parts)
 
     def select(self, candidates: Sequence[Variable]) -> list[Variable]:
-        """The candidates that a glob matches, and every variable that is named outright."""
+        """Return the candidates that a glob matches, and every variable that a part names."""
         return [variable for part in self._parts for variable in _select(part, candidates)]
 
-    def idle_globs(self, candidates: Sequence[Variable]) -> list[str]:
+    def unmatched_globs(self, candidates: Sequence[Variable]) -> list[str]:
+        """Return the globs that match none of the candidates."""
         return [glob for glob in self.globs if not _select(glob, candidates)]
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The TPU embedding rules, on any device."""
+"""The optimizer that runs the TPU embedding API's update rules on any device."""
 
 import dataclasses
 from typing import Any, Self
@@ -17,15 +17,25 @@ _RULE_NAMES = {kind: name for name, kind in PARAMETERS.items()}
 
 @keras.saving.register_keras_serializable("rowwise")
 class SparseOptimizer(RowOptimizer[Parameters]):
-    """Applies a table rule to the rows that a batch looked up, with repeated ids summed.
+    """An optimizer for embedding tables that updates only the rows that a batch looked up.
 
-    Every variable that it owns counts as a table: given a dense gradient, it updates the rows
-    in which that is not all zero.
+    The gradients of repeated ids are summed first. Every variable that it owns counts as a table:
+    given a dense gradient, it updates the rows that are not all zero. Use a `CompositeOptimizer`
+    to give a model's other variables to another optimizer.
 
     Args:
-        parameters: The rule and its arguments, such as `AdagradParameters(0.1)`. Their learning
-            rate is the first value of `optimizer.learning_rate`, which callbacks may change.
-        **kwargs: Those of any Keras optimizer, such as `name`.
+        parameters: The update rule and its arguments, such as `AdagradParameters(0.1)`. Its
+            learning rate is the initial `optimizer.learning_rate`, which callbacks may change.
+        **kwargs: The arguments of any Keras optimizer, such as `name`, except `learning_rate`.
+
+    Example:
+        >>> import keras, numpy as np, rowwise
+        >>> embedding = keras.layers.Embedding(5, 1, embeddings_initializer="zeros")
+        >>> model = keras.Sequential([embedding])
+        >>> model.compile(rowwise.SparseOptimizer(rowwise.AdagradParameters(0.1)), loss="mse")
+        >>> _ = model.train_on_batch(np.array([1, 3, 3]), np.ones((3, 1)))
+        >>> np.flatnonzero(embedding.get_weights()[0]).tolist()  # The rows that changed.
+        [1, 3]
     """
 
     def __init__(self, parameters: Parameters, **kwargs: Any) -> None:
@@ -33,17 +43,20 @@ class SparseOptimizer(RowOptimizer[Parameters]):
             known = ", ".join(kind.__name__ for kind in _RULE_NAMES)
             raise TypeError(f"SparseOptimizer takes one of {known}; got {parameters!r}.")
         if "learning_rate" in kwargs:
-            raise TypeError(f"Give learning_rate to {type(parameters).__name__}, not to this.")
+            raise TypeError(
+                f"Give learning_rate to {type(parameters).__name__}, not to SparseOptimizer."
+            )
         KerasOptimizerSettings(0.0, **keras_arguments(kwargs))
         super().__init__(parameters, **kwargs)
 
     @property
     def parameters(self) -> Parameters:
+        """The update rule and its arguments, as given to the constructor."""
         return self._settings
 
     @property
     def kind(self) -> str:
-        """Saved slots go only to an optimizer of the same kind."""
+        """The rule's name. Saved slots load only into an optimizer of the same kind."""
         return _RULE_NAMES[type(self._settings)]
 
     def is_table(self, variable: Variable) -> bool:

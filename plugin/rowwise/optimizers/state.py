@@ -1,6 +1,6 @@
-"""An optimizer's whole state, for Keras' files and TensorFlow's checkpoints alike.
+"""Saves and loads an optimizer's whole state, for Keras' files and TensorFlow's checkpoints.
 
-It is a flat map of arrays, one of which is an index in JSON. The index ties each slot to its
+The state is a flat map of arrays, one of which is an index in JSON. The index ties each slot to its
 variable, so the state fits a new optimizer whatever its order, layout or frozen layers.
 """
 
@@ -23,7 +23,11 @@ State = Mapping[str, Any]
 
 
 def export(root: Any) -> dict[str, Any]:
-    """The values are variables. No copy is made until they are written."""
+    """Return the state of an optimizer and all its children.
+
+    Apart from the index, the values are the live variables, so nothing is copied until they are
+    written.
+    """
     arrays: dict[str, Any] = {}
 
     def keep(variable: Variable | None) -> str | None:
@@ -33,10 +37,12 @@ def export(root: Any) -> dict[str, Any]:
         return name
 
     variables = root.owned_variables()
-    place = {keras_hooks.key_of(root, variable): index for index, variable in enumerate(variables)}
+    position = {
+        keras_hooks.key_of(root, variable): index for index, variable in enumerate(variables)
+    }
 
-    def place_of(variable: Variable | None) -> int | None:
-        return None if variable is None else place[keras_hooks.key_of(root, variable)]
+    def position_of(variable: Variable | None) -> int | None:
+        return None if variable is None else position[keras_hooks.key_of(root, variable)]
 
     index = {
         "format": _FORMAT,
@@ -48,11 +54,15 @@ def export(root: Any) -> dict[str, Any]:
         "leaves": [
             {
                 "kind": _kind(leaf),
-                "variables": [place_of(variable) for variable in keras_hooks.built_for(leaf)],
+                "variables": [position_of(variable) for variable in keras_hooks.built_for(leaf)],
                 "steps": keep(keras_hooks.step_counter(leaf)),
                 "rate": keep(keras_hooks.rate_variable(leaf)),
                 "slots": [
-                    {"variable": place_of(slot.owner), "name": slot.name, "array": keep(slot.value)}
+                    {
+                        "variable": position_of(slot.owner),
+                        "name": slot.name,
+                        "array": keep(slot.value),
+                    }
                     for slot in slots_of(leaf)
                 ],
             }
@@ -63,7 +73,7 @@ def export(root: Any) -> dict[str, Any]:
 
 
 def load_counts(root: Any, state: State) -> None:
-    """What needs no variables, and so comes back before the optimizer is built."""
+    """Load the step counters, which can be restored before the optimizer is built."""
     index = _index(state)
     for wrapper, saved in zip(root.wrappers(), index["wrappers"], strict=False):
         if _kind(wrapper) == saved["kind"]:
@@ -75,31 +85,36 @@ def load_counts(root: Any, state: State) -> None:
 
 
 def load_slots(root: Any, state: State) -> None:
+    """Load each saved slot that fits a present variable, and warn of those that do not."""
     index = _index(state)
-    found = matching.match(index["variables"], root.owned_variables())
-    place = {keras_hooks.key_of(root, variable): at for at, variable in found.items()}
+    matched = matching.match(index["variables"], root.owned_variables())
+    position = {keras_hooks.key_of(root, variable): at for at, variable in matched.items()}
     unused = {slot["array"]: (leaf, slot) for leaf in index["leaves"] for slot in leaf["slots"]}
     for leaf in root.leaves():
-        owned = [place.get(keras_hooks.key_of(root, v), -1) for v in keras_hooks.built_for(leaf)]
-        kin = [
+        owned = [position.get(keras_hooks.key_of(root, v), -1) for v in keras_hooks.built_for(leaf)]
+        related = [
             saved
             for saved in index["leaves"]
             if saved["kind"] == _kind(leaf) and set(saved["variables"]) & set(owned)
         ]
         saved_slots = {
             (slot["variable"], slot["name"]): slot["array"]
-            for saved in kin
+            for saved in related
             for slot in saved["slots"]
             if slot["variable"] is not None or set(owned) <= set(saved["variables"])
         }
         for slot in slots_of(leaf):
-            at = None if slot.owner is None else place.get(keras_hooks.key_of(root, slot.owner), -1)
+            at = (
+                None
+                if slot.owner is None
+                else position.get(keras_hooks.key_of(root, slot.owner), -1)
+            )
             name = saved_slots.get((at, slot.name))
             if name is not None and np.shape(state[name]) == tuple(slot.value.shape):
                 slot.value.assign(state[name])
                 unused.pop(name, None)
         if owned:
-            _load_progress(leaf, owned, kin, state)
+            _load_progress(leaf, owned, related, state)
     if unused:
         dropped = [_describe(index, leaf, slot) for leaf, slot in unused.values()]
         warnings.warn(
@@ -109,9 +124,14 @@ def load_slots(root: Any, state: State) -> None:
         )
 
 
-def _load_progress(leaf: Any, owned: list[int], kin: list[Entry], state: State) -> None:
-    """Bias corrections read the step count, so it goes with the slots, and is 0 without them."""
-    nearest = max(kin, key=lambda saved: len(set(saved["variables"]) & set(owned)), default=None)
+def _load_progress(leaf: Any, owned: list[int], related: list[Entry], state: State) -> None:
+    """Load a leaf's step count and rate from the saved leaf that shares most of its variables.
+
+    Bias corrections read the step count, so it goes with the slots, and is 0 without them.
+    """
+    nearest = max(
+        related, key=lambda saved: len(set(saved["variables"]) & set(owned)), default=None
+    )
     keras_hooks.step_counter(leaf).assign(state[nearest["steps"]] if nearest else 0)
     rate = keras_hooks.rate_variable(leaf)
     if nearest and nearest["rate"] and rate is not None and set(owned) <= set(nearest["variables"]):

@@ -7,6 +7,7 @@ from rowwise.optimizers.slots import Slot, path_of, size_in_bytes, slots_of
 
 
 def summarize(root: Any) -> str:
+    """Return the table that `Optimizer.summary` prints."""
     owners: dict[Any, str] = {}
     slots: dict[Any, list[Slot]] = {}
     for leaf in root.leaves():
@@ -15,8 +16,8 @@ def summarize(root: Any) -> str:
             key = leaf.name if slot.owner is None else (keras_hooks.key_of(root, slot.owner),)
             slots.setdefault(key, []).append(slot)
 
-    def cells(found: list[Slot]) -> list[str]:
-        return [", ".join(slot.name for slot in found) or "-", _spelt(found)]
+    def cells(group: list[Slot]) -> list[str]:
+        return [", ".join(slot.name for slot in group) or "-", _formatted_size(group)]
 
     rows = [["Variable", "Shape", "Owner", "Slots", "Slot memory"]]
     for variable in root.owned_variables():
@@ -25,15 +26,17 @@ def summarize(root: Any) -> str:
         rows.append([*described, *cells(slots.get((key,), []))])
     for leaf in root.leaves():
         if shared := slots.get(leaf.name):
-            rows.append(["(other state)", "", leaf.name, "", _spelt(shared)])
-    rows.append(["Total", "", "", "", _spelt([slot for each in slots.values() for slot in each])])
+            rows.append(["(other state)", "", leaf.name, "", _formatted_size(shared)])
+    rows.append(
+        ["Total", "", "", "", _formatted_size([slot for each in slots.values() for slot in each])]
+    )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]) for row in rows
     )
 
 
-def _spelt(slots: list[Slot]) -> str:
+def _formatted_size(slots: list[Slot]) -> str:
     size = sum(size_in_bytes(slot.value) for slot in slots)
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:

@@ -1,4 +1,4 @@
-"""What optimizers that only pass gradients on have in common."""
+"""The base class of optimizers that pass gradients on to other optimizers."""
 
 from collections import UserList
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ from rowwise.optimizers.base import Optimizer, Pairs
 
 
 class Wrapper(Optimizer):
+    """An optimizer that changes no weight itself, and passes gradients on to its children."""
+
     def __init__(self, children: Sequence[Any], **kwargs: Any) -> None:
         for child in children:
             if not isinstance(child, keras.optimizers.Optimizer):
@@ -42,7 +44,7 @@ class Wrapper(Optimizer):
     def optimizers(self) -> Sequence[Any]:
         """The optimizers that hold a learning rate. Keras' callbacks act on each in turn.
 
-        They look no deeper, so a wrapper among the children gives way to its own children.
+        Callbacks look no deeper, so a child that is a wrapper is replaced by its own children.
         """
         return UserList(self.leaves())
 
@@ -58,6 +60,7 @@ class Wrapper(Optimizer):
         return [self, *(wrapper for wrappers in inner for wrapper in wrappers)]
 
     def counters(self) -> list[Variable]:
+        """Return the wrapper's own state, which is only counters."""
         return [self.iterations]
 
     @property
@@ -70,9 +73,9 @@ class Wrapper(Optimizer):
 
     @property
     def learning_rate(self) -> Any:
-        """The first child's. Setting it scales every child's rate by the same factor.
+        """The first child's learning rate. Setting it scales every child's by the same factor.
 
-        That is all that callbacks can reach behind a `LossScaleOptimizer`.
+        This property is all that callbacks can reach behind a `LossScaleOptimizer`.
         """
         return self.leaves()[0].learning_rate
 
@@ -105,6 +108,7 @@ class Wrapper(Optimizer):
             keras_hooks.grow(child, variables, child.build)
 
     def apply_child(self, child: Any, pairs: Pairs) -> None:
+        """Apply (gradient, variable) pairs with one child, in a form that it handles."""
         grads, variables = [gradient for gradient, _ in pairs], [variable for _, variable in pairs]
         if isinstance(child, Optimizer):
             child.apply(grads, variables)

@@ -1,4 +1,4 @@
-"""Yogi, as TensorFlow Addons has it."""
+"""The Yogi optimizer, compatible with the one in TensorFlow Addons."""
 
 from typing import Any, Literal
 
@@ -14,22 +14,36 @@ from rowwise.settings.optimizers import YogiSettings
 
 @keras.saving.register_keras_serializable("rowwise")
 class Yogi(RowOptimizer[YogiSettings]):
-    """Adam with a second moment that changes by addition (Zaheer et al. 2018).
+    """A variant of Adam whose effective learning rate changes more gradually.
 
-    Its slots are `v` and, if `beta1` is above 0, `m`.
+    Yogi (Zaheer et al. 2018) moves the second moment by adding or subtracting (1-β2)g², where Adam
+    takes a moving average. The results match TensorFlow Addons' `Yogi`. The slots are `v` and, if
+    `beta1` is above 0, `m`.
 
     Args:
-        learning_rate: A number, or a Keras schedule.
-        beta1: The decay of the first moment.
-        beta2: How slowly the second moment moves.
-        epsilon: Added to the root of the second moment.
-        l1_regularization_strength: Shrinks the updated weights towards 0, and to it.
-        l2_regularization_strength: Scales the updated weights down.
-        initial_accumulator_value: Where the second moment starts.
-        activation: `"sign"`, or `"tanh"` for a smooth change of the second moment.
-        lazy: On a sparse gradient, decay `m` in the given rows only. The default decays all of
-            it, as Addons does, at a cost that grows with the table.
-        **kwargs: Those of any Keras optimizer, such as `clipnorm`.
+        learning_rate: The step size: a number, or a Keras schedule.
+        beta1: The decay rate of the first moment, `m`.
+        beta2: How slowly the second moment, `v`, moves.
+        epsilon: A small number that is added to √v, to keep the divisor above 0.
+        l1_regularization_strength: The L1 penalty, which shrinks small weights to exactly 0.
+        l2_regularization_strength: The L2 penalty, which scales the weights down.
+        initial_accumulator_value: The initial value of `v`.
+        activation: How `v` moves: `"sign"` uses the sign of g² - v, and `"tanh"` a smooth
+            version of it.
+        name: The optimizer's name.
+        lazy: Whether a sparse gradient decays `m` only in its own rows. By default all of `m`
+            decays, as in Addons, at a cost that grows with the table.
+        **kwargs: The arguments of any Keras optimizer, such as `clipnorm`.
+
+    Example:
+        Pass it to `model.compile`, or apply gradients yourself:
+
+        >>> import keras, rowwise
+        >>> optimizer = rowwise.Yogi(learning_rate=0.1)
+        >>> weights = keras.Variable([1.0, 2.0])
+        >>> optimizer.apply([keras.ops.array([0.5, -0.5])], [weights])
+        >>> print(weights.numpy().round(2))
+        [0.91 2.09]
     """
 
     def __init__(

@@ -1,1 +1,1 @@
-"""What can be set, its rules, and the shapes that follow. Nothing here imports Keras."""
+"""Settings, their validation, and the shapes that follow from them. Nothing here loads Keras."""

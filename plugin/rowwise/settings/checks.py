@@ -29,14 +29,24 @@ _LARGEST: Any = sys.float_info.max
 
 @dataclass(frozen=True)
 class Check:
+    """A rule that one value must satisfy.
+
+    Attributes:
+        wanted: The rule in words, to complete "x must be ...".
+        holds: Tells whether a value satisfies the rule.
+    """
+
     wanted: str
     holds: Callable[[Any], bool]
 
     def or_none(self) -> "Check":
+        """Return a check that also accepts None."""
         return Check(f"{self.wanted}, or left out", lambda x: x is None or self.holds(x))
 
 
 def number(wanted: str, holds: Callable[[Any], bool] = lambda _: True) -> Check:
+    """Return a check for a finite number that satisfies `holds`. Booleans do not count."""
+
     def is_finite(x: Any) -> bool:
         return isinstance(x, Real) and not isinstance(x, bool) and abs(x) <= _LARGEST
 
@@ -44,6 +54,8 @@ def number(wanted: str, holds: Callable[[Any], bool] = lambda _: True) -> Check:
 
 
 def whole(minimum: int, maximum: int | None = None) -> Check:
+    """Return a check for an integer within these inclusive limits. Booleans do not count."""
+
     def holds(x: Any) -> bool:
         is_whole = isinstance(x, Integral) and not isinstance(x, bool)
         return is_whole and minimum <= x <= (maximum or 2**63 - 1)
@@ -53,6 +65,7 @@ def whole(minimum: int, maximum: int | None = None) -> Check:
 
 
 def one_of(*choices: str) -> Check:
+    """Return a check for one of these strings."""
     return Check(" or ".join(map(repr, choices)), lambda x: x in choices)
 
 
@@ -64,19 +77,22 @@ Number = Annotated[float, number("a number")]
 Positive = Annotated[float, _POSITIVE]
 NotNegative = Annotated[float, _NOT_NEGATIVE]
 NotPositive = Annotated[float, number("a number of 0 or less", lambda x: x <= 0)]
-Decay = Annotated[float, number("a number from 0 up to, but not, 1", lambda x: 0 <= x < 1)]
+Decay = Annotated[float, number("a number of 0 or more and below 1", lambda x: 0 <= x < 1)]
 Fraction = Annotated[float, number("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 Flag = Annotated[bool, _FLAG]
 OptionalNumber = Annotated[float | None, number("a number").or_none()]
 OptionalPositive = Annotated[float | None, _POSITIVE.or_none()]
 OptionalNotNegative = Annotated[float | None, _NOT_NEGATIVE.or_none()]
 OptionalFlag = Annotated[bool | None, _FLAG.or_none()]
-# A Keras schedule is a callable. JSON cannot spell one, so a job's rate is always a number.
+# A Keras schedule is a callable. JSON cannot hold one, so a job's rate is always a number.
 Rate = Annotated[Any, Check(_NOT_NEGATIVE.wanted, lambda x: callable(x) or _NOT_NEGATIVE.holds(x))]
 
 
 def _check_of(hint: Any) -> Check:
-    """A field's own rule or, in an operator's model family, that of its plain type."""
+    """Return the check in a field's annotation, or else one derived from its plain type.
+
+    The fields of a third party's model family have only plain types.
+    """
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
         return next((x for x in arguments if isinstance(x, Check)), None) or _check_of(arguments[0])
@@ -95,7 +111,7 @@ def _check_of(hint: Any) -> Check:
 
 
 def suggest(given: str, known: Collection[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, and the choices."""
+    """Return the end of a message about an unknown name: the nearest match, and the choices."""
     nearest = difflib.get_close_matches(given, known, n=1)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     names = list(known)
@@ -105,8 +121,10 @@ def suggest(given: str, known: Collection[str]) -> str:
 
 @dataclass(frozen=True)
 class Settings:
+    """The base class of frozen dataclasses that validate their fields when they are made."""
+
     refused: ClassVar[Mapping[str, str]] = {}
-    """Arguments that a user may well try, and why each is not taken."""
+    """Arguments that a user is likely to try, and why each is not accepted."""
 
     def __post_init__(self) -> None:
         if faults := self.faults(self.arguments()):
@@ -114,11 +132,12 @@ class Settings:
             raise ValueError(f"{type(self).__name__.removesuffix('Settings')}: {details}")
 
     def arguments(self) -> dict[str, Any]:
+        """Return each field's value, by name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @classmethod
     def wanted(cls) -> dict[str, str]:
-        """What each argument must be, in words."""
+        """Return what each argument must be, in words."""
         hints = get_type_hints(cls, include_extras=True)
         return {
             field.name: _check_of(hints[field.name]).wanted for field in dataclasses.fields(cls)
@@ -126,7 +145,7 @@ class Settings:
 
     @classmethod
     def faults(cls, arguments: Mapping[str, Any]) -> list[Fault]:
-        """All that is wrong with these arguments."""
+        """Return everything that is wrong with these arguments, without raising."""
         fields = {field.name: field for field in dataclasses.fields(cls)}
         faults = [
             Fault((name,), f"{name} is not taken here: {cls.refused[name]}")
@@ -136,7 +155,7 @@ class Settings:
             if name not in fields
         ]
         hints = get_type_hints(cls, include_extras=True)
-        sound = {}
+        valid = {}
         for name, field in fields.items():
             check = _check_of(hints[name])
             factory = field.default_factory
@@ -146,10 +165,13 @@ class Settings:
             elif not check.holds(value):
                 faults.append(Fault((name,), f"{name} must be {check.wanted}, not {value!r}."))
             else:
-                sound[name] = value
-        return [*faults, *cls.conflicts(sound)]
+                valid[name] = value
+        return [*faults, *cls.conflicts(valid)]
 
     @classmethod
     def conflicts(cls, values: Mapping[str, Any]) -> Iterator[Fault]:
-        """Faults between fields. `values` lacks any field that is wrong by itself."""
+        """Yield the faults in combinations of fields.
+
+        `values` omits any field that is invalid by itself.
+        """
         yield from ()

@@ -9,10 +9,10 @@ from rowwise.settings.optimizers import OptimizerSettings
 
 @dataclass(frozen=True)
 class OptimizerLayout:
-    """Which optimizer owns each variable."""
+    """A model's optimizers by name, and which of them owns each variable."""
 
     optimizers: Mapping[str, OptimizerSettings]
     owners: Mapping[str, str]
     """The optimizer's name for each logical variable name."""
     rates: Mapping[str, Any] = field(default_factory=dict)
-    """For some optimizers, a Keras schedule in place of the learning rate."""
+    """Keras schedules that replace the learning rates of some optimizers, by their names."""

@@ -1,4 +1,4 @@
-"""Settings as a TPU's embedding hardware takes them. Only `optimization_parameters` is public."""
+"""Converts optimizer settings for a TPU. Only `optimization_parameters` is public."""
 
 from rowwise.tpu.protos import optimization_parameters
 

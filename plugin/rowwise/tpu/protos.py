@@ -1,4 +1,4 @@
-"""The protos of TensorFlow's TPU embedding API. TensorFlow loads only when one is made."""
+"""Builds the protos of TensorFlow's TPU embedding API, and loads TensorFlow only to do so."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ def _same(*names: str) -> dict[str, str]:
     return {name: name for name in names}
 
 
-# For each rule its message, and the argument that each field of that takes. The first values of
-# the slots are no part of a proto: they are loaded with the table.
+# Each rule's proto message, and which of our arguments fills each of its fields. The slots' initial
+# values are not part of a proto: they are loaded with the table.
 _MESSAGES = {
     "sparse_sgd": ("stochastic_gradient_descent", {}),
     "sparse_adagrad": ("adagrad", {}),
@@ -45,13 +45,32 @@ _BY_CLASS = {PARAMETERS[name]: message for name, message in _MESSAGES.items()}
 
 
 def optimization_parameters(parameters: Parameters) -> Any:
-    """TensorFlow's `OptimizationParameters` for one of the `*Parameters`.
+    """Convert an update rule to the proto that TensorFlow's TPU embedding API takes.
 
-    A learning rate that is a schedule becomes a dynamic one, with the tag 0.
+    It needs TensorFlow, but no TPU.
+
+    Args:
+        parameters: An instance of one of the `*Parameters` classes. If its learning rate is a
+            schedule, the proto gets a dynamic rate with the tag 0.
+
+    Returns:
+        A `tensorflow.tpu.OptimizationParameters` message.
+
+    Raises:
+        TypeError: If `parameters` is anything else.
+
+    Example:
+        >>> import rowwise
+        >>> rule = rowwise.AdagradParameters(0.5, clip_weight_max=2.0)
+        >>> proto = rowwise.tpu.optimization_parameters(rule)
+        >>> proto.WhichOneof("parameters"), proto.learning_rate.constant
+        ('adagrad', 0.5)
+        >>> proto.clipping_limits.upper.value
+        2.0
     """
     if type(parameters) not in _BY_CLASS:
         known = ", ".join(kind.__name__ for kind in _BY_CLASS)
-        raise TypeError(f"A TPU has a proto for each of {known}; got {parameters!r}.")
+        raise TypeError(f"parameters must be one of {known}; got {parameters!r}.")
     from google.protobuf.json_format import ParseDict
     from tensorflow.core.protobuf.tpu import optimization_parameters_pb2
 
@@ -60,6 +79,7 @@ def optimization_parameters(parameters: Parameters) -> Any:
 
 
 def configuration_text(fields: Fields) -> str:
+    """Return a `TPUEmbeddingConfiguration` with these fields, in protobuf's text format."""
     from google.protobuf import json_format, text_format
     from tensorflow.core.protobuf.tpu import tpu_embedding_configuration_pb2
 
@@ -68,6 +88,10 @@ def configuration_text(fields: Fields) -> str:
 
 
 def rule_fields(p: Any, tag: int | None) -> Fields:
+    """Return the fields of a rule's `OptimizationParameters`.
+
+    With a `tag`, the learning rate is dynamic.
+    """
     message, arguments = _BY_CLASS[type(p)]
     rule = {field: getattr(p, argument) for field, argument in arguments.items()}
     if not p.is_lazy:

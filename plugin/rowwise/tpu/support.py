@@ -1,8 +1,7 @@
-"""What reaches a SparseCore with its meaning kept. Validation and the converter both read this.
+"""Which optimizer settings a TPU's SparseCore supports, for validation and for conversion.
 
-keras-rs passes four of TensorFlow's TPU optimizers on. Their kernels have our mathematics, but
-`TPUEmbeddingV2` hands them no clip limit, no weight decay and none of the flags that are missing
-here.
+keras-rs passes on four of TensorFlow's TPU optimizers. Their kernels have our mathematics, but
+`TPUEmbeddingV2` gives them no clip limits, no weight decay and no flag that is not listed here.
 """
 
 import dataclasses
@@ -15,12 +14,14 @@ from rowwise.settings.parameters import PARAMETERS
 
 
 class Rule(NamedTuple):
+    """How one of our update rules maps to a TPU optimizer of TensorFlow's."""
+
     optimizer: str
-    """Its class in `tf.tpu.experimental.embedding`."""
+    """The name of its class in `tf.tpu.experimental.embedding`."""
     arguments: Mapping[str, str]
-    """Those that may be set besides the learning rate, and their names there."""
+    """TensorFlow's name for each supported argument, apart from the learning rate."""
     slots: Mapping[str, str]
-    """Our slots, and their names there."""
+    """TensorFlow's name for each of our slots."""
 
 
 _FTRL_ARGUMENTS = (
@@ -55,22 +56,22 @@ SPARSECORE = {
     ),
 }
 _BY_CLASS: dict[type, Rule] = {PARAMETERS[name]: rule for name, rule in SPARSECORE.items()}
-_IDLE_WHEN_FALSE = ("weight_decay_factor", "multiply_weight_decay_factor_by_learning_rate")
+_UNSET_WHEN_FALSY = ("weight_decay_factor", "multiply_weight_decay_factor_by_learning_rate")
 ELSEWHERE = "Or set embedding.placement to 'default_device', which runs it."
 _ALWAYS_SUMMED = "The placement 'default_device' takes it, but sums repeated ids all the same."
 
 
 def faults(settings: OptimizerSettings) -> Iterator[Fault]:
-    """Each thing in a table's optimizer that SparseCore would drop or refuse."""
+    """Yield a fault for each setting of a table's optimizer that SparseCore would not apply."""
     rule = _BY_CLASS.get(type(settings))
     if rule is None:
         yield Fault(
-            ("type",), f"SparseCore runs only {', '.join(SPARSECORE)}. Use one. {ELSEWHERE}"
+            ("type",), f"SparseCore runs only {', '.join(SPARSECORE)}. Set type to one. {ELSEWHERE}"
         )
         return
     for field in dataclasses.fields(settings):
         name, value = field.name, getattr(settings, field.name)
-        is_unset = value == field.default or (name in _IDLE_WHEN_FALSE and not value)
+        is_unset = value == field.default or (name in _UNSET_WHEN_FALSY and not value)
         if name not in ("learning_rate", *rule.arguments) and not is_unset:
             elsewhere = _ALWAYS_SUMMED if name == "use_gradient_accumulation" else ELSEWHERE
             yield Fault((name,), f"SparseCore would not honour {name}. Remove it. {elsewhere}")
@@ -82,13 +83,17 @@ def faults(settings: OptimizerSettings) -> Iterator[Fault]:
 
 
 def rule_of(settings: OptimizerSettings) -> Rule:
-    if found := list(faults(settings)):
-        raise ValueError(" ".join(detail for _, detail in found))
+    """Return the SparseCore rule for these settings, or raise `ValueError` if there is none."""
+    if problems := list(faults(settings)):
+        raise ValueError(" ".join(detail for _, detail in problems))
     return _BY_CLASS[type(settings)]
 
 
 def sparsecore_optimizer(settings: OptimizerSettings, learning_rate: Any) -> Any:
-    """TensorFlow's TPU optimizer. The rate is a number, or a function without arguments."""
+    """Make TensorFlow's TPU optimizer for these settings.
+
+    `learning_rate` is a number, or a function without arguments.
+    """
     import tensorflow as tf
 
     rule = rule_of(settings)
