@@ -1,4 +1,4 @@
-"""The attempt of an evaluation job: another job's model on other rows. Nothing is trained."""
+"""Runs an evaluation job, which scores another job's model on new rows and trains nothing."""
 
 from functools import partial
 
@@ -22,6 +22,7 @@ from rowwise_tasks.training.runtime_api.active import runtime
 
 
 def run(journal: Journal, config: Config, progress: Progress) -> None:
+    """Run one attempt of an evaluation job, and record its metrics."""
     with journal.held() as (_, job):
         spec, saved = JobSpec.model_validate(job.spec), Manifest.load(job.origin or {})
     warn = partial(journal.note, "warning")
@@ -30,7 +31,10 @@ def run(journal: Journal, config: Config, progress: Progress) -> None:
 
 
 def _score(journal: Journal, spec: JobSpec, saved: Manifest, place: placement.Placement) -> None:
-    """The tables stay on the host, so a model of any size can be scored on one device."""
+    """Score the test rows, and mark the job as succeeded.
+
+    The tables stay on the host, so a model of any size can be scored on one device.
+    """
     config, progress = place.config, place.progress
     model = trained.load(journal.database, spec, saved)
     cache, sources = Cache(config.folder), Sources(journal.database, config)
@@ -47,12 +51,12 @@ def _score(journal: Journal, spec: JobSpec, saved: Manifest, place: placement.Pl
 
     known = model.architecture, model.encoder, model.catalog
     test = HeldOut(rows.test, examples.test, *known, place.devices)
-    figures, baseline = test.metrics(score, model.weights.__getitem__), test.baseline()
+    metrics, baseline = test.metrics(score, model.weights.__getitem__), test.baseline()
     warnings = [*rows.notes, *encoding.unknown_id_warnings(examples), *test.warnings("test")]
     shapes = model.architecture.shapes()
     with journal.held() as (session, job):
         job.tables = {"shapes": shapes, "unknown_ids": {"test": examples.test.unknown_ids}}
         job.runtime, job.device = runtime.name, place.description
-        job.test_metrics, job.test_baseline_metrics = figures, baseline
+        job.test_metrics, job.test_baseline_metrics = metrics, baseline
         jobs.warn(session, job, warnings)
         jobs.succeed(session, job, f"Scored {len(rows.test):,} rows.")

@@ -1,4 +1,4 @@
-"""All that a trainer writes to SQL. Every write is fenced by its lease."""
+"""Everything that a trainer writes to the database. Each write is fenced by its lease."""
 
 import logging
 import threading
@@ -23,7 +23,12 @@ log = logging.getLogger(__name__)
 
 
 class Journal:
-    """Any thread may use it."""
+    """An attempt's writer of metrics, progress, events and checkpoints. Any thread may use it.
+
+    Attributes:
+        cancelled: Whether a cancellation had been requested, as of the last transaction.
+        sweep_id: The sweep that the job belongs to, if any.
+    """
 
     def __init__(self, database: Database, lease: Lease) -> None:
         self.database, self.lease = database, lease
@@ -37,7 +42,10 @@ class Journal:
 
     @contextmanager
     def held(self) -> Iterator[tuple[Session, Job]]:
-        """A fenced transaction. It carries the waiting metrics, and learns of a cancellation."""
+        """Open a transaction on the job, or raise `LeaseLost` if the attempt has lost it.
+
+        The transaction also writes the queued metrics, and updates `cancelled`.
+        """
         with self._in_order:
             points = self._points.copy()
             with self.database.write() as session:
@@ -50,23 +58,29 @@ class Journal:
         self._reported_at = time.monotonic()
 
     def record(self, iterations: int, values: Mapping[str, float]) -> None:
+        """Queue one step's metrics, which the next transaction writes."""
         log.info("Step %d: %s", iterations, ", ".join(f"{n} {v:.6g}" for n, v in values.items()))
         for name, value in values.items():
             point = Metric(job_id=self.lease.job_id, iterations=iterations, name=name, value=value)
             self._points.append(point)
 
     def show_preparation(self, stage: str, share: float) -> None:
+        """Store how far the preparation of the data has come, unless a report was just made."""
         if time.monotonic() - self._reported_at >= _REPORT_SECONDS:
             with self._unless_down(), self.held() as (_, job):
                 job.preparation = {"stage": jobs.storable(stage), "share_done": min(1.0, share)}
 
     def note(self, kind: str, message: str) -> None:
+        """Add an event to the job's timeline."""
         with self.held() as (session, job):
             jobs.note(session, job, kind, message)
 
     @property
     def report_is_due(self) -> bool:
-        """Raises what the last report raised, such as the loss of the lease."""
+        """Whether it is time for another `report`.
+
+        It raises whatever the last report raised, such as the loss of the lease.
+        """
         if self._reporting and not self._reporting.done():
             return False
         if self._reporting:
@@ -74,10 +88,14 @@ class Journal:
         return time.monotonic() - self._reported_at >= _REPORT_SECONDS
 
     def report(self, state: RunState, total: int) -> None:
-        """Show the progress. Training does not wait for the database, which may be busy."""
+        """Store the progress in the background, so that a busy database does not slow training."""
         self._reporting = self._reporter.submit(self._show, state.model_copy(deep=True), total)
 
     def commit(self, manifest: Manifest, keep: int, how: str) -> None:
+        """Commit a checkpoint, and delete the data of those that are no longer kept.
+
+        `keep` is how many to keep, and `how` says in words how this one was saved.
+        """
         step = manifest.state.iterations
         with self.held() as (session, job):
             checkpoints.commit(session, job, manifest, keep)
@@ -86,7 +104,7 @@ class Journal:
         blobs.collect_garbage(self.database)
 
     def close(self) -> None:
-        """Wait for the reports."""
+        """Wait for any report that is being written."""
         self._reporter.shutdown()
 
     def _show(self, state: RunState, total: int) -> None:
@@ -97,7 +115,7 @@ class Journal:
 
     @contextmanager
     def _unless_down(self) -> Iterator[None]:
-        """The work need not stop while the database restarts."""
+        """Ignore a database outage, since the work need not stop while the database restarts."""
         try:
             yield
         except OperationalError as error:

@@ -1,4 +1,4 @@
-"""Run as a module, this lists the devices of one kind that the active runtime finds."""
+"""A script that lists the devices of one kind that the active runtime finds."""
 
 import sys
 

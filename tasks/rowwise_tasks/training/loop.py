@@ -20,6 +20,8 @@ _LOSS_EVERY_STEPS = 100
 
 
 class Run:
+    """One attempt's training, from its `Start` to the job's final state."""
+
     def __init__(self, start: Start, journal: Journal) -> None:
         self._start, self._journal, self._state = start, journal, start.state
         self._training = start.spec.training
@@ -59,31 +61,35 @@ class Run:
 
     def _train(self, must_leave: Callable[[], bool]) -> None:
         state, journal, learner = self._state, self._journal, self._learner
-        self._counted()
+        self._synced_state()
         if self._start.spec.warm_start and not self._saver.saved:
             self._saver.begin(state)  # The parent's model, in the grown tables.
         while not self._is_over() and not journal.cancelled and not must_leave():
-            self._count(learner.submit(next(self._batches)))
+            self._count_steps(learner.submit(next(self._batches)))
             ahead = learner.in_flight
             evaluates = self._has_validation and self._evaluation_is_due(ahead)
             if evaluates or self._is_over(ahead) or self._saving_is_due(ahead):
-                self._settle()
+                self._evaluate_and_save()
             if journal.report_is_due:
                 self._saver.check()
                 journal.report(state, self._start.total_steps)
-        self._count(learner.drain())
+        self._count_steps(learner.drain())
         if self._is_over() and state.metrics_iterations != state.iterations:
-            self._saver.wait()  # Or a checkpoint without these figures might commit them.
-            # Off the schedule, these spend no patience and reset no sum: a restore may train on.
+            self._saver.wait()  # Or a checkpoint without these metrics might commit them.
+            # This evaluation is off the schedule, so it must not use up patience or reset the
+            # loss's sum: a restore may train further from here.
             self._record_loss()
             self._evaluate()
-        self._saver.begin(self._counted())
+        self._saver.begin(self._synced_state())
         self._saver.wait()
 
-    def _settle(self) -> None:
-        """Let the steps in flight end, and then do what is due. Some may have been dropped."""
+    def _evaluate_and_save(self) -> None:
+        """Wait for the steps in flight, and then evaluate and checkpoint if those are due.
+
+        They may no longer be due, if some of the steps were dropped as stale.
+        """
         journal = self._journal
-        self._count(self._learner.drain())
+        self._count_steps(self._learner.drain())
         if self._has_validation and self._evaluation_is_due():
             self._flush_loss()
             self._evaluate()
@@ -92,7 +98,7 @@ class Run:
                 with journal.held() as (session, job):
                     journal.cancelled |= pruning.prune_if_behind(session, job)
         if self._state.best_iterations == self._state.iterations or self._saving_is_due():
-            self._saver.begin(self._counted())
+            self._saver.begin(self._synced_state())
 
     @property
     def _out_of_patience(self) -> bool:
@@ -100,7 +106,10 @@ class Run:
         return patience is not None and self._state.evaluations_without_gain >= patience
 
     def _is_over(self, ahead: int = 0) -> bool:
-        """Here and below, `ahead` asks what would hold after so many more steps."""
+        """Return whether training is finished, or will be after `ahead` more steps.
+
+        `ahead` means the same in the methods below.
+        """
         return self._state.iterations + ahead >= self._start.total_steps or self._out_of_patience
 
     def _evaluation_is_due(self, ahead: int = 0) -> bool:
@@ -114,7 +123,8 @@ class Run:
         by_steps = steps is not None and (self._state.iterations + ahead) % steps == 0
         return by_steps or 0 < (seconds or 0) <= self._saver.seconds_unsaved
 
-    def _count(self, outcomes: list[Outcome]) -> None:
+    def _count_steps(self, outcomes: list[Outcome]) -> None:
+        """Add finished steps to the run's state, and record the mean loss when that is due."""
         state = self._state
         for loss, is_applied in outcomes:
             if not is_applied:
@@ -153,7 +163,10 @@ class Run:
             state.best_metrics, state.best_iterations = metrics, state.iterations
 
     def _test(self) -> dict[str, float]:
-        """With the best checkpoint's weights, which overwrite those of the last step."""
+        """Return the test metrics of the best checkpoint.
+
+        Its weights overwrite those of the last step.
+        """
         start = self._start
         if not len(start.test):
             return {}
@@ -163,7 +176,7 @@ class Run:
             start.learner.variables.load_weights(VariableReader(self._journal.database, best))
         metrics = start.test.metrics(start.learner.score, start.learner.variables.read)
         if not all(map(math.isfinite, metrics.values())):
-            raise Refusal("The scores of data.test are not finite. Check it for far outliers.")
+            raise Refusal("The scores of data.test are not finite. Check it for extreme values.")
         return metrics
 
     def _count_patience(self) -> None:
@@ -173,8 +186,8 @@ class Run:
         else:
             state.evaluations_without_gain += 1
 
-    def _counted(self) -> RunState:
-        """The state, with the optimizers' own counts. No step may be in flight."""
+    def _synced_state(self) -> RunState:
+        """Return the state, with the optimizers' own step counts. No step may be in flight."""
         self._state.optimizer_iterations = self._learner.variables.optimizers.iterations()
         return self._state
 
@@ -184,9 +197,10 @@ class Run:
             raise NotFinite(what, value, self._state.iterations)
 
     def _diverged(self, cause: NotFinite) -> Refusal:
+        """Report the progress, and return the error that tells the user how to recover."""
         self._journal.report(self._state, self._start.total_steps)
         if saved := self._saver.saved:
-            way_on = f"Restore the checkpoint of step {saved.state.iterations}, or an earlier one,"
+            advice = f"Restore the checkpoint of step {saved.state.iterations}, or an earlier one,"
         else:
-            way_on = "There is no checkpoint yet. Submit the job again"
-        return Refusal(f"{cause} {way_on} with a lower learning_rate or with gradient clipping.")
+            advice = "There is no checkpoint yet. Submit the job again"
+        return Refusal(f"{cause} {advice} with a lower learning_rate or with gradient clipping.")

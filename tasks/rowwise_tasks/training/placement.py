@@ -22,11 +22,11 @@ from rowwise_tasks.worker import backends
 
 
 class Placement(ABC):
-    """A job's open devices. Each runtime has a subclass, in its own `site.py`.
+    """A job's open devices. Each runtime has a subclass, in its own `placement.py`.
 
     Attributes:
         description: The devices in words, as the job shows them.
-        precision: The spec's, but `float32` where TensorFloat-32 does not exist.
+        precision: The spec's precision, or `float32` if the devices lack its TensorFloat-32.
     """
 
     def __init__(
@@ -52,27 +52,18 @@ class Placement(ABC):
 
     @abstractmethod
     def open_devices(self) -> Devices:
-        """Open the devices that the spec asks for, or refuse. No others stand in for them."""
+        """Open the devices that the spec asks for, or refuse. It never falls back to others."""
 
     def uses_sparsecore(self, architecture: Architecture) -> bool:
+        """Return whether this model's tables go on a TPU's SparseCores."""
         return False
 
-    def learner(
-        self,
-        architecture: Architecture,
-        layout: OptimizerLayout,
-        initial: Source | None,
-        kind: StepKind | None,
-        sample: Iterable[Batch],
-        ids_a_bag: float,
-    ) -> AnyLearner:
-        """Check that the model fits in memory, and make it.
+    def require_memory(
+        self, architecture: Architecture, layout: OptimizerLayout, ids_a_bag: float
+    ) -> None:
+        """Refuse a model that does not fit in the memory of the host or of the devices.
 
-        Args:
-            initial: The initial weights, or None if a checkpoint will be loaded.
-            kind: That checkpoint's kind of step.
-            sample: Some of the job's batches. Only SparseCore reads them.
-            ids_a_bag: The mean of the feature with the fullest bags.
+        `ids_a_bag` is the mean bag size of the feature with the largest bags.
         """
         spec, cluster = self.spec, self.config.cluster
         needed = memory.job_bytes(spec, architecture, layout, cluster, is_local=not cluster)
@@ -85,7 +76,6 @@ class Placement(ABC):
             )
             if not self._need.fits:
                 raise Refusal(f"The job does not fit this worker. {self._need.explain()}")
-        return self.make_learner(architecture, layout, initial, kind, sample)
 
     def make_learner(
         self,
@@ -95,18 +85,29 @@ class Placement(ABC):
         kind: StepKind | None,
         sample: Iterable[Batch],
     ) -> AnyLearner:
+        """Make the model, with the learner that suits these devices.
+
+        Args:
+            architecture: The model's family, task and shapes.
+            layout: Its optimizers.
+            initial: The initial weights, or None if a checkpoint will be loaded.
+            kind: That checkpoint's kind of step.
+            sample: Some of the job's batches. Only SparseCore reads them.
+        """
         batch_size = self.spec.training.batch_size
         return Learner(architecture, layout, initial, self.devices, self.precision, batch_size)
 
-    def require_devices(self, found: int) -> None:
-        if found < (asked := accelerators.devices_asked(self.spec) or 1):
+    def require_devices(self, available: int) -> None:
+        """Refuse a job that asks for more devices than are available."""
+        if available < (asked := accelerators.devices_asked(self.spec) or 1):
             what = "shards" if self.spec.distribution.strategy == "sharded" else "replicas"
             raise Refusal(
-                f"distribution.workers asks for {asked} {what}, and this worker has {found} "
+                f"distribution.workers asks for {asked} {what}, and this worker has {available} "
                 f"{self.spec.accelerator.upper()}. Lower it, or remove it to use them all."
             )
 
     def require_topology(self, hosts: int, cores: int) -> None:
+        """Refuse a job whose `embedding.tpu` describes a different TPU from this one."""
         for field, count in {"num_hosts": hosts, "num_tensor_cores": cores}.items():
             if (asked := getattr(self.spec.embedding.tpu, field, None)) not in (None, count):
                 raise Refusal(
@@ -122,16 +123,17 @@ class Placement(ABC):
             self.warn(f"{why}, so embedding.tpu.{field} has no effect.")
 
     def out_of_memory(self, error: Exception) -> Refusal:
-        said = " ".join(str(error).split())[:300]
-        room = self.devices.accelerator != "cpu" and device_memory.room_of(self._described)
-        has = f"It has {memory.spelt(room)} free for a job." if room else ""
+        """Return the error that tells the user how much memory the job needs, and what is free."""
+        details = " ".join(str(error).split())[:300]
+        free = self.devices.accelerator != "cpu" and device_memory.room_of(self._described)
+        has = f"It has {memory.spelt(free)} free for a job." if free else ""
         sizes = self._need.explain() if self._need else has
         device = self.spec.accelerator.upper()
-        return Refusal(f"The {device} ran out of memory. {sizes} The runtime said: {said}")
+        return Refusal(f"The {device} ran out of memory. {sizes} The runtime said: {details}")
 
 
 def placement_class() -> type[Placement]:
-    """The active runtime's subclass."""
+    """Return the active runtime's subclass of `Placement`."""
     return import_module(f"{PACKAGE}.placement").Placement
 
 
@@ -142,11 +144,11 @@ def opened(
     """Open a job's devices for the block. Any processes that they need end with it."""
     backends.require(spec, runtime.name)
     with ExitStack() as resources:
-        site = placement_class()(spec, config, warn, progress, resources)
+        place = placement_class()(spec, config, warn, progress, resources)
         try:
-            yield site
+            yield place
         except Exception as error:
             # Another attempt would run out again. The host's memory, though, may come free.
             if spec.accelerator != "cpu" and runtime.is_out_of_memory(error):
-                raise site.out_of_memory(error) from None
+                raise place.out_of_memory(error) from None
             raise

@@ -1,4 +1,4 @@
-"""A few of the trainer's steps under every rule, on each device of a kind, against the CPU's.
+"""Tests each device, by training a few steps under every rule and comparing with the CPU.
 
 `rowwise doctor` runs it as a module. The CPU's result comes from plain ops, with nothing compiled.
 """
@@ -44,17 +44,21 @@ Make = Callable[[Architecture, OptimizerLayout, InitialWeights], AnyLearner]
 
 
 class Result(NamedTuple):
+    """What one self-test run computed."""
+
     first_scores: Array
-    """From the initial weights, so that they show the precision of the products alone."""
+    """The scores under the initial weights, which show the precision of the products alone."""
     state: dict[str, Array]
     """The weights and slots after the last step."""
 
     def digest(self) -> str:
+        """Return a hash of the final state, by which two runs can be compared bit for bit."""
         arrays = (self.state[name].tobytes() for name in sorted(self.state))
         return hashlib.sha256(b"".join(arrays)).hexdigest()
 
 
 def trained(make: Make, rules: Collection[str]) -> Result:
+    """Train the test model, which has a table for each rule, with a learner from `make`."""
     learner, steps = make(*_model(rules)), list(batches(len(rules)))
     scores = learner.score(steps[0])
     for batch in steps:
@@ -65,20 +69,23 @@ def trained(make: Make, rules: Collection[str]) -> Result:
         return Result(scores, {name: np.concatenate(list(snapshot.slices(name))) for name in parts})
 
 
-def errors_of(found: Result, rules: Collection[str]) -> dict[str, Any]:
-    """The largest differences from the CPU's result: in the scores, and in each rule's state."""
+def errors_of(result: Result, rules: Collection[str]) -> dict[str, Any]:
+    """Return the largest differences from the CPU's result, in the scores and for each rule."""
     expected = _plain_result(tuple(rules))
-    errors = {name: np.max(np.abs(found.state[name] - x)) for name, x in expected.state.items()}
+    errors = {name: np.max(np.abs(result.state[name] - x)) for name, x in expected.state.items()}
     by_rule = {
         rule: float(np.max([e for name, e in errors.items() if name.startswith(f"tables/{rule}/")]))
         for rule in rules
     }
-    products = float(np.max(np.abs(found.first_scores - expected.first_scores)))
+    products = float(np.max(np.abs(result.first_scores - expected.first_scores)))
     return {"rules": by_rule, "products": products}
 
 
 def batches(features: int) -> Iterator[Batch]:
-    """Each looks up the same number of rows in every table, about six times each."""
+    """Yield the test's batches.
+
+    Each looks up the same number of rows in every table, about six times each.
+    """
     rng = np.random.default_rng(0)
     for _ in range(_STEPS):
         chosen = (1 + rng.permutation(_ROWS - 1)[:_LOOKED_UP] for _ in range(features))
@@ -88,7 +95,7 @@ def batches(features: int) -> Iterator[Batch]:
 
 
 def _model(rules: Collection[str]) -> tuple[Architecture, OptimizerLayout, InitialWeights]:
-    """One model with matrix products, in which each rule has a table."""
+    """Return a model with matrix products, in which each rule has a table."""
     tables, features = dict.fromkeys(rules, TableShape(_ROWS, 8)), {rule: rule for rule in rules}
     architecture = Architecture(DeepFm(hidden_units=[32]), REGRESSION, tables, features, 2)
     settings = {r: OPTIMIZERS[r](learning_rate=0.02, **_ARGUMENTS.get(r, {})) for r in rules}
@@ -101,23 +108,26 @@ def _model(rules: Collection[str]) -> tuple[Architecture, OptimizerLayout, Initi
 
 @cache
 def _plain_result(rules: tuple[str, ...]) -> Result:
-    """The same steps op by op, with the distinct ids found by NumPy."""
+    """Run the same steps op by op on the CPU, with the distinct ids found by NumPy."""
     (architecture, layout, initial), cpu, scores = _model(rules), runtime.device("cpu"), []
     with runtime.on_cpu():
         variables = Variables.of(architecture, layout, initial, cpu)
         computation = Computation(Objective(architecture, variables.stacks), cpu)
         for ids, numeric, labels, *_ in (steps := list(batches(len(rules)))):
-            found = []
+            stack_lookups = []
             for reader in computation.objective.readers:
                 looked_up = np.asarray(ids)[:, reader.features] + np.array(reader.first_rows)
                 distinct, places = np.unique(looked_up, return_inverse=True)
-                found.append(Lookup(distinct.astype(np.int32), places.astype(np.int32)))
-            rows = [backend.gather(t, f.rows) for t, f in zip(variables.tables, found, strict=True)]
-            inputs = variables.read_dense(), rows, found, ops.convert_to_tensor(numeric)
+                stack_lookups.append(Lookup(distinct.astype(np.int32), places.astype(np.int32)))
+            rows = [
+                backend.gather(t, f.rows)
+                for t, f in zip(variables.tables, stack_lookups, strict=True)
+            ]
+            inputs = variables.read_dense(), rows, stack_lookups, ops.convert_to_tensor(numeric)
             scores.append(np.asarray(computation.scores(*inputs)))
             _, sums = computation.gradients(*inputs, labels, steps[0].loss_weights)
             variables.optimizers.apply(
-                [ops.convert_to_tensor(lookup.rows) for lookup in found], *sums
+                [ops.convert_to_tensor(lookup.rows) for lookup in stack_lookups], *sums
             )
         return Result(
             scores[0], {name: part.memory().copy() for name, part in variables.parts.items()}
@@ -125,7 +135,7 @@ def _plain_result(rules: tuple[str, ...]) -> Result:
 
 
 def places(accelerator: str) -> dict[str, tuple[Make, Collection[str]]]:
-    """Each place where a job could train, with its kind of learner and the rules that it takes."""
+    """Return each place where a job could train, with its learner and the rules it supports."""
     if (runtime.name, accelerator) == ("tensorflow", "tpu"):
         from rowwise_tasks.training.runtimes.tensorflow.tpu_selftest import tpu_places
 
@@ -137,14 +147,14 @@ def places(accelerator: str) -> dict[str, tuple[Make, Collection[str]]]:
 
 
 def examine(accelerator: str, only_digests: bool = False) -> dict[str, Any]:
-    """For each place, the digest of its result and, by default, its errors."""
-    found = {}
+    """Run the test in each place, and return its digest and, by default, its errors."""
+    reports = {}
     for place, (make, rules) in places(accelerator).items():
         result = trained(make, rules)
-        found[place] = {"digest": result.digest()} | (
+        reports[place] = {"digest": result.digest()} | (
             {} if only_digests else errors_of(result, rules)
         )
-    return found
+    return reports
 
 
 if __name__ == "__main__":

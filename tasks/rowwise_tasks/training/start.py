@@ -19,7 +19,7 @@ class Start:
     spec: JobSpec
     encoder: Encoder
     catalog: Catalog
-    """It is empty in a resumed run, unless the metrics need it."""
+    """The items and histories. It is empty in a resumed run, unless the metrics need it."""
     learner: AnyLearner
     examples: encoding.Encoded
     validation: HeldOut
@@ -27,12 +27,18 @@ class Start:
     order: RowOrder
     state: RunState
     checkpoint: Manifest | None
+    """The checkpoint that was loaded, or None at step 0."""
     files: dict[str, str]
+    """The SHA-256 of each source under the data roots."""
     made_with: dict[str, str]
+    """The versions and hardware on which the result's last bits depend."""
     notes: list[str]
-    """What reading the files passed over or guessed."""
+    """Warnings about what was skipped or guessed in reading the files."""
 
     @property
     def total_steps(self) -> int:
-        """It falls with each gradient that is dropped, if epochs end the job."""
+        """The step at which the job ends.
+
+        If the job's length is set in epochs, each dropped gradient lowers it by one.
+        """
         return self.spec.training.total_steps(self.state.steps_per_epoch, self.state.stale_count)

@@ -1,6 +1,6 @@
-"""The process of one attempt: it loads its runtime, and waits until its worker names a job.
+"""The process of one attempt, which loads its runtime and waits for its worker to name a job.
 
-It ends its job or hands it back by itself. If it dies instead, its worker does that.
+It finishes its job, or hands it back to the queue, by itself. If it dies, its worker does that.
 """
 
 import gc
@@ -28,7 +28,7 @@ log = logging.getLogger("rowwise_tasks")
 
 
 class _Stopped(Exception):
-    pass
+    """The job was cancelled, or the worker is shutting down, while the data was being prepared."""
 
 
 def attempt(
@@ -38,7 +38,15 @@ def attempt(
     must_leave: Callable[[], bool],
     must_leave_unprepared: Callable[[], bool] = lambda: False,
 ) -> None:
-    """`must_leave` is asked before each step, and the other while the data is prepared."""
+    """Run one attempt of a job, and record how it ended.
+
+    Args:
+        database: The service's database.
+        config: The service's settings.
+        lease: The job, and the number of this attempt.
+        must_leave: Asked before each step whether to checkpoint and hand the job back.
+        must_leave_unprepared: Asked while the data is prepared whether to hand the job back.
+    """
     # These load the runtime, which takes seconds. `main` must be watching its parent by then.
     from rowwise_tasks.training import evaluation_job
     from rowwise_tasks.training.loop import Run
@@ -83,6 +91,7 @@ def load() -> "Runtime":
 
 
 def main() -> None:
+    """Load the runtime, run the attempt that the worker names, and exit the process."""
     told = processes.when_parent_is_gone(lambda: os._exit(1))
 
     log.addHandler(logging.StreamHandler())

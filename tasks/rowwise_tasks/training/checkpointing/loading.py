@@ -1,4 +1,4 @@
-"""Loads a checkpoint into a model's variables, so that its run goes on."""
+"""Loads a checkpoint into a model's variables, so that its run can resume."""
 
 from typing import Any
 

@@ -21,21 +21,29 @@ from rowwise_tasks.training.model.snapshot import AnySnapshot, Changes
 from rowwise_tasks.training.start import Start
 
 LARGEST_DELTA = 0.5
-"""As a share of a full copy. A restore reads both, and must not take twice as long as one."""
+"""The largest delta, as a fraction of a full copy.
+
+A restore reads both, and must not take twice as long as reading one.
+"""
 
 
 class NotFinite(Exception):
+    """A loss, metric, weight or slot became NaN or infinite."""
+
     def __init__(self, what: str, value: float, step: int) -> None:
         became = "NaN" if math.isnan(value) else "infinite (on its way to NaN)"
         super().__init__(f"{what} became {became} at step {step}.")
 
 
 class Saver:
-    """One checkpoint is written at a time. An error in one is raised by the next call here."""
+    """Writes a run's checkpoints in the background, one at a time.
+
+    An error in writing one is raised by the next call to `begin`, `check` or `wait`.
+    """
 
     def __init__(self, start: Start, journal: Journal) -> None:
         self.saved = start.checkpoint
-        """The newest that is committed."""
+        """The newest checkpoint that is committed."""
         self._start, self._learner, self._journal = start, start.learner, journal
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
@@ -43,7 +51,7 @@ class Saver:
         self._begun_at = time.monotonic()
 
     def begin(self, state: RunState) -> None:
-        """Start on the checkpoint of this step, once the one before is done."""
+        """Start writing this step's checkpoint, once the previous one is done."""
         self.wait()
         self._snapshot, self._begun_at = None, time.monotonic()
         state, saved = state.model_copy(deep=True), self.saved
@@ -63,32 +71,37 @@ class Saver:
             for flags in changed:
                 flags[:] = False
         self._snapshot = self._learner.snapshot(changes)
-        self._begun_at = time.monotonic()  # A copy from a device is no training.
+        self._begun_at = time.monotonic()  # Copying from a device is not training time.
         self._writing = self._thread.submit(self._write, state, self._snapshot, changes)
 
     @property
     def seconds_unsaved(self) -> float:
-        """Of work since the last checkpoint's step. Waiting for that checkpoint is none."""
+        """The seconds of training since the last checkpoint began, not counting waits for it."""
         waited = self._snapshot.seconds_waited if self._snapshot else 0.0
         return time.monotonic() - self._begun_at - waited
 
     @property
     def is_writing(self) -> bool:
+        """Whether a checkpoint is being written."""
         return self._writing is not None and not self._writing.done()
 
     def check(self) -> None:
+        """Raise the error of a write that has failed, without waiting for one that is running."""
         if not self.is_writing:
             self.wait()
 
     def wait(self) -> None:
+        """Wait for the current write, and raise its error if it failed."""
         writing, self._writing = self._writing, None
         if writing:
             writing.result()
 
     def close(self) -> None:
+        """Wait for the writer's thread to end."""
         self._thread.shutdown()
 
     def _delta_bytes(self, changed: list[Array]) -> int:
+        """Return the size of a delta that holds these rows, and all the dense variables."""
         floats = 0
         for part in self._learner.variables.parts.values():
             if part.stack_index is None:
@@ -134,13 +147,13 @@ class Saver:
 
 
 def _reader_of(database: Database, saved: Manifest) -> Callable[[str], Iterator[Array]]:
-    """Reads the parts of the full copy that a checkpoint is, or rests on."""
+    """Return a reader of the parts of a checkpoint's full copy: its own, or its delta's base."""
     reader = cache(lambda: packs.PackReader(database, saved.variables))
 
     def pieces(name: str) -> Iterator[Array]:
         try:
             yield from reader().pieces(name)
-        except DamagedBlob as error:  # The next attempt passes over what rests on it.
+        except DamagedBlob as error:  # The next attempt skips the deltas that depend on it.
             step = saved.base_iterations
             raise Unreachable(f"The full copy of step {step} is damaged: {error}") from None
 
@@ -148,7 +161,10 @@ def _reader_of(database: Database, saved: Manifest) -> Callable[[str], Iterator[
 
 
 def _finite(snapshot: AnySnapshot, name: str, state: RunState) -> Iterator[Array]:
-    """A step's loss comes before its update, so a finite loss does not vouch for these."""
+    """Yield a part's slices, and raise `NotFinite` at any value that is NaN or infinite.
+
+    A step's loss is computed before its update, so a finite loss does not vouch for the weights.
+    """
     for piece in snapshot.slices(name):
         if not np.isfinite(piece).all():
             value = float(np.ravel(piece)[np.argmin(np.isfinite(piece))])

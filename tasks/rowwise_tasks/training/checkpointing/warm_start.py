@@ -28,43 +28,53 @@ def inherit(
     parent: Manifest,
     moved: Mapping[str, Array],
 ) -> None:
-    """New ids keep their first weights and slots. `moved` has each table's new row numbers."""
+    """Load a parent's weights and slots into a model whose tables may have grown.
+
+    `moved` maps each table's old rows to its new ones. New ids keep their initial weights and
+    slots.
+    """
     by_path = {each.path: moved[each.table] for each in architecture.table_variables()}
     grown = {
         name: by_path[name if name in by_path else name.rpartition(":")[0]]
         for name, part in variables.parts.items()
         if part.shape != parent.variables.arrays[name].shape
     }
-    source = _Moved(VariableReader(database, parent), grown)
+    source = _RemappedSource(VariableReader(database, parent), grown)
     variables.load(source, steps_of(parent), parent.state.optimizer_iterations)
 
 
 def parents_catalog(
     journal: Journal, config: Config, parent: Manifest, before: Encoder, grown: Encoder
 ) -> Catalog:
-    """What the parent kept no histories for is read from its files, if they are still there."""
+    """Return the parent's catalog, with every history that the new job needs.
+
+    Histories that the parent did not keep are read from its files, if those are still there.
+    Otherwise the job gets a warning.
+    """
     database = journal.database
     catalog = trained.catalog_of(database, parent)
     wanted = cataloguing.columns_to_keep(grown, 0, catalog)
-    lacking = [
+    missing = [
         column
         for column in wanted
         if (kept := catalog.histories.get(column)) is None
         or (grown.roles and kept.column != grown.roles.user)
     ]
-    if not lacking:
+    if not missing:
         return catalog
     try:
         with journal.held() as (session, job):
             spec = JobSpec.model_validate(jobs.get(session, job.parent_id or "").spec)
         named = replace(before, roles=grown.roles)
-        catalog.update(trained.reread_catalog(database, config, spec, parent, named, lacking))
+        catalog.update(trained.reread_catalog(database, config, spec, parent, named, missing))
     except Refusal as refusal:
         journal.note("warning", f"exclude_seen will not know the parent's rows. {refusal}")
     return catalog
 
 
-class _Moved:
+class _RemappedSource:
+    """A parent's checkpoint as a `Source`, with the rows of grown tables in their new places."""
+
     def __init__(self, read: VariableReader, grown: Mapping[str, Array]) -> None:
         self._read, self._grown = read, grown
 

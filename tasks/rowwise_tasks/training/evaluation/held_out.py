@@ -1,4 +1,4 @@
-"""A model's figures on the validation or the test rows."""
+"""Computes a model's metrics on the validation or the test rows."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,11 +18,11 @@ from rowwise_tasks.training.evaluation.held_out_lists import HeldOutLists
 from rowwise_tasks.training.runtime_api.base import Devices
 from rowwise_tasks.validation.device_memory import evaluation_batch
 
-_MANY_SEEN_BEFORE = 0.2
+_SEEN_SHARE_TO_WARN = 0.2
 
 
 class HeldOut:
-    """The rows of one split. With none, its figures are empty."""
+    """The validation or the test split. If it has no rows, its metrics are empty."""
 
     def __init__(
         self,
@@ -36,8 +36,8 @@ class HeldOut:
         self._examples, self._architecture, self._encoder = examples, architecture, encoder
         is_ranked = architecture.task.ranks_items and len(examples)
         self._lists = HeldOutLists(rows, examples, encoder, catalog, devices) if is_ranked else None
-        rows_a_call = evaluation_batch(architecture, devices.accelerator, examples.ids_a_bag)
-        self._batch_size = min(rows_a_call, len(examples))
+        rows_per_call = evaluation_batch(architecture, devices.accelerator, examples.ids_a_bag)
+        self._batch_size = min(rows_per_call, len(examples))
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -45,27 +45,33 @@ class HeldOut:
     def metrics(
         self, score: Callable[[Batch], Array], read: Callable[[str], Any]
     ) -> dict[str, float]:
-        """Labels need the scores of batches. Lists need the weights, which `read` gives by name."""
+        """Return the model's metrics on these rows.
+
+        Args:
+            score: Scores a batch. A task with labels uses this.
+            read: Gives a weight by its logical name. Retrieval uses this, to rank all items.
+        """
         if not self._lists:
-            return self._of_labels(score)
+            return self._label_metrics(score)
         weights = {path: read(path) for path in sorted(self._architecture.shapes())}
         return self._lists.metrics(Scorer(self._architecture, self._encoder, weights))
 
     def baseline(self) -> dict[str, float]:
-        """Of always predicting the training rows' mean or base rate, or the most popular items."""
+        """Return the metrics of predicting the mean label, or listing the most popular items."""
         if self._lists:
             return self._lists.baseline()
         constant = self._architecture.task.baseline_score(self._encoder.label)
-        return self._of_labels(lambda batch: np.full(batch.size, constant))
+        return self._label_metrics(lambda batch: np.full(batch.size, constant))
 
     def warnings(self, split: str) -> Iterator[str]:
-        if self._lists and (share := self._lists.share_seen_before) > _MANY_SEEN_BEFORE:
+        """Yield a warning if many held-out pairs were also trained on."""
+        if self._lists and (share := self._lists.share_seen_before) > _SEEN_SHARE_TO_WARN:
             yield (
                 f"{share:.0%} of the {split} pairs are among the rows that the model was trained "
                 "on. A list leaves those out, so they count as misses."
             )
 
-    def _of_labels(self, score: Callable[[Batch], Array]) -> dict[str, float]:
+    def _label_metrics(self, score: Callable[[Batch], Array]) -> dict[str, float]:
         if not len(self):
             return {}
         scores, labels, weights = np.empty((3, len(self)), np.float32)

@@ -14,9 +14,10 @@ from rowwise_tasks.validation.device_memory import RANKED_ITEMS, RANKED_USERS
 
 
 class TopK:
-    """Gives the lists of `rowwise.models.ranking`, in which the earlier of equal items is first.
+    """Ranks items on a device, with the same lists as `rowwise.inference.ranking` gives.
 
-    The items pass through in blocks, so that no device needs room for all of them.
+    Of equal items, the earlier comes first. The items pass through in blocks, so that no device
+    needs memory for all of them.
     """
 
     def __init__(self, devices: Devices, k: int) -> None:
@@ -24,11 +25,11 @@ class TopK:
         self._best_in_block = devices.compile(self._best)
 
     def __call__(self, users: Array, items: Tower, seen: Sequence[Array]) -> Iterator[Array]:
-        """For each user's vector, the places of its best items but for the places in `seen`."""
-        owners = np.repeat(np.arange(len(users)), [len(each) for each in seen])
-        pairs = np.stack([owners, np.concatenate(seen)], axis=1)
+        """Yield the positions of each user's best items, leaving out the positions in `seen`."""
+        user_of_pair = np.repeat(np.arange(len(users)), [len(each) for each in seen])
+        pairs = np.stack([user_of_pair, np.concatenate(seen)], axis=1)
         scores: Array = np.empty((len(users), 0), np.float32)
-        places: Array = np.empty((len(users), 0), np.int64)
+        positions: Array = np.empty((len(users), 0), np.int64)
         size = min(RANKED_ITEMS, len(items.vectors))
         for first in range(0, len(items.vectors), RANKED_ITEMS):
             block = slice(first, first + size)
@@ -36,14 +37,15 @@ class TopK:
             offsets = padded(items.offsets[block, 0], size, -np.inf)
             within = pairs[(first <= pairs[:, 1]) & (pairs[:, 1] < block.stop)] - [0, first]
             best, at = self._for_all_users(users, self._devices.upload([vectors, offsets]), within)
-            scores, places = np.hstack([scores, best]), np.hstack([places, first + at])
+            scores, positions = np.hstack([scores, best]), np.hstack([positions, first + at])
             kept = np.argsort(-scores, axis=1, kind="stable")[:, : self._k]
-            scores, places = (np.take_along_axis(x, kept, axis=1) for x in (scores, places))
-        return (at[score > -np.inf] for at, score in zip(places, scores, strict=True))
+            scores, positions = (np.take_along_axis(x, kept, axis=1) for x in (scores, positions))
+        return (at[score > -np.inf] for at, score in zip(positions, scores, strict=True))
 
     def _for_all_users(
         self, users: Array, items: Sequence[Tensor], seen: Array
     ) -> tuple[Array, Array]:
+        """Return the scores and positions of every user's best items within one block."""
         size, results = min(RANKED_USERS, len(users)), []
         for first in range(0, len(users), size):
             low, high = np.searchsorted(seen[:, 0], (first, first + size))
@@ -51,13 +53,15 @@ class TopK:
             results.append(
                 self._best_in_block(padded(users[first : first + size], size), *items, pairs)
             )
-        scores, places = (np.concatenate(each)[: len(users)] for each in zip(*results, strict=True))
-        return scores, places
+        scores, positions = (
+            np.concatenate(each)[: len(users)] for each in zip(*results, strict=True)
+        )
+        return scores, positions
 
     def _best(
         self, users: Tensor, vectors: Tensor, offsets: Tensor, seen: Tensor
     ) -> tuple[Tensor, Tensor]:
         scores = ops.matmul(users, ops.transpose(vectors)) + offsets
         scores = ops.scatter_update(scores, seen, ops.full(seen.shape[:1], -np.inf), "min")
-        best, places = ops.top_k(scores, min(self._k, vectors.shape[0]))
-        return best, places
+        best, positions = ops.top_k(scores, min(self._k, vectors.shape[0]))
+        return best, positions

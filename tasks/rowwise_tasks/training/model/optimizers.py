@@ -95,6 +95,7 @@ class Optimizers:
         return NewVariables(list(by_row.values()), others)
 
     def _slots_of(self, name: str) -> dict[str, Part]:
+        """Return the slots of one optimizer, by their logical names."""
         settings, slots = self._layout.optimizers[name], {}
         first = min(path for path, owner in self._layout.owners.items() if owner == name)
         for owner, slot, value in slots_of(self.children[name]):
@@ -119,7 +120,7 @@ def _keras_optimizer(settings: OptimizerSettings, schedule: Any) -> Any:
         return rowwise.Yogi(**arguments)
     if isinstance(settings, SM3Settings):
         return rowwise.SM3(**arguments)
-    # JSON spells 1.0 as 1, and Keras insists on floats for some arguments.
+    # JSON may write 1.0 as 1, and Keras insists on floats for some arguments.
     for name in arguments.keys() & {"learning_rate", "momentum"}:
         arguments[name] = arguments[name] if callable(arguments[name]) else float(arguments[name])
     return getattr(keras.optimizers, type(settings).__name__)(**arguments)

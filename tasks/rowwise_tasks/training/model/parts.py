@@ -23,11 +23,14 @@ class Source(Protocol):
         """Write the value into the array."""
 
     def runs(self, name: str, /) -> Iterator[tuple[Array, Array]]:
-        """A table's value as row numbers and their values, a few megabytes at a time."""
+        """Yield a table's row numbers and their values, a few megabytes at a time."""
 
 
-def rows_a_slice(shape: Sequence[int]) -> int:
-    """How many rows of a table are copied at once. As a power of two, they need no padding."""
+def rows_per_slice(shape: Sequence[int]) -> int:
+    """Return how many rows of a table to copy at once.
+
+    It is a power of two, so that a slice needs no padding.
+    """
     return power_of_two_below(_SLICE_BYTES // (4 * math.prod(shape[1:])))
 
 
@@ -36,20 +39,23 @@ class Part(NamedTuple):
 
     variable: Variable
     rows: slice | None = None
+    """The rows of the variable that it takes, or None if it is not stored by table row."""
     stack_index: int | None = None
     """The stack whose looked-up rows are the only ones that change, or None."""
 
     @property
     def shape(self) -> Shape:
+        """The shape of the logical weight or slot."""
         shape = tuple(self.variable.shape)
         return shape if self.rows is None else (self.rows.stop - self.rows.start, *shape[1:])
 
     @property
     def dtype(self) -> str:
+        """The type of its elements."""
         return self.variable.dtype
 
     def memory(self) -> Array:
-        """The value in the host's memory, with no copy. Let go of it before the next step."""
+        """Return a view of the value in the host's memory. Drop it before the next step."""
         whole = runtime.view(self.variable)
         return whole if self.rows is None else whole[self.rows]
 
@@ -63,12 +69,13 @@ class DeviceTable:
 
     @property
     def shape(self) -> Shape:
+        """The table's shape."""
         return self.part.shape
 
     def __getitem__(self, rows: Array) -> Array:
         assert self.part.rows
         values = np.empty((len(rows), *self.shape[1:]), self.part.dtype)
-        count = min(rows_a_slice(self.shape), self.part.variable.shape[0])
+        count = min(rows_per_slice(self.shape), self.part.variable.shape[0])
         for first in range(0, len(rows), count):
             some = self.part.rows.start + rows[first : first + count]
             values[first : first + count] = self.devices.read_rows(self.part.variable, some)

@@ -10,10 +10,13 @@ from rowwise_tasks.spec.job import JobSpec, Schedule
 
 
 class ScheduledRate(keras.optimizers.schedules.LearningRateSchedule):
-    """Keras' own schedules lack a warm-up, but for the cosine one, whose first rate is 0."""
+    """A spec's learning rate schedule, as a Keras schedule.
+
+    Of Keras' own, only the cosine one has a warm-up, and its first rate is 0.
+    """
 
     def __init__(self, peak: float, schedule: Schedule, total_steps: int, first: int = 0) -> None:
-        """`first` is the optimizer's count at the job's first step."""
+        """Make the schedule. `first` is the optimizer's step count when the job starts."""
         self._peak, self._schedule, self._first = float(peak), schedule, first
         self._total_steps = total_steps
 
@@ -23,7 +26,7 @@ class ScheduledRate(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def rates_of(spec: JobSpec, total_steps: int, first: int = 0) -> dict[str, ScheduledRate]:
-    """For each optimizer that has a schedule."""
+    """Return the schedule of each optimizer that has one, by the optimizer's name."""
     return {
         name: ScheduledRate(entry.settings().learning_rate, entry.schedule, total_steps, first)
         for name, entry in spec.optimizers.items()

@@ -1,4 +1,4 @@
-"""The weights and slots of one step, read by another thread while later steps change them.
+"""Snapshots of one step's weights and slots, which a thread reads while training goes on.
 
 On the host, the tables are not copied. Before a step, the trainer sets aside the old values of the
 rows that it is about to change, and the reader lays those over what it finds in a table. From a
@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rowwise.arrays import Array, distinct
-from rowwise_tasks.training.model.parts import DeviceTable, Part, rows_a_slice
-from rowwise_tasks.training.model.variables import Variables, no_rows
+from rowwise_tasks.training.model.parts import DeviceTable, Part, rows_per_slice
+from rowwise_tasks.training.model.variables import Variables, new_row_flags
 from rowwise_tasks.validation import memory
 
 
@@ -23,27 +23,34 @@ class Changes(NamedTuple):
     """How the variables differ from an earlier full copy."""
 
     rows: Mapping[str, Array]
-    """The sorted rows that may differ, for each part in which the others cannot."""
+    """For each part that changes only in looked-up rows, the sorted rows that may differ."""
     earlier: Callable[[str], Iterator[Array]]
-    """Reads a part of that copy, in runs of rows."""
+    """A function that reads a part of that full copy, in slices of rows."""
 
 
 class Snapshot:
-    """What is set aside stays within `memory.SET_ASIDE_BYTES`. Past that, training waits."""
+    """A copy-on-write snapshot of variables in the host's memory.
+
+    The old values that it sets aside stay within `memory.SET_ASIDE_BYTES`. Past that, training
+    waits for the reader.
+    """
 
     def __init__(self, variables: Variables) -> None:
         self._variables, self._parts = variables, variables.parts
         self.seconds_waited = 0.0
         self._closed = threading.Event()
-        self._is_aside = no_rows(variables.stacks)
+        self._is_aside = new_row_flags(variables.stacks)
         self._copies: dict[str, Array] = {}
         self._has_copied = False
         self._aside: dict[str, list[tuple[Array, Array]]] = {name: [] for name in self._parts}
-        """For each part still to be read: rows in order, and their old values."""
+        """For each part still to be read: sorted rows, and their old values."""
         self._bytes_aside = dict.fromkeys(self._parts, 0)
 
     def set_aside(self, looked_up: Sequence[Array]) -> bool:
-        """Call before any steps, with each stack's rows. False once there is no more need."""
+        """Keep the old values of the rows that the next steps will change, given for each stack.
+
+        It returns False once the snapshot is closed, and need not be called again.
+        """
         if self._closed.is_set():
             return False
         fresh = [
@@ -71,9 +78,9 @@ class Snapshot:
         return True
 
     def slices(self, name: str) -> Iterator[Array]:
-        """A part's value, in runs of rows. Each part can be read once."""
+        """Yield a part's value in slices of rows. Each part can be read once."""
         part = self._parts[name]
-        rows, count = (part.shape or (1,))[0], rows_a_slice(part.shape)
+        rows, count = (part.shape or (1,))[0], rows_per_slice(part.shape)
         for start in range(0, rows, count):
             span = slice(start, start + count)
             with self._variables.lock:
@@ -89,11 +96,15 @@ class Snapshot:
         self._copies.pop(name, None)
 
     def close(self) -> None:
+        """Mark the snapshot as read, which releases training if it is waiting."""
         self._closed.set()
 
     @staticmethod
     def _rows_to_keep(part: Part, fresh: Sequence[Array]) -> Array | None:
-        """Counted from the part's first row. None if a step may change all of it."""
+        """Return which of these rows are in a part, counted from its first row.
+
+        The result is None if a step may change all of the part.
+        """
         if part.stack_index is None or part.rows is None:
             return None
         rows = fresh[part.stack_index]
@@ -120,9 +131,10 @@ class HostCopy:
         }
 
     def slices(self, name: str) -> Iterator[Array]:
+        """Yield a part's value in slices of rows. Each part can be read once."""
         values = np.atleast_1d(self._values.pop(name))
         if self._changes is None or name not in self._changes.rows:
-            count = rows_a_slice(values.shape)
+            count = rows_per_slice(values.shape)
             yield from np.split(values, range(count, len(values), count))
             return
         rows, start = self._changes.rows[name], 0
@@ -133,26 +145,32 @@ class HostCopy:
             yield piece
 
     def close(self) -> None:
+        """Free the copied values."""
         self._values.clear()
 
 
-class InPlace:
-    """A snapshot that copies nothing. Whatever would change the variables calls `wait` first."""
+class BlockingSnapshot:
+    """A snapshot that copies nothing, and instead makes training wait until it has been read.
+
+    Whatever would change the variables must call `wait` first.
+    """
 
     def __init__(self, slices: Callable[[str], Iterator[Array]]) -> None:
         self.slices, self.seconds_waited = slices, 0.0
         self._closed = threading.Event()
 
     def wait(self) -> None:
+        """Block until the snapshot is closed."""
         began = time.monotonic()
         self._closed.wait()
         self.seconds_waited += time.monotonic() - began
 
     def close(self) -> None:
+        """Mark the snapshot as read, which lets training go on."""
         self._closed.set()
 
 
-AnySnapshot = Snapshot | HostCopy | InPlace
+AnySnapshot = Snapshot | HostCopy | BlockingSnapshot
 
 
 def _bytes_of(part: Part, rows: Array | None, has_copied: bool) -> int:

@@ -29,7 +29,11 @@ class Variables:
         dense: Mapping[str, Shape],
         devices: Devices,
     ) -> None:
-        """Load initial weights before `build_optimizers`, as some slots start as their copy."""
+        """Make the weights, as zeros, with no optimizers yet.
+
+        Load the initial weights before calling `build_optimizers`, since some slots start as a copy
+        of them.
+        """
         self.layout, self.stacks, self.devices = layout, stacks, devices
         self.tables: list[Variable] = []
         self.dense: dict[str, Variable] = {}
@@ -54,7 +58,7 @@ class Variables:
             for index, stack in enumerate(self.stacks)
             for member, rows in stack.spans().items()
         } | {path: Part(variable) for path, variable in self.dense.items()}
-        self.changed = no_rows(stacks)
+        self.changed = new_row_flags(stacks)
         """For each stack, the rows looked up since the last full copy, as far as the host knows."""
         self.lock = FairLock()
         """Held during a compiled step, and while another thread reads `Part.memory`."""
@@ -67,7 +71,7 @@ class Variables:
         initial: Source | None,
         devices: Devices,
     ) -> Self:
-        """A whole model with its optimizers. Without initial weights, `load` must follow."""
+        """Make a whole model with its optimizers. Without initial weights, `load` must follow."""
         stacks = plan_stacks(architecture, layout)
         variables = cls(layout, stacks, architecture.dense_shapes(), devices)
         if initial:
@@ -87,26 +91,29 @@ class Variables:
         return [*self.trainable, *self.optimizers.composite.variables]
 
     def read_dense(self) -> dict[str, Tensor]:
+        """Return a copy of each dense variable's value, by logical name."""
         return {path: ops.copy(variable.value) for path, variable in self.dense.items()}
 
     @property
     def parts(self) -> dict[str, Part]:
+        """Every weight and slot, by logical name."""
         return self.weights | self.optimizers.slots
 
     def read(self, name: str) -> Array | DeviceTable:
-        """A weight's value, with no table copied. Let go of it before the next step."""
+        """Return a weight's value, without copying a table. Drop it before the next step."""
         part = self.weights[name]
         if self.devices.is_host:
             return part.memory()
         return DeviceTable(part, self.devices) if part.rows else self.fetch(part)
 
     def fetch(self, part: Part) -> Array:
-        """A copy of a part's value on the host. A table leaves its device a slice at a time."""
+        """Return a copy of a part's value on the host. A table is copied a slice at a time."""
         if part.rows:
             return DeviceTable(part, self.devices)[np.arange(part.shape[0])]
         return np.array(part.variable.numpy())
 
     def load_weights(self, source: Source) -> None:
+        """Set every weight, and leave the slots as they are."""
         self._load(source, self.weights)
 
     def load(self, source: Source, total: int, children: dict[str, int]) -> None:
@@ -115,7 +122,10 @@ class Variables:
         self.optimizers.set_iterations(total, children)
 
     def load_part(self, name: str, source: Source) -> None:
-        """Rows that the source lacks, as a warm start's new ones, stay as they are."""
+        """Set one weight or slot.
+
+        Rows that the source lacks, such as a warm start's new ones, stay as they are.
+        """
         self._load(source, {name: self.weights.get(name) or self.optimizers.slots[name]})
 
     def _load(self, source: Source, parts: Mapping[str, Part]) -> None:
@@ -130,8 +140,8 @@ class Variables:
                     self.devices.write_rows(part.variable, part.rows.start + rows, values)
 
 
-def no_rows(stacks: Sequence[Stack]) -> list[Array]:
-    """A flag for each row of each stack, and one more for padding."""
+def new_row_flags(stacks: Sequence[Stack]) -> list[Array]:
+    """Return a false flag for each row of each stack, and one more for padding."""
     return [np.zeros(stack.shape[0] + 1, bool) for stack in stacks]
 
 

@@ -12,18 +12,19 @@ from rowwise_tasks.config import Backend
 from rowwise_tasks.store.workers import Device
 
 Loop = Callable[[Sequence[Tensor], int, int], Tensor]
-"""Takes a window of stacked inputs, and runs its steps from `start` up to `stop`.
+"""A function that takes a window of stacked inputs, and runs its steps from `start` to `stop`.
 
-It returns a loss for each place in the window, possibly before the device has computed them.
+It returns a loss for each position in the window, possibly before the device has computed them.
 """
 
 
 class NewVariables(NamedTuple):
-    """Variables that have just been made, by how several devices may hold them."""
+    """Variables that have just been made, grouped by whether they may be sharded."""
 
     by_row: Sequence[Variable]
-    """Those with an entry for each row of a stack. They may be sharded."""
+    """The variables with an entry for each row of a stack, which may be sharded."""
     others: Sequence[Variable] = ()
+    """The variables that every device holds whole."""
 
 
 class Devices(ABC):
@@ -73,7 +74,8 @@ class Devices(ABC):
         """Compile a function of tensors with XLA.
 
         Args:
-            variables: Those that it reads.
+            function: The function, which is traced once for each shape of its arguments.
+            variables: The variables that it reads.
             assigns: Whether it also changes them. If not, another thread may read them meanwhile.
         """
 
@@ -91,7 +93,10 @@ class Devices(ABC):
 
 
 class Runtime(ABC):
-    """TensorFlow or JAX. Making one claims no device, so an idle trainer holds no device memory."""
+    """The library that runs a step: TensorFlow or JAX.
+
+    Making one claims no device, so an idle trainer holds no device memory.
+    """
 
     name: Backend
     version: str
@@ -106,37 +111,40 @@ class Runtime(ABC):
 
     @abstractmethod
     def device(self, accelerator: str = "cpu", index: int = 0) -> Devices:
-        """One device, counted among those of its kind."""
+        """Return one device, by its index among those of its kind."""
 
     @abstractmethod
     def on_cpu(self) -> AbstractContextManager[Any]:
-        """Within this, operations that are not compiled run on the CPU."""
+        """Return a context in which operations that are not compiled run on the CPU."""
 
     @abstractmethod
     def value_and_grad(
         self, function: Callable[[Any], Tensor], sources: Any, scale: int = 1
     ) -> tuple[Tensor, Any]:
-        """A function's value at a tree of tensors, and `scale` times its gradient there."""
+        """Return a function's value at a tree of tensors, and `scale` times its gradient there."""
 
     @abstractmethod
     def view(self, variable: Variable) -> Array:
-        """A NumPy view of a variable on the host.
+        """Return a NumPy view of a variable on the host.
 
         Drop the view before the next step, which would otherwise have to copy the variable.
         """
 
     @abstractmethod
     def tensorfloat32(self, is_allowed: bool) -> AbstractContextManager[Any]:
-        """Code that is first called within this may multiply matrices in TensorFloat-32."""
+        """Return a context that allows or forbids TensorFloat-32 in matrix products.
+
+        It affects compiled code that is first called within it.
+        """
 
     @abstractmethod
     def is_out_of_memory(self, error: BaseException) -> bool:
-        """Whether the error says that an allocation failed."""
+        """Return whether the error says that an allocation failed."""
 
     def int64(self) -> AbstractContextManager[Any]:
-        """Within this, tensors may be 64-bit integers."""
+        """Return a context in which tensors may be 64-bit integers."""
         return nullcontext()
 
     def sparse_gradient(self, values: Tensor, rows: Tensor, shape: Shape) -> DistinctRows:
-        """The gradient of some distinct rows of a table, as the plugin's optimizers take it."""
+        """Wrap the gradient of a table's distinct rows, as the plugin's optimizers take it."""
         return DistinctRows(values, rows, shape)

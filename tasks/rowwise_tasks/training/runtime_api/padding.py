@@ -9,17 +9,17 @@ NO_ROW = 2**31 - 1
 
 
 def padded(values: Array, size: int, padding: float = 0, dtype: type | None = None) -> Array:
-    """The values, followed by `padding` along the first axis up to this size."""
+    """Return the values, extended with `padding` along the first axis to this size."""
     result: Array = np.full((size, *values.shape[1:]), padding, dtype or values.dtype)
     result[: len(values)] = values
     return result
 
 
 def padded_size(count: int, most: int = NO_ROW) -> int:
-    """The first power of two that holds `count`, from 1,024 up, or else `most` if that is less."""
+    """Return the smallest power of two that holds `count`, at least 1,024 and at most `most`."""
     return min(power_of_two_above(max(count, 1024)), most)
 
 
 def padded_rows(rows: Array, table_rows: int) -> Array:
-    """Distinct row numbers of a table, padded with `NO_ROW`."""
+    """Pad a table's distinct row numbers with `NO_ROW`, to one of a few lengths."""
     return padded(rows, padded_size(len(rows), table_rows), NO_ROW, np.int32)

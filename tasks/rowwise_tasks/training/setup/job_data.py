@@ -43,7 +43,7 @@ class JobData:
 
     @property
     def planned_steps(self) -> int:
-        """The job's length if no gradient is dropped, which schedules go by."""
+        """The job's length in steps if no gradient is dropped. Schedules are based on it."""
         return self._spec.training.total_steps(max(1, self.order.steps_per_epoch))
 
     def encode(self, encoder: Encoder) -> encoding.Encoded:

@@ -51,14 +51,14 @@ def report_start(journal: Journal, start: Start, total_steps: int) -> None:
         job.tables = {"shapes": shapes, "unknown_ids": unknown, "notations": notations}
         job.baseline_metrics, job.test_baseline_metrics = baselines
         job.runtime, job.device = runtime.name, start.made_with["devices"]
-        found = (
+        summary = (
             f"{counts}. Known ids: {sizes}. Kind of step: {start.learner.kind}. "
             f"Runtime: {backends.NAMES[runtime.name]}. Devices: {job.device}."
         )
-        jobs.note(session, job, "prepared", found)
+        jobs.note(session, job, "prepared", summary)
         jobs.warn(session, job, warnings)
         if checkpoint:
-            jobs.note(session, job, "resumed", f"Going on from step {start.state.iterations}.")
+            jobs.note(session, job, "resumed", f"Resuming from step {start.state.iterations}.")
         if checkpoint and (changes := _changes(checkpoint, start)):
             is_asynchronous = start.spec.distribution.strategy == "parameter_server"
             effect = "Asynchronous runs differ" if is_asynchronous else "Last bits may differ"
@@ -67,6 +67,7 @@ def report_start(journal: Journal, start: Start, total_steps: int) -> None:
 
 
 def _changes(checkpoint: Manifest, start: Start) -> str:
+    """Describe what differs between the checkpoint's runtime and this attempt's, if anything."""
     # A checkpoint that does not say was made by TensorFlow, on one CPU.
     then = {"runtime": "tensorflow", "devices": "1 × CPU"} | checkpoint.made_with
     then, now = then | {"step": checkpoint.step}, start.made_with | {"step": start.learner.kind}

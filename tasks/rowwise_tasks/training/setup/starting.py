@@ -38,7 +38,10 @@ _SAMPLED_BATCHES = 100
 
 @contextmanager
 def started(journal: Journal, config: Config, progress: Progress) -> Iterator[Start]:
-    """Any processes that it starts end with the block."""
+    """Open the job's devices, prepare its data and model, and yield its `Start`.
+
+    Any processes that it starts end with the block.
+    """
     with journal.held() as (session, job):
         spec, is_restore = JobSpec.model_validate(job.spec), job.kind == "restore"
         saved = [Manifest.load(row.manifest) for row in checkpoints.newest_first(session, job)]
@@ -52,7 +55,7 @@ def started(journal: Journal, config: Config, progress: Progress) -> Iterator[St
                 "The checkpoint to restore is damaged. Restore an earlier one or, if the damage "
                 "is in a full copy that they share, one with another base_iterations."
             )
-        start = start or starter.afresh(parent)
+        start = start or starter.from_scratch(parent)
         report.report_start(journal, start, data.planned_steps)
         yield start
 
@@ -66,6 +69,7 @@ class _Starter:
         self._spec, self._progress = place.spec, place.progress
 
     def from_newest(self, saved: list[Manifest]) -> Start | None:
+        """Start from the newest checkpoint that is not damaged, or return None if there is none."""
         for checkpoint in saved:
             try:
                 return self._from(checkpoint)
@@ -73,31 +77,31 @@ class _Starter:
                 step = checkpoint.state.iterations
                 warning = f"The checkpoint of step {step} is passed over: {error}"
                 self._journal.note("warning", warning)
-            gc.collect()  # Or its tables would lie beside those of the next.
+            gc.collect()  # Free its tables before the next checkpoint's are made.
         return None
 
-    def afresh(self, parent: Manifest | None) -> Start:
-        """At step 0: from initial weights, or from those of a warm start's parent."""
-        spec, rows, progress, heritage = self._spec, self._data.rows, self._progress, None
+    def from_scratch(self, parent: Manifest | None) -> Start:
+        """Start at step 0, from initial weights or from those of a warm start's parent."""
+        spec, rows, progress, inheritance = self._spec, self._data.rows, self._progress, None
         earlier = trained.encoder_of(self._database, parent) if parent else None
         encoder = fit_encoder.learn(spec, rows, progress, earlier)
         examples = self._data.encode(encoder)
         state = RunState(steps_per_epoch=self._data.order.steps_per_epoch)
         if parent and earlier:
-            had = warm_start.parents_catalog(
+            parent_catalog = warm_start.parents_catalog(
                 self._journal, self._place.config, parent, earlier, encoder
             )
-            heritage = Inheritance.of(earlier, had, encoder)
+            inheritance = Inheritance.of(earlier, parent_catalog, encoder)
             state.inherited_steps = steps_of(parent)
-        catalog = catalog_of(rows.train, examples.train, encoder, heritage, progress)
+        catalog = catalog_of(rows.train, examples.train, encoder, inheritance, progress)
         architecture, biases = trained.architecture_of(spec, encoder), {}
         if spec.task.ranks_items and (item := spec.data.item):
             biases = {encoder.features[item]: catalog.items[item].log_shares}
         initial = InitialWeights(architecture, encoder.label, spec.training.seed, biases)
         start = self._start(encoder, catalog, examples, state, initial)
-        if parent and heritage:
+        if parent and inheritance:
             variables = start.learner.variables
-            warm_start.inherit(variables, architecture, self._database, parent, heritage.moved)
+            warm_start.inherit(variables, architecture, self._database, parent, inheritance.moved)
         return start
 
     def _from(self, saved: Manifest) -> Start:
@@ -122,18 +126,13 @@ class _Starter:
         model = architecture, encoder, catalog, self._place.devices
         validation = HeldOut(self._data.rows.validation, examples.validation, *model)
         test = HeldOut(self._data.rows.test, examples.test, *model)
-        pa.default_memory_pool().release_unused()  # What preparing took, before the tables come.
+        pa.default_memory_pool().release_unused()  # Make room for the tables.
         rates = rates_of(spec, self._data.planned_steps, state.inherited_steps)
         layout = replace(layout_of(spec, architecture.shapes()), rates=rates)
         sample = islice(examples.train.shuffled(self._data.order, 0), _SAMPLED_BATCHES)
-        learner = self._place.learner(
-            architecture,
-            layout,
-            initial,
-            saved.step if saved else None,
-            sample,
-            examples.train.ids_a_bag,
-        )
+        self._place.require_memory(architecture, layout, examples.train.ids_a_bag)
+        kind = saved.step if saved else None
+        learner = self._place.make_learner(architecture, layout, initial, kind, sample)
         made_with = report.made_with(learner.kind, self._place.description)
         return Start(
             spec,

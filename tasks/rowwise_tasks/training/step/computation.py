@@ -17,9 +17,12 @@ _LARGEST_SCALE = 1024
 
 
 class Gradients(NamedTuple):
+    """The gradients of one batch."""
+
     rows: list[Tensor]
     """For each stack, the summed gradient of each row of its lookup."""
     dense: list[Tensor]
+    """The gradient of each dense variable."""
 
 
 class Computation:
@@ -39,7 +42,16 @@ class Computation:
         labels: Tensor,
         loss_weights: Tensor,
     ) -> tuple[Tensor, Gradients]:
-        """The loss, in which each example has its share, and its gradients."""
+        """Return the batch's loss, and its gradients.
+
+        Args:
+            dense: The dense variables' values, by logical name.
+            rows: For each stack, the values of its lookup's distinct rows.
+            lookups: For each stack, which of those rows each example reads.
+            numeric: The numeric inputs.
+            labels: The labels.
+            loss_weights: Each example's weight in the loss, which is 0 for padding.
+        """
         sources = _looked_up(rows, lookups), list(dense.values())
 
         def differentiate(dtype: str, scale: int = 1) -> tuple[Tensor, Any]:
@@ -55,23 +67,23 @@ class Computation:
 
         if self._dtype == "float16":
             # Under a mean loss, small gradients would vanish. A step that overflows is computed
-            # again, where a scale that adapts would skip it, and be state to save.
+            # again in float32. A dynamic scale would skip that step, and be more state to save.
             narrow = differentiate("float16", min(labels.shape[0], _LARGEST_SCALE))
             is_finite = ops.isfinite(reduce(ops.add, map(ops.sum, tree.flatten(narrow))))
             result = ops.cond(is_finite, lambda: narrow, lambda: differentiate("float32"))
         else:
             result = differentiate(self._dtype)
-        loss, (each, of_dense) = result
+        loss, (each, dense_gradients) = result
         summed = [
             self._sum(ops.reshape(x, (-1, x.shape[-1])), ops.ravel(f.places), f.rows.shape[0])
             for x, f in zip(each, lookups, strict=True)
         ]
-        return loss, Gradients(summed, of_dense)
+        return loss, Gradients(summed, dense_gradients)
 
     def scores(
         self, dense: Dense, rows: Sequence[Tensor], lookups: Sequence[AnyLookup], numeric: Tensor
     ) -> Tensor:
-        """Each example's score, in float32 at any precision, as predictions are."""
+        """Return each example's score. Like a prediction, it is float32 at any precision."""
         pooled = self._pooled(_looked_up(rows, lookups), lookups, numeric.shape[0])
         return self.objective.scores(dense, pooled, self._split(numeric))
 
@@ -101,7 +113,10 @@ class Computation:
         size: int,
         weighted: bool = True,
     ) -> list[Tensor]:
-        """(batch, features, width) for each stack. Single ids have that shape already."""
+        """Sum each bag's rows, into a (batch, features, width) tensor for each stack.
+
+        Single ids have that shape already.
+        """
         pooled = []
         for x, lookup, reader in zip(looked_up, lookups, self.objective.readers, strict=True):
             if isinstance(lookup, BagLookup):
@@ -114,7 +129,7 @@ class Computation:
 
 
 def narrow_dtype(precision: str) -> str:
-    """The type in which the model computes under a `training.precision`."""
+    """Return the type in which the model computes under a `training.precision`."""
     return precision.removeprefix("mixed_") if precision.startswith("mixed_") else "float32"
 
 

@@ -54,7 +54,7 @@ class DeviceLookups:
         return [rows[reader][rows[reader] != NO_ROW] for reader in self._readers]
 
     def note_step(self, ids: Sequence[Array]) -> None:
-        """The device marks the rows itself."""
+        """Do nothing, since the device marks the rows itself."""
 
     def update_marks(self) -> None:
         marks = {reader: finder.take_marks() for reader, finder in self._finders.items()}
@@ -62,7 +62,7 @@ class DeviceLookups:
             changed[:-1] |= marks[reader][: reader.stack_rows]
 
     def _with_repeats(self, ids: Sequence[Tensor]) -> dict[Reader, AnyLookup]:
-        """Each reader's lookup, in which every id has a place of its own."""
+        """Return each reader's lookup without removing repeats, so each id has its own row."""
         if len(ids) > 1:
             return {
                 reader: BagLookup(rows, ops.arange(rows.shape[0], dtype="int32"), weights, bags)
@@ -79,7 +79,7 @@ class DeviceLookups:
 
 
 class RowFinder:
-    """Keeps an integer cell for each row of one stack.
+    """Finds the distinct rows of one stack, with an integer cell for each of its rows.
 
     Each lookup writes its position into its row's cell, where the lowest stays, and reads the cell
     back. That first lookup of the row then collects the gradients of all the others. A cell is 0
@@ -123,7 +123,7 @@ class RowFinder:
         return ops.where(ops.equal(places, positions), ids, NO_ROW), ops.reshape(places, shape)
 
     def take_marks(self) -> Array:
-        """For each row, whether a step has looked it up since the last call."""
+        """Return whether each row was looked up since the last call, and clear those marks."""
         return np.array(self._take_marks())
 
     def _marks(self) -> Tensor:

@@ -52,11 +52,14 @@ class HostLookups:
             changed[rows] = True
 
     def update_marks(self) -> None:
-        """`note_step` has done it."""
+        """Do nothing, since `note_step` has marked the rows already."""
 
 
 def prepare(batch: Batch, readers: Sequence[Reader]) -> Sequence[AnyLookup]:
-    """One lookup for each reader. Its distinct rows are sorted, and padded with the stack's end."""
+    """Return a lookup for each reader.
+
+    Its distinct rows are sorted, and padded with the row past the stack's end.
+    """
     if not isinstance(batch.ids, Bags):
         return _single_id_lookups(batch.ids, readers)
     lookups = {}
@@ -70,34 +73,34 @@ def prepare(batch: Batch, readers: Sequence[Reader]) -> Sequence[AnyLookup]:
 def divided_bags(
     lookups: Sequence[Any], readers: Sequence[Reader], examples: int, count: int
 ) -> list[list[BagLookup]]:
-    """For each stack, the lookups of `count` equal runs of the examples, over the same rows."""
-    bags_a_run = [-(-examples // count) * len(reader.features) for reader in readers]
+    """Split each stack's lookup among `count` equal runs of examples, over the same rows."""
+    bags_per_run = [-(-examples // count) * len(reader.features) for reader in readers]
     places = [
         [
             np.flatnonzero((f.bags // bags == run) & (f.bags < examples * len(reader.features)))
             for run in range(count)
         ]
-        for f, reader, bags in zip(lookups, readers, bags_a_run, strict=True)
+        for f, reader, bags in zip(lookups, readers, bags_per_run, strict=True)
     ]
-    room = power_of_two_above(
-        max(-(-len(own) // n) for runs, n in zip(places, bags_a_run, strict=True) for own in runs)
+    ids_per_bag = power_of_two_above(
+        max(-(-len(own) // n) for runs, n in zip(places, bags_per_run, strict=True) for own in runs)
     )
     return [
         [
             BagLookup(
                 f.rows,
-                padded(f.places[own], room * bags),
-                padded(f.weights[own], room * bags),
-                padded(f.bags[own] % bags, room * bags, bags),
+                padded(f.places[own], ids_per_bag * bags),
+                padded(f.weights[own], ids_per_bag * bags),
+                padded(f.bags[own] % bags, ids_per_bag * bags, bags),
             )
             for own in runs
         ]
-        for f, runs, bags in zip(lookups, places, bags_a_run, strict=True)
+        for f, runs, bags in zip(lookups, places, bags_per_run, strict=True)
     ]
 
 
 def _single_id_lookups(ids: Array, readers: Sequence[Reader]) -> list[Lookup]:
-    """One lookup for each reader, from (batch, features) row numbers.
+    """Return a lookup for each reader, from (batch, features) row numbers.
 
     The padded sizes depend on this batch alone, never on earlier ones, so a restored run
     executes the very programs that an unbroken one does.

@@ -24,54 +24,66 @@ from rowwise_tasks.training.step.objective import Objective
 from rowwise_tasks.training.step.train_step import LookupFinder, Step
 from rowwise_tasks.training.step.windows import Pipeline
 
-_SORTED_FROM = 1 << 18
-"""The floats that a batch looks up. From here, a CPU saves more by a sort than the sort costs."""
+_MIN_FLOATS_TO_SORT = 1 << 18
+"""The fewest floats that a batch must look up for sorting its ids to pay off on a CPU."""
 
 
 class Outcome(NamedTuple):
+    """The result of one step."""
+
     loss: float
-    """The batch's, before its step."""
+    """The batch's loss, before the update."""
     is_applied: bool = True
+    """False if the gradient was dropped as stale."""
 
 
 class AnyLearner(ABC):
-    """What the training loop needs of a model. The defaults suit one that takes a step at a time.
+    """The interface through which the training loop drives a model.
 
-    While a step is in flight, call only `submit` and `drain`.
+    The defaults suit a learner that takes one step at a time. While a step is in flight, call only
+    `submit` and `drain`.
     """
 
     kind: StepKind = "xla"
     variables: Any
-    """With the `devices`, `parts`, `changed`, `optimizers`, `read` and `load*` of `Variables`."""
+    """The model's `Variables`, or an object that stands in for them.
+
+    It needs their `devices`, `parts`, `changed`, `optimizers`, `read` and `load*`.
+    """
     _snapshot: Snapshot | None = None
 
     @property
     def in_flight(self) -> int:
-        """The steps that were submitted, and whose outcome has not been given yet."""
+        """The number of submitted steps whose outcomes have not been returned yet."""
         return 0
 
     @abstractmethod
     def submit(self, batch: Batch) -> list[Outcome]:
-        """Begin a step, and give the outcomes of those that have ended."""
+        """Start a step, and return the outcomes of any steps that have ended."""
 
     def drain(self) -> list[Outcome]:
-        """Wait for the steps in flight."""
+        """Wait for the steps in flight, and return their outcomes."""
         return []
 
     def train(self, batch: Batch) -> float:
-        """Take one step and wait for it. Returns the batch's loss before it."""
+        """Take one step, wait for it, and return the batch's loss before it."""
         return [*self.submit(batch), *self.drain()][-1].loss
 
     @abstractmethod
     def score(self, batch: Batch) -> Array:
-        """The score of each of the batch's real examples."""
+        """Return the score of each of the batch's examples, without its padding."""
 
     def changed_rows(self) -> list[Array]:
-        """For each stack, a flag for each row that a step has looked up. Clear them in place."""
+        """Return each stack's flags for the rows that steps have looked up.
+
+        The caller clears them in place.
+        """
         return self.variables.changed
 
     def snapshot(self, changes: Changes | None = None) -> AnySnapshot:
-        """The weights and slots as they are now, for another thread. Close one before the next.
+        """Return the present weights and slots, for another thread to read.
+
+        Close each snapshot before taking the next.
 
         Args:
             changes: The rows that differ from an earlier copy. A device then sends only those.
@@ -102,13 +114,19 @@ class Learner(AnyLearner):
         """Make the model on `devices`, which by default is the CPU.
 
         Args:
+            architecture: The model's family, task and shapes.
+            layout: Its optimizers.
             initial: The initial weights. Without them, `variables.load` must follow.
-            batch_size: That of the batches to come, by which a CPU picks the quicker lookups.
+            devices: Where the variables are kept and the steps run.
+            precision: The spec's `training.precision`.
+            batch_size: The size of the batches to come, by which a CPU picks the faster lookups.
         """
         devices = devices or runtime.device()
         variables = self.variables = Variables.of(architecture, layout, initial, devices)
         objective = Objective(architecture, variables.stacks)
-        on_host = devices.is_host and batch_size * architecture.embedded_width >= _SORTED_FROM
+        on_host = (
+            devices.is_host and batch_size * architecture.embedded_width >= _MIN_FLOATS_TO_SORT
+        )
         kind = HostLookups if on_host else DeviceLookups
         self._lookups: LookupFinder = kind(variables, objective.readers)
         self.step = Step(variables, Computation(objective, devices, precision), self._lookups)

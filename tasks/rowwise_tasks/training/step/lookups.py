@@ -6,6 +6,8 @@ from rowwise.backends.portable import Tensor
 
 
 class Lookup(NamedTuple):
+    """The rows that a batch reads from one stack, with one id for each example and feature."""
+
     rows: Tensor
     """The distinct rows of a stack that the batch reads, padded with a row past the end."""
     places: Tensor
@@ -20,8 +22,9 @@ class BagLookup(NamedTuple):
     places: Tensor
     """For each id, its index in `rows`."""
     weights: Tensor
+    """Each id's weight in its bag."""
     bags: Tensor
-    """For each id, its example times the number of features, plus its feature."""
+    """Each id's bag, numbered as its example times the number of features, plus its feature."""
 
 
 AnyLookup = Lookup | BagLookup

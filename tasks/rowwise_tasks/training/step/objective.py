@@ -1,4 +1,4 @@
-"""From the rows that a batch looked up to its scores and its loss. Nothing here reads a table."""
+"""Computes a batch's scores and loss from its looked-up rows. Nothing here reads a table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +14,11 @@ Dense = Mapping[str, Tensor]
 
 
 class Objective:
-    """`looked_up` is a (batch, features, width) tensor for each stack."""
+    """A model's forward pass and loss, as functions of the rows that a batch looked up.
+
+    In its methods, `looked_up` has a (batch, features, width) tensor for each stack. `is_large`
+    says that a batch is large enough for a family to avoid concatenating its inputs.
+    """
 
     def __init__(
         self, architecture: Architecture, stacks: Sequence[Stack], is_large: bool = False
@@ -26,7 +30,10 @@ class Objective:
     def scores(
         self, dense: Dense, looked_up: Sequence[Tensor], numeric: Tensor, dtype: str = "float32"
     ) -> Tensor:
-        """The model computes in `dtype`. What goes in and what comes out is float32."""
+        """Return each example's score.
+
+        The model computes in `dtype`, but inputs and results are float32.
+        """
         dense, inputs = self._inputs(dense, looked_up, numeric, dtype)
         return ops.cast(self.architecture.score(ops, dense, **inputs), "float32")
 
@@ -45,9 +52,13 @@ class Objective:
         return self.architecture.task.losses(ops, outputs, labels, is_real)
 
     def penalized(self, looked_up: Sequence[Tensor]) -> list[Tensor]:
-        """What L2 acts on. In retrieval a bias is the log of a share, and far from 0."""
-        spared = "bias" if self.architecture.task.ranks_items else None
-        return [x for x, stack in zip(looked_up, self._stacks, strict=True) if stack.part != spared]
+        """Select the stacks that the L2 penalty applies to.
+
+        Retrieval exempts the biases, since there a bias is the log of an item's share, and far from
+        0.
+        """
+        exempt = "bias" if self.architecture.task.ranks_items else None
+        return [x for x, stack in zip(looked_up, self._stacks, strict=True) if stack.part != exempt]
 
     def _inputs(
         self, dense: Dense, looked_up: Sequence[Tensor], numeric: Tensor, dtype: str
@@ -63,7 +74,7 @@ class Objective:
 
 
 def _side_by_side(stacks: Sequence[tuple[tuple[int, ...], Tensor]]) -> Tensor:
-    """(batch, summed width) in the features' order, from each stack's (batch, features, width)."""
+    """Join the stacks' (batch, features, width) tensors into one matrix, in feature order."""
     if len(stacks) == 1:
         # The usual case. XLA would not see that splitting and joining it changes nothing.
         ((_, x),) = stacks

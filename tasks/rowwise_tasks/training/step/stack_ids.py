@@ -38,15 +38,17 @@ def padded_lookups(ids: Bags, readers: Sequence[Reader]) -> dict[Reader, BagLook
     """
     by_reader = {reader: stack_bags(ids, reader) for reader in dict.fromkeys(readers)}
     # One number of ids a bag for all stacks, or their sizes would multiply into many programs.
-    room = power_of_two_above(max(-(-len(x.ids) // x.lengths.size) for x in by_reader.values()))
+    ids_per_bag = power_of_two_above(
+        max(-(-len(x.ids) // x.lengths.size) for x in by_reader.values())
+    )
     lookups = {}
     for reader, bags in by_reader.items():
         count = bags.lengths.size
         lookups[reader] = BagLookup(
-            padded(bags.ids, room * count, NO_ROW, np.int32),
-            _counting(room * count),
-            padded(bags.weights, room * count, 0, np.float32),
-            padded(bag_numbers(bags), room * count, count, np.int32),
+            padded(bags.ids, ids_per_bag * count, NO_ROW, np.int32),
+            _counting(ids_per_bag * count),
+            padded(bags.weights, ids_per_bag * count, 0, np.float32),
+            padded(bag_numbers(bags), ids_per_bag * count, count, np.int32),
         )
     return lookups
 

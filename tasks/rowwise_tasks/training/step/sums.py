@@ -15,17 +15,17 @@ from rowwise.backends.portable import Tensor
 from rowwise_tasks.training.runtime_api.active import runtime
 
 SegmentSum = Callable[[Tensor, Tensor, int], Tensor]
-"""Takes (n, width) terms, each one's segment, and the number of segments."""
+"""A function of (n, width) terms, each one's segment, and the number of segments."""
 
 _EXPONENT_BITS = 0x7F800000
 _SMALLEST_NORMAL = 0x00800000
 
 
 def fixed_point_sum(terms: Tensor, segments: Tensor, count: int) -> Tensor:
-    """A differentiable `ops.segment_sum` that gives the same bits in any order.
+    """Sum rows by segment like `ops.segment_sum`, but with the same bits in any order.
 
     A term keeps all its bits down to about 2⁻²² of its segment's largest, in a batch of 65,536
-    terms. A segment with a term that is not finite has no finite sum.
+    terms. A segment with a term that is not finite has no finite sum. It is differentiable.
     """
 
     @ops.custom_gradient

@@ -22,22 +22,22 @@ class LookupFinder(Protocol):
     """A way to find the distinct rows of a batch: on the device, or on the host."""
 
     state: Sequence[Variable]
-    """What it keeps on the device."""
+    """The variables that it keeps on the device."""
 
     def prepare(self, batch: Batch) -> list[Array]:
-        """On the host: the arrays that the methods below take as `ids`."""
+        """Return the arrays that the other methods take as `ids`. This runs on the host."""
 
     def to_train(self, ids: Sequence[Tensor]) -> list[AnyLookup]:
-        """In compiled code: each stack's lookup, in which no row repeats."""
+        """Return each stack's lookup, in which no row repeats. This runs in compiled code."""
 
     def to_score(self, ids: Sequence[Tensor]) -> list[AnyLookup]:
-        """The same, but rows may repeat."""
+        """Return each stack's lookup, in which rows may repeat. This runs in compiled code."""
 
     def rows_of(self, ids: Sequence[Array]) -> list[Array]:
-        """On the host: the rows of each stack that a step will change. They may repeat."""
+        """Return each stack's rows that a step will change, perhaps with repeats, on the host."""
 
     def note_step(self, ids: Sequence[Array]) -> None:
-        """Call for each batch that is trained on."""
+        """Record that a batch is being trained on. Call it for every such batch."""
 
     def update_marks(self) -> None:
         """Add the rows that steps have looked up to `Variables.changed`."""
@@ -64,6 +64,7 @@ class Step:
         return loss
 
     def score(self, numeric: Tensor, *ids: Tensor) -> Tensor:
+        """Return each example's score."""
         lookups, dense = self._lookups.to_score(ids), self._variables.read_dense()
         return self._computation.scores(dense, self._gather(lookups), lookups, numeric)
 

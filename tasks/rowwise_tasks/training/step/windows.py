@@ -24,12 +24,20 @@ Inputs = Sequence[Array]
 
 MOST_STEPS = 32
 _WINDOW_SECONDS = 0.025
-"""Slow steps get shorter windows, so that a cancel or a checkpoint never waits long."""
+"""The time that a window should take.
+
+Slow steps get shorter windows, so that a cancellation or a checkpoint never waits long.
+"""
 _WINDOW_BYTES_ON_A_CPU = 1 << 20
-"""There the cores that compute also copy a window, and large batches gain nothing from one."""
+"""The size of a window on a CPU.
+
+It is small, since the cores that compute also copy it, and large batches gain nothing from one.
+"""
 
 
 class _Call(NamedTuple):
+    """The arguments of one call to the compiled loop."""
+
     window: Sequence[Tensor]
     start: int
     stop: int
@@ -40,7 +48,9 @@ class Pipeline:
 
     def __init__(self, loop: Loop, devices: Devices) -> None:
         self._loop, self._devices = loop, devices
-        self._room = _WINDOW_BYTES_ON_A_CPU if devices.accelerator == "cpu" else WINDOW_BYTES
+        self._window_bytes = (
+            _WINDOW_BYTES_ON_A_CPU if devices.accelerator == "cpu" else WINDOW_BYTES
+        )
         self._uploader, self._caller, self._waiter = (
             ThreadPoolExecutor(1, name) for name in ("upload", "step", "losses")
         )
@@ -53,7 +63,7 @@ class Pipeline:
         self._last_ended_at = 0.0
 
     def add(self, inputs: Inputs) -> bool:
-        """Add a step to the window. Returns whether that is now full, and must be launched."""
+        """Add a step to the window, and return whether that is now full and must be launched."""
         limit = self._length if self.waiting else self._steps_in_time
         self._length = min(limit, self._capacity(inputs))
         self.waiting.append(inputs)
@@ -61,13 +71,14 @@ class Pipeline:
         return len(self.waiting) >= self._length
 
     def launch(self) -> None:
+        """Send the waiting steps to the device, without waiting for them."""
         steps, self.waiting = self.waiting, []
         uploaded = self._uploader.submit(self._upload, steps)
         called = self._caller.submit(self._call, uploaded)
         self._launched.append(self._waiter.submit(self._wait, called))
 
     def collect(self, windows_left: int = WINDOWS_IN_FLIGHT - 1) -> list[float]:
-        """The losses of the windows that have ended, once at most so many others are left."""
+        """Return the losses of finished windows, waiting until at most `windows_left` remain."""
         losses: list[float] = []
         while self._launched and (len(self._launched) > windows_left or self._launched[0].done()):
             losses += self._launched.popleft().result()
@@ -75,11 +86,14 @@ class Pipeline:
         return losses
 
     def _capacity(self, inputs: Inputs) -> int:
-        """The length of a window's arrays. Like the program, it depends on the shapes alone."""
-        return max(1, min(MOST_STEPS, self._room // sum(x.nbytes for x in inputs)))
+        """Return the length of a window's arrays. Like the program, it depends only on shapes."""
+        return max(1, min(MOST_STEPS, self._window_bytes // sum(x.nbytes for x in inputs)))
 
     def _upload(self, steps: Sequence[Inputs]) -> list[_Call]:
-        """Bags may come in several lengths, each with its own arrays and its own program."""
+        """Upload a window, and return the calls that run its steps in order.
+
+        Bags may come in several lengths, each with its own arrays and its own program.
+        """
         shapes = [tuple(x.shape for x in inputs) for inputs in steps]
         windows = {}
         for shape in dict.fromkeys(shapes):
@@ -102,8 +116,8 @@ class Pipeline:
         began_at, results = called.result()
         losses = [loss for each, span in results for loss in np.asarray(each)[span].tolist()]
         began_at, self._last_ended_at = max(began_at, self._last_ended_at), time.monotonic()
-        seconds_a_step = max(self._last_ended_at - began_at, 1e-9) / len(losses)
-        self._steps_in_time = max(1, int(_WINDOW_SECONDS / seconds_a_step))
+        seconds_per_step = max(self._last_ended_at - began_at, 1e-9) / len(losses)
+        self._steps_in_time = max(1, int(_WINDOW_SECONDS / seconds_per_step))
         return losses
 
 

@@ -24,9 +24,10 @@ _AXIS = "devices"
 
 
 class Mesh(Devices):
-    """One device or several, which divide each batch. XLA adds what they must send each other.
+    """One or more JAX devices, which divide each batch among them.
 
-    Each has a copy of every variable or, if `is_sharded`, an equal run of each stack's rows.
+    Each has a copy of every variable or, if `is_sharded`, an equal range of each stack's rows. XLA
+    adds the communication between them.
     """
 
     def __init__(self, accelerator: str, devices: Sequence[Any], is_sharded: bool = False) -> None:
@@ -60,8 +61,8 @@ class Mesh(Devices):
         variable.assign(jax.device_put(np.array(value, variable.dtype), variable.value.sharding))
 
     def read_rows(self, variable: Variable, rows: Array) -> Array:
-        found = self._gather(variable.value, padded_rows(rows, variable.shape[0]))
-        return np.asarray(found)[: len(rows)].copy()
+        gathered = self._gather(variable.value, padded_rows(rows, variable.shape[0]))
+        return np.asarray(gathered)[: len(rows)].copy()
 
     def write_rows(self, variable: Variable, rows: Array, values: Array) -> None:
         rows = padded_rows(rows, variable.shape[0])
@@ -80,7 +81,7 @@ class Mesh(Devices):
     ) -> Callable[..., Any]:
         pure = partial(_pure, function, variables)
         if assigns:
-            return InPlace(pure, variables, self._replicated)
+            return DonatingFunction(pure, variables, self._replicated)
         jitted = jax.jit(lambda *arguments: pure(*arguments)[1], out_shardings=self._replicated)
         return lambda *inputs: jitted([variable.value for variable in variables], *inputs)
 
@@ -95,7 +96,7 @@ class Mesh(Devices):
 
             return jax.lax.fori_loop(start, stop, body, (values, jnp.zeros(len(window[0]))))
 
-        return InPlace(loop, variables, self._replicated)
+        return DonatingFunction(loop, variables, self._replicated)
 
     def split(self, examples: Tensor) -> Tensor:
         if self.count == 1:
@@ -103,8 +104,8 @@ class Mesh(Devices):
         return jax.lax.with_sharding_constraint(examples, self._divided)
 
 
-class InPlace:
-    """A compiled function that changes variables in their own memory.
+class DonatingFunction:
+    """A compiled function that updates variables in place, by donating their buffers.
 
     Attributes:
         jitted: Takes the variables' values and then the arguments. Returns the new values, each
@@ -127,6 +128,7 @@ class InPlace:
 def _pure(
     function: Callable[..., Any], variables: Sequence[Variable], values: list[Tensor], *inputs: Any
 ) -> tuple[list[Tensor], Any]:
+    """Run a function with these values in its variables, and return the new values too."""
     with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
         result = function(*inputs)
     return [scope.get_current_value(variable) for variable in variables], result

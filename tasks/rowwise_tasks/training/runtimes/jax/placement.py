@@ -7,13 +7,15 @@ from rowwise_tasks.validation import accelerators
 
 
 class Placement(placement.Placement):
+    """A job's devices on JAX, as one mesh."""
+
     def open_devices(self) -> Mesh:
         accelerator, asked = self.spec.accelerator, accelerators.devices_asked(self.spec)
         if accelerator == "cpu" and asked:
             runtime.divide_cpu(asked)
-        found = runtime.find_devices(accelerator)
-        self.require_devices(len(found))
+        devices = runtime.find_devices(accelerator)
+        self.require_devices(len(devices))
         if accelerator == "tpu":
-            self.require_topology(hosts=1, cores=len(found))
+            self.require_topology(hosts=1, cores=len(devices))
             self.do_without_sparsecore("This worker runs JAX, which does not use SparseCore")
-        return Mesh(accelerator, found[:asked], self.spec.distribution.strategy == "sharded")
+        return Mesh(accelerator, devices[:asked], self.spec.distribution.strategy == "sharded")

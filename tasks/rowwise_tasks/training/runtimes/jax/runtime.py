@@ -19,6 +19,8 @@ from rowwise_tasks.worker.hardware import processor
 
 
 class Runtime(base.Runtime):
+    """The runtime on JAX."""
+
     name, version = "jax", jax.__version__
 
     def __init__(self) -> None:
@@ -68,15 +70,15 @@ class Runtime(base.Runtime):
 
 
 def find_devices(accelerator: str) -> list[Any]:
-    """JAX's devices of one kind on this machine, or a refusal if there is none."""
+    """Return this machine's JAX devices of one kind, or raise `Absent` if there is none."""
     try:
         return jax.local_devices(backend=accelerator)
     except (RuntimeError, AssertionError) as error:  # The latter if no platform is left to try.
-        said = " ".join(str(error).split())[:300]
-        raise Absent(f"{backends.no_device('jax', accelerator)} JAX says: {said}") from None
+        details = " ".join(str(error).split())[:300]
+        raise Absent(f"{backends.no_device('jax', accelerator)} JAX says: {details}") from None
 
 
 def divide_cpu(count: int) -> None:
-    """Make at least so many virtual devices. Once JAX has started, it keeps those that it has."""
+    """Split the CPU into at least this many virtual devices, unless JAX has already started."""
     with suppress(RuntimeError):
         jax.config.update("jax_num_cpu_devices", max(count, jax.config.jax_num_cpu_devices))

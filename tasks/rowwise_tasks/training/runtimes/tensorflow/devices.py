@@ -1,4 +1,4 @@
-"""Keras variables on TensorFlow's devices: on one of this process, on a server, or on replicas."""
+"""Keras variables on TensorFlow's devices: a local one, a parameter server, or replicas."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -16,6 +16,7 @@ from rowwise_tasks.worker.hardware import remote_tpu
 
 
 def compiled(function: Callable[..., Any]) -> Any:
+    """Compile a function with XLA, without AutoGraph."""
     return tf.function(function, jit_compile=True, autograph=False)
 
 
@@ -29,7 +30,7 @@ class NamedDevice(Devices):
         self.name = name
 
     def scope(self) -> AbstractContextManager[Any]:
-        """Within this, new variables lie here."""
+        """Return a context in which new variables are placed here."""
         return tf.device(self.name)
 
     def create(self, make: Callable[[], NewVariables], given: Sequence[Variable] = ()) -> None:
@@ -70,17 +71,17 @@ class NamedDevice(Devices):
 
     def compile_loop(self, step: Callable[..., Tensor], variables: Sequence[Variable]) -> Loop:
         def loop(window: Sequence[Tensor], start: Tensor, stop: Tensor) -> Tensor:
-            places = tf.range(window[0].shape[0])
+            positions = tf.range(window[0].shape[0])
 
             def body(index: Tensor, losses: Tensor) -> tuple[Tensor, Tensor]:
                 loss = step(*(tf.gather(x, index) for x in window))
-                return index + 1, tf.where(places == index, loss, losses)
+                return index + 1, tf.where(positions == index, loss, losses)
 
-            initial = start, tf.zeros(places.shape)
+            initial = start, tf.zeros(positions.shape)
             return tf.while_loop(lambda index, _: index < stop, body, initial)[1]
 
         run = self.compile(loop)
-        # As Python's integers, each pair of bounds would be compiled apart.
+        # As Python's integers, each pair of bounds would be compiled separately.
         return lambda window, start, stop: run(window, np.int32(start), np.int32(stop))
 
 
@@ -104,8 +105,8 @@ class OneDevice(NamedDevice):
                 _unshare([*given, *by_row])
 
     def read_rows(self, variable: Variable, rows: Array) -> Array:
-        found = self._gather(variable.value, padded_rows(rows, variable.shape[0]))
-        return found.numpy()[: len(rows)].copy()
+        gathered = self._gather(variable.value, padded_rows(rows, variable.shape[0]))
+        return gathered.numpy()[: len(rows)].copy()
 
     def write_rows(self, variable: Variable, rows: Array, values: Array) -> None:
         rows = padded_rows(rows, variable.shape[0])
@@ -125,12 +126,12 @@ class Replicas(NamedDevice):
 
 
 def _copies(variable: Variable) -> Sequence[Any]:
-    """The variable on each replica."""
+    """Return the variable's copy on each replica."""
     return getattr(variable.value, "values", [variable.value])
 
 
 def _unshare(variables: Sequence[Variable]) -> None:
-    """Give each its own memory, which NumPy will write to.
+    """Give each variable its own memory, since NumPy will write to it.
 
     A slot that starts as a copy shares its table's memory until TensorFlow writes to either.
     """

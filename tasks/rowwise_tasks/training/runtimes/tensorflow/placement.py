@@ -20,7 +20,7 @@ from rowwise_tasks.training.runtimes.tensorflow.kernels import learner as kernel
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.asynchronous import ClusterLearner
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.cluster import (
     Cluster,
-    naming_losses,
+    explaining_lost_nodes,
 )
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.nodes import LocalNodes
 from rowwise_tasks.training.runtimes.tensorflow.replicas import ReplicatedLearner
@@ -33,6 +33,8 @@ _LEAST_SECONDS_TO_ANSWER = 60
 
 
 class Placement(placement.Placement):
+    """A job's devices on TensorFlow: one device, replicas, a TPU or a cluster."""
+
     def open_devices(self) -> NamedDevice:
         accelerator, strategy = self.spec.accelerator, self.spec.distribution.strategy
         if accelerator == "tpu":
@@ -97,6 +99,7 @@ class Placement(placement.Placement):
 
     @cached_property
     def _cluster(self) -> Cluster:
+        """The configured cluster, or else local nodes that are started for this attempt."""
         accelerator, asked = self.spec.accelerator, self.spec.distribution
         spec = self.config.cluster
         tend: Callable[[], None] = lambda: None  # noqa: E731
@@ -111,7 +114,7 @@ class Placement(placement.Placement):
                 self.warn(f"distribution.{field} has no effect: this worker's cluster has {count}.")
         computing = f"{counts['workers']} × {accelerator.upper()} worker"
         self.description = f"{computing} and {counts['servers']} × parameter server"
-        self.resources.enter_context(naming_losses())
-        patience = max(_LEAST_SECONDS_TO_ANSWER, _LEASES_TO_ANSWER * self.config.lease_seconds)
-        cluster = Cluster(spec, accelerator, patience, tend, self.progress)
+        self.resources.enter_context(explaining_lost_nodes())
+        timeout = max(_LEAST_SECONDS_TO_ANSWER, _LEASES_TO_ANSWER * self.config.lease_seconds)
+        cluster = Cluster(spec, accelerator, timeout, tend, self.progress)
         return self.resources.enter_context(closing(cluster))

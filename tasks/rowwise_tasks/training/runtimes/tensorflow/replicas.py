@@ -33,14 +33,17 @@ STATIC_SHAPES = tf.distribute.RunOptions(experimental_enable_dynamic_batch_size=
 
 
 def divided(values: Array, count: int) -> Array:
-    """A batch's values in equal parts. Zeros fill the last, as examples with no share."""
+    """Split a batch's values into equal parts.
+
+    The end is padded with zeros, which make examples with no weight in the loss.
+    """
     padding = [(0, -len(values) % count), *[(0, 0)] * (values.ndim - 1)]
     padded = np.pad(values, padding)
     return padded.reshape(count, len(padded) // count, *values.shape[1:])
 
 
 def run_on_each(strategy: Any, function: Any, arguments: Sequence[tuple[Any, ...]]) -> Any:
-    """Each replica's result, given each one's arguments."""
+    """Run a function on each replica with its own arguments, and return their results."""
     own = strategy.experimental_distribute_values_from_function(
         lambda context: arguments[context.replica_id_in_sync_group]
     )
@@ -62,7 +65,7 @@ class ReplicatedLearner(AnyLearner):
         objective = Objective(architecture, self.variables.stacks)
         self._computation = Computation(objective, devices, precision)
         self._strategy, self._precision = devices.strategy, precision
-        # Replicas cannot meet within an XLA program, so only the middle of the step is one.
+        # Replicas cannot synchronize within an XLA program, so only the middle of the step is one.
         self._gradients = compiled(self._computation.gradients)
         self._scores = compiled(self._computation.scores)
         self.on_replicas = tf.function(self._on_replicas, autograph=False)
@@ -78,7 +81,7 @@ class ReplicatedLearner(AnyLearner):
         return np.concatenate(self.on_replicas(self.divide(batch), is_training=False))[: batch.size]
 
     def divide(self, batch: Batch) -> list[tuple[Any, ...]]:
-        """For each replica: its lookups, numeric inputs, labels and loss weights."""
+        """Return each replica's lookups, numeric inputs, labels and loss weights."""
         count, readers = self._strategy.num_replicas_in_sync, self._computation.objective.readers
         lookups = host_lookups.prepare(batch, readers)
         if self._computation.objective.architecture.task.ranks_items:

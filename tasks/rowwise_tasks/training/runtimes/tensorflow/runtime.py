@@ -21,6 +21,8 @@ from rowwise_tasks.worker.hardware import processor
 
 
 class Runtime(base.Runtime):
+    """The runtime on TensorFlow."""
+
     name, version = "tensorflow", tf.__version__
 
     def __init__(self) -> None:
@@ -41,7 +43,7 @@ class Runtime(base.Runtime):
             ]
         strategies.require(accelerator)
         # No public call gives a device's memory.
-        found = [each for each in device_lib.list_local_devices() if each.device_type == "GPU"]
+        gpus = [each for each in device_lib.list_local_devices() if each.device_type == "GPU"]
         details = map(
             tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU")
         )
@@ -51,7 +53,7 @@ class Runtime(base.Runtime):
                 "description": detail.get("device_name", "GPU"),
                 "memory_bytes": each.memory_limit,
             }
-            for each, detail in zip(found, details, strict=False)
+            for each, detail in zip(gpus, details, strict=False)
         ]
 
     def device(self, accelerator: str = "cpu", index: int = 0) -> OneDevice:
@@ -89,7 +91,7 @@ class Runtime(base.Runtime):
 
 
 def memory_of(tensor: Tensor) -> Array:
-    """A CPU tensor's own memory, to read and write with no copy."""
+    """Return a writable NumPy view of a CPU tensor's memory."""
     shared = np.from_dlpack(tensor)  # NumPy takes TensorFlow's DLPack for read-only.
     interface = shared.__array_interface__ | {"data": (shared.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=shared))

@@ -12,7 +12,7 @@ from rowwise_tasks.worker.hardware import remote_tpu
 
 
 def require(accelerator: str) -> None:
-    """Refuse if there is no such device. TensorFlow would take the CPU, unasked."""
+    """Raise `Absent` if there is no such device. TensorFlow would silently use the CPU."""
     is_remote = accelerator == "tpu" and remote_tpu()
     if not is_remote and not tf.config.list_physical_devices(accelerator.upper()):
         raise Absent(backends.no_device("tensorflow", accelerator))
@@ -29,6 +29,7 @@ def share_gpus() -> None:
 
 @cache
 def tpu_strategy() -> Any:
+    """Connect to the TPU and initialize it, once, and return its strategy."""
     require("tpu")
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(remote_tpu() or "local")
@@ -40,7 +41,7 @@ def tpu_strategy() -> Any:
 
 
 def sparse_cores(strategy: Any) -> int:
-    """The number of SparseCores, which is 0 on a TPU before v5p, and on v5e."""
+    """Return the number of SparseCores, which is 0 on a TPU before v5p, and on v5e."""
     feature = strategy.extended.tpu_hardware_feature
     if feature.embedding_feature != tf.tpu.experimental.HardwareFeature.EmbeddingFeature.V2:
         return 0
@@ -49,7 +50,7 @@ def sparse_cores(strategy: Any) -> int:
 
 
 def mirrored_strategy(accelerator: str, replicas: int | None) -> Any:
-    """A strategy over at most this many devices, or over all.
+    """Return a strategy over at most `replicas` devices, or over all of them.
 
     To divide a CPU, call it before TensorFlow's first op.
     """
@@ -60,7 +61,7 @@ def mirrored_strategy(accelerator: str, replicas: int | None) -> Any:
             tf.config.set_logical_device_configuration(
                 tf.config.list_physical_devices(kind)[0], parts
             )
-    found = tf.config.list_logical_devices(kind)
+    devices = tf.config.list_logical_devices(kind)
     # GPUs sum through NCCL. Within one CPU's memory, a plain sum will do.
     summing = tf.distribute.ReductionToOneDevice() if accelerator == "cpu" else None
-    return tf.distribute.MirroredStrategy([device.name for device in found[:replicas]], summing)
+    return tf.distribute.MirroredStrategy([device.name for device in devices[:replicas]], summing)

@@ -17,7 +17,10 @@ Place = tuple[Callable[..., AnyLearner], Collection[str]]
 def tpu_places(
     rules: Collection[str], batches: Callable[[int], Iterable[Batch]]
 ) -> dict[str, Place]:
-    """Each placement's learner and rules. `batches` gives a sample with so many features."""
+    """Return the learner and the supported rules of each embedding placement on this TPU.
+
+    `batches` gives sample batches with a given number of features.
+    """
     cores = Replicas(strategies.tpu_strategy(), "tpu")
     places: dict[str, Place] = {
         "the TPU's default_device": (partial(ReplicatedLearner, devices=cores), rules)

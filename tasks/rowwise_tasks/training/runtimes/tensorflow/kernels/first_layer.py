@@ -2,8 +2,8 @@
 
 The layer is linear, so the examples that share an id share its product with the kernel, and their
 gradients can be summed before they are multiplied. The units are taken in blocks and the distinct
-ids in groups, so that a product stays in a core's first cache. No sum crosses a range, as in
-`rows`.
+ids in groups, so that a product stays in a core's first cache. As in the module `rows`, no sum
+crosses two threads' ranges, so the result does not depend on the number of threads.
 """
 
 from collections.abc import Callable
@@ -21,55 +21,65 @@ from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
     whole_tiles,
 )
 from rowwise_tasks.training.runtimes.tensorflow.kernels.rows import (
-    AHEAD,
-    ask_for,
+    PREFETCH_DISTANCE,
     compiled,
     inlined,
+    prefetch_row,
 )
 from rowwise_tasks.training.runtimes.tensorflow.kernels.sorting import sorted_keys
 
 BLOCK = 64
-"""The units that are taken at a time."""
+"""The number of units that are processed at a time."""
 _GROUP = 64
-"""The distinct ids that are taken at a time."""
+"""The number of distinct ids that are processed at a time."""
 _GOLDEN_RATIO = 0x9E3779B1
 _add_row = adding(BLOCK)
 
 
-class Distinct(NamedTuple):
+class FeatureRows(NamedTuple):
     """The distinct rows that each feature reads from one stack, in the order of the batch."""
 
     counts: Array
-    """(features,)."""
+    """Each feature's number of distinct rows, of shape (features,)."""
     rows: Array
-    """(features, room). Past a feature's count, this and the next two mean nothing."""
+    """The row numbers, of shape (features, capacity).
+
+    Past a feature's count, this field and the next two hold garbage.
+    """
     values: Array
-    """(features, room, width)."""
+    """The rows' values, of shape (features, capacity, width)."""
     gradients: Array
-    """Of `values`."""
+    """The gradient of `values`."""
     places: Array
-    """(features, batch): which of them each example reads."""
+    """The index in `rows` that each example reads, of shape (features, batch)."""
     examples: Array
-    """(features, batch): the examples, by the group of their place and then in order."""
+    """The examples, sorted stably by the group of their row, of shape (features, batch)."""
     edges: Array
-    """(features, groups + 1): where each group starts in `examples`, and then the end."""
+    """Where each group starts in `examples`, and then the end, for each feature."""
 
     @classmethod
-    def room(cls, features: int, batch_size: int, width: int) -> "Distinct":
-        room = whole_tiles(batch_size)
-        floats = aligned(2 * features * room, width).reshape(2, features, room, width)
+    def allocate(cls, features: int, batch_size: int, width: int) -> "FeatureRows":
+        """Allocate the arrays for batches of this size."""
+        capacity = whole_tiles(batch_size)
+        floats = aligned(2 * features * capacity, width).reshape(2, features, capacity, width)
         floats.fill(0)
-        lengths = room, batch_size, batch_size, room // _GROUP + 2
+        lengths = capacity, batch_size, batch_size, capacity // _GROUP + 2
         rows, *indices = (np.zeros((features, length), np.int32) for length in lengths)
         return cls(np.zeros(features, np.int32), rows, floats[0], floats[1], *indices)
 
     def by_row(self) -> tuple[Array, Array]:
-        """As `sorting.by_row`. Features that share a table may read the same row."""
+        """Sort the rows as `sorting.by_row` does.
+
+        Features that share a table may read the same row.
+        """
         places = np.flatnonzero(np.arange(self.rows.shape[1]) < self.counts[:, None])
         return sorted_keys(self.rows.ravel()[places]), places.astype(np.int32)
 
     def l2(self, factors: Array) -> tuple[Array, float]:
-        """Each gradient as a multiple of its row, and the loss. `factors` are by example."""
+        """Return the L2 term's gradient, as a multiple of each row, and the term's value.
+
+        `factors` has the penalty's strength for each example.
+        """
         summed = np.stack([np.bincount(each, factors, self.rows.shape[1]) for each in self.places])
         squares = np.einsum("fpw,fpw->fp", self.values, self.values)
         return (2 * summed).astype(np.float32).ravel(), float((summed * squares).sum())
@@ -77,10 +87,13 @@ class Distinct(NamedTuple):
 
 @cache
 def gathering(width: int) -> Callable[..., None]:
-    """The kernel that fills `out` for the features from `first` to `last`."""
+    """Return the kernel that finds and reads the distinct rows of a range of features.
+
+    It fills `out` for the features from `first` to `last`.
+    """
 
     @compiled
-    def gather(table: Array, read: Array, out: Distinct, first: int, last: int) -> None:
+    def gather(table: Array, read: Array, out: FeatureRows, first: int, last: int) -> None:
         batch, bits = out.places.shape[1], 2
         while 1 << bits < 4 * batch:
             bits += 1
@@ -100,7 +113,7 @@ def gathering(width: int) -> Callable[..., None]:
             out.counts[feature] = count
             _group(out.places[feature], out.examples[feature], out.edges[feature])
             for place in range(count):
-                ask_for(table, rows[min(place + AHEAD, count - 1)])
+                prefetch_row(table, rows[min(place + PREFETCH_DISTANCE, count - 1)])
                 row = rows[place]
                 for j in range(width):
                     out.values[feature, place, j] = table[row, j]
@@ -110,15 +123,16 @@ def gathering(width: int) -> Callable[..., None]:
 
 @cache
 def forward(width: int, adds: bool) -> Callable[..., None]:
-    """The kernel that sets the blocks from `first` to `last` of `sums` to a stack's part.
+    """Return the kernel that computes one stack's part of the first layer.
 
-    With `adds`, it adds to them. `offsets` has each feature's first row in `kernel`.
+    It sets the blocks of `sums` from `first` to `last` or, with `adds`, adds to them. `offsets` has
+    each feature's first row in `kernel`.
     """
     multiply = multiplying(BLOCK, adds=False)
 
     @compiled
     def project(
-        read: Distinct, kernel: Array, offsets: Array, sums: Array, first: int, last: int
+        read: FeatureRows, kernel: Array, offsets: Array, sums: Array, first: int, last: int
     ) -> None:
         products, piece = aligned(_GROUP, BLOCK), aligned(width, BLOCK)
         out = aligned(len(sums), BLOCK)
@@ -142,47 +156,51 @@ def forward(width: int, adds: bool) -> Callable[..., None]:
 
 @cache
 def backward(width: int) -> Callable[..., None]:
-    """The kernel that turns the gradient of `sums` into those of some features' rows and kernel."""
+    """Return the kernel that backpropagates through the first layer, for a range of features.
+
+    From the gradient of `sums`, it computes those of the features' rows and of their part of
+    `kernel`.
+    """
     add_to_rows, add_to_kernel = multiplying(width, adds=True), multiplying(BLOCK, adds=True)
 
     @compiled
     def differentiate(
-        read: Distinct,
+        read: FeatureRows,
         kernel: Array,
         offsets: Array,
-        of_sums: Array,
-        of_kernel: Array,
+        sums_gradient: Array,
+        kernel_gradient: Array,
         first: int,
         last: int,
     ) -> None:
-        of_block, summed = aligned(len(of_sums), BLOCK), aligned(_GROUP, BLOCK)
-        turned, of_piece = aligned(BLOCK, width), aligned(width, BLOCK)
-        for unit in range(0, of_sums.shape[1], BLOCK):
-            _copy(of_block, 0, of_sums, unit)
+        block_gradient, summed = aligned(len(sums_gradient), BLOCK), aligned(_GROUP, BLOCK)
+        transposed, piece_gradient = aligned(BLOCK, width), aligned(width, BLOCK)
+        for unit in range(0, sums_gradient.shape[1], BLOCK):
+            _copy(block_gradient, 0, sums_gradient, unit)
             for feature in range(first, last):
                 count, places, offset = read.counts[feature], read.places[feature], offsets[feature]
                 for i in range(width):
                     for j in range(BLOCK):
-                        turned[j, i] = kernel[offset + i, unit + j]
-                clear(of_piece)
+                        transposed[j, i] = kernel[offset + i, unit + j]
+                clear(piece_gradient)
                 for start in range(0, count, _GROUP):
                     size = min(_GROUP, count - start)
                     clear(summed)
                     for example in _examples(read, feature, start):
-                        _add_row(summed, places[example] - start, of_block, example)
-                    add_to_kernel(of_piece, read.values[feature, start:].T, summed[:size])
-                    of_rows = read.gradients[feature, start : start + whole_tiles(size)]
+                        _add_row(summed, places[example] - start, block_gradient, example)
+                    add_to_kernel(piece_gradient, read.values[feature, start:].T, summed[:size])
+                    rows_gradient = read.gradients[feature, start : start + whole_tiles(size)]
                     if unit == 0:
-                        clear(of_rows)
-                    add_to_rows(of_rows, summed, turned)
-                _copy(of_kernel[offset : offset + width], unit, of_piece, 0)
+                        clear(rows_gradient)
+                    add_to_rows(rows_gradient, summed, transposed)
+                _copy(kernel_gradient[offset : offset + width], unit, piece_gradient, 0)
 
     return differentiate
 
 
 @compiled
 def _group(places: Array, examples: Array, edges: Array) -> None:
-    """A counting sort."""
+    """Sort the examples by the group of their row, with a counting sort."""
     edges[:] = 0
     for place in places:
         edges[place // _GROUP] += 1
@@ -195,15 +213,15 @@ def _group(places: Array, examples: Array, edges: Array) -> None:
 
 
 @inlined
-def _examples(read: Distinct, feature: int, start: int) -> Array:
-    """Those that read the group of ids from `start`."""
+def _examples(read: FeatureRows, feature: int, start: int) -> Array:
+    """Return the examples that read the group of distinct ids that begins at `start`."""
     group = start // _GROUP
     return read.examples[feature, read.edges[feature, group] : read.edges[feature, group + 1]]
 
 
 @compiled
 def _copy(out: Array, out_column: int, matrix: Array, column: int) -> None:
-    """One block of columns."""
+    """Copy one block of columns."""
     for i in range(len(out)):
         for j in range(BLOCK):
             out[i, np.uintp(out_column + j)] = matrix[i, np.uintp(column + j)]

@@ -14,19 +14,20 @@ from rowwise_tasks.training.step.learner import AnyLearner, Outcome
 from rowwise_tasks.training.step.objective import Objective
 
 _KERNELS_FROM = 1 << 18
-"""The floats that a batch looks up. Below this, the kernels cost more calls than they save."""
+"""The fewest floats that a batch must look up for the kernels to be worth their extra calls."""
 _MLP_FROM = 1 << 27
-"""The first layer's multiplications a batch. Below this, its kernels gain nothing over XLA's."""
+"""The fewest multiplications in a batch's first layer for its kernels to beat XLA's."""
 
 
 def allows(architecture: Architecture, layout: OptimizerLayout) -> bool:
-    """Whether the kernels can train this model here."""
+    """Return whether the kernels can train this model here."""
     owners = [layout.optimizers[layout.owners[v.path]] for v in architecture.table_variables()]
     is_local = all(owner.local_to_row and not owner.walks_table for owner in owners)
     return is_local and not architecture.task.ranks_items and find_spec("numba") is not None
 
 
 def fastest_step(architecture: Architecture, layout: OptimizerLayout, batch_size: int) -> StepKind:
+    """Return the kind of step that should be fastest for this model and batch size."""
     floats = batch_size * architecture.embedded_width
     if floats < _KERNELS_FROM or not allows(architecture, layout):
         return "xla"

@@ -17,7 +17,7 @@ from rowwise_tasks.training.model.parts import Part
 from rowwise_tasks.training.model.variables import Variables
 from rowwise_tasks.training.runtimes.tensorflow.devices import compiled
 from rowwise_tasks.training.runtimes.tensorflow.kernels import first_layer, upper_layers
-from rowwise_tasks.training.runtimes.tensorflow.kernels.first_layer import BLOCK, Distinct
+from rowwise_tasks.training.runtimes.tensorflow.kernels.first_layer import BLOCK, FeatureRows
 from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
     ROWS_A_TILE,
     WIDEST_TILE,
@@ -29,16 +29,23 @@ from rowwise_tasks.training.runtimes.tensorflow.runtime import memory_of
 from rowwise_tasks.training.step.objective import Objective
 
 _FEATURES_FROM = 8
-"""Fewer leave too little to share among threads."""
+"""The fewest features for this step. Fewer leave too little work to share among threads."""
 _UPPER_WEIGHTS_UP_TO = 1 << 16
-"""More would leave a core's cache, and XLA's products are then faster."""
+"""The most weights after the first layer.
+
+More would not fit a core's cache, and XLA's products are then faster.
+"""
 
 
 class MlpStep(KernelStep):
-    """Scores, and bags, which would gain nothing, take the plain kernel step's way."""
+    """Trains an MLP on a CPU, computing the first layer once for each distinct id.
+
+    Scoring, and batches with bags, would gain nothing from that, and run as in `KernelStep`.
+    """
 
     @staticmethod
     def suits(architecture: Architecture) -> bool:
+        """Return whether the model is an MLP whose sizes fit these kernels."""
         # Not a subclass, which may score in a way of its own.
         units = architecture.family.hidden_units if type(architecture.family) is Mlp else ()
         return (
@@ -57,84 +64,93 @@ class MlpStep(KernelStep):
         self._offsets = [np.take(starts, reader.features) for reader in objective.readers]
         self._embedded, self._is_binary = model.embedded_width, model.task.has_classes
         self._gradients = [tf.fill(variable.shape, 0.0) for variable in variables.dense.values()]
-        self._of_dense = [memory_of(gradient) for gradient in self._gradients]
-        self._upper_gradients = self._upper(self._of_dense)
-        self._rooms: dict[int, tuple[list[Distinct], Array]] = {}
+        self._dense_gradients = [memory_of(gradient) for gradient in self._gradients]
+        self._upper_gradients = self._upper(self._dense_gradients)
+        self._scratch: dict[int, tuple[list[FeatureRows], Array]] = {}
         self._finish = compiled(self._finish_dense)
 
     def train(self, batch: Batch, lookups: Sequence[Bags]) -> float:
         if isinstance(batch.ids, Bags):
             return super().train(batch, lookups)
-        distinct, sums = self._room_for(len(batch.labels))
+        distinct, sums = self._scratch_for(len(batch.labels))
         loss = self._differentiate(batch, lookups, distinct, sums)
         by_row = [self._others.submit(each.by_row) for each in distinct]
         rates = self._finish(self._gradients).numpy()
         for i, stack in enumerate(self._stacks):
-            pulls = batch.loss_weights
+            l2_factors = batch.loss_weights
             if l2 := self._objective.l2:
-                pulls, term = distinct[i].l2(pulls * np.float32(l2))
+                l2_factors, term = distinct[i].l2(l2_factors * np.float32(l2))
                 loss += term
             keys, places = by_row[i].result()
             gradient = distinct[i].gradients
-            self._update(stack, keys, places, lookups[i].weights, gradient, pulls, rates[i])
+            self._update(stack, keys, places, lookups[i].weights, gradient, l2_factors, rates[i])
         return loss
 
-    def _room_for(self, batch_size: int) -> tuple[list[Distinct], Array]:
-        if batch_size not in self._rooms:
+    def _scratch_for(self, batch_size: int) -> tuple[list[FeatureRows], Array]:
+        """Return the buffers for the distinct rows and the first layer's sums, made once."""
+        if batch_size not in self._scratch:
             shapes = zip(self._offsets, self._stacks, strict=True)
-            distinct = [Distinct.room(len(o), batch_size, stack.width) for o, stack in shapes]
-            sums = tf.fill((whole_tiles(batch_size), self._of_dense[0].shape[1]), 0.0)
-            self._rooms[batch_size] = distinct, memory_of(sums)
-        return self._rooms[batch_size]
+            distinct = [
+                FeatureRows.allocate(len(o), batch_size, stack.width) for o, stack in shapes
+            ]
+            sums = tf.fill((whole_tiles(batch_size), self._dense_gradients[0].shape[1]), 0.0)
+            self._scratch[batch_size] = distinct, memory_of(sums)
+        return self._scratch[batch_size]
 
     def _differentiate(
-        self, batch: Batch, lookups: Sequence[Bags], distinct: Sequence[Distinct], sums: Array
+        self, batch: Batch, lookups: Sequence[Bags], distinct: Sequence[FeatureRows], sums: Array
     ) -> float:
-        """The loss without L2. The gradients go to `distinct` and to `_gradients`."""
+        """Return the loss without L2, and write the gradients to `distinct` and `_gradients`."""
         dense = [Part(variable).memory() for variable in self._variables.dense.values()]
         stacks = list(zip(self._stacks, distinct, self._offsets, strict=True))
         blocks = sums.shape[1] // BLOCK
         for i, (stack, read, offsets) in enumerate(stacks):
             gather, rows = first_layer.gathering(stack.width), lookups[i].ids
-            self._share_evenly(partial(gather, stack.table, rows, read), len(offsets))
+            self._run_evenly(partial(gather, stack.table, rows, read), len(offsets))
             project = first_layer.forward(stack.width, adds=i > 0)
-            self._share_evenly(partial(project, read, dense[0], offsets, sums), blocks)
+            self._run_evenly(partial(project, read, dense[0], offsets, sums), blocks)
         loss = self._through_upper_layers(self._upper(dense), batch, sums)
         for stack, read, offsets in stacks:
-            arguments = read, dense[0], offsets, sums, self._of_dense[0]
-            self._share_evenly(partial(first_layer.backward(stack.width), *arguments), len(offsets))
+            arguments = read, dense[0], offsets, sums, self._dense_gradients[0]
+            self._run_evenly(partial(first_layer.backward(stack.width), *arguments), len(offsets))
         return loss
 
     def _upper(self, dense: Sequence[Array]) -> Layers:
+        """Select the layers of `upper_layers` from the dense variables, or from their gradients."""
         return Layers((dense[0][self._embedded :], *dense[2::2]), tuple(dense[1::2]))
 
     def _through_upper_layers(self, weights: Layers, batch: Batch, sums: Array) -> float:
-        """Each thread takes some examples, so the last bits depend on their number, as in XLA."""
+        """Return the loss, set the upper layers' gradients, and replace `sums` with its gradient.
+
+        Each thread takes some examples, so the last bits depend on the number of threads, as in
+        XLA.
+        """
         numbers = batch.numeric.shape[1]
         numeric = np.zeros((len(sums), whole_tiles(numbers)), np.float32)
         labels, loss_weights = np.zeros((2, len(sums)), np.float32)
         given = slice(len(batch.labels))
         numeric[given, :numbers], labels[given] = batch.numeric, batch.labels
         loss_weights[given] = batch.loss_weights
-        turned = tuple(kernel.T.copy() for kernel in weights.kernels)
+        transposed = tuple(kernel.T.copy() for kernel in weights.kernels)
         results: dict[int, tuple[float, Layers]] = {}
 
         def run(first: int, last: int) -> None:
-            span, own = slice(first * ROWS_A_TILE, last * ROWS_A_TILE), weights.room()
+            span, own = slice(first * ROWS_A_TILE, last * ROWS_A_TILE), weights.empty_like()
             examples = sums[span], numeric[span], labels[span], loss_weights[span]
-            loss = upper_layers.differentiate(weights, turned, self._is_binary, *examples, own)
+            loss = upper_layers.differentiate(weights, transposed, self._is_binary, *examples, own)
             results[first] = loss, own
 
-        self._share_evenly(run, len(sums) // ROWS_A_TILE)
+        self._run_evenly(run, len(sums) // ROWS_A_TILE)
         losses, parts = zip(*(results[first] for first in sorted(results)), strict=True)
         self._upper_gradients.set_to_sum(parts)
         return sum(losses)
 
     def _finish_dense(self, gradients: Sequence[Tensor]) -> Tensor:
+        """Update the dense variables, and return each stack's learning rate for this step."""
         rates = tf.stack(self._rates())
         self._train_dense(gradients)
         return rates
 
-    def _share_evenly(self, kernel: Callable[[int, int], None], count: int) -> None:
+    def _run_evenly(self, kernel: Callable[[int, int], None], count: int) -> None:
         parts = min(self._threads, count)
-        self._share(kernel, np.arange(1, parts) * count // parts, count)
+        self._run_in_parallel(kernel, np.arange(1, parts) * count // parts, count)

@@ -19,18 +19,20 @@ ROWS_A_TILE = 8
 WIDEST_TILE = 32
 
 _HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
+"""Whether the CPU has 512-bit vector registers."""
 _ROWS, _COLUMNS = (ROWS_A_TILE, WIDEST_TILE) if _HAS_AVX512 else (4, 16)
-"""What the vector registers hold. Each sum runs in order, so this changes no bit."""
+"""The tile that fits the vector registers. Each sum runs in order, so its size changes no bit."""
 
 
 @compiled
 def whole_tiles(rows: int) -> int:
+    """Round a number of rows up to a multiple of `ROWS_A_TILE`."""
     return (rows + ROWS_A_TILE - 1) // ROWS_A_TILE * ROWS_A_TILE
 
 
 @compiled
 def aligned(rows: int, columns: int) -> Array:
-    """Numba's own arrays may start in the middle of a cache line."""
+    """Allocate an uninitialized matrix that starts on a cache line, as Numba's own may not."""
     floats = np.empty(rows * columns + 16, np.float32)
     start = (16 - np.intp(floats.ctypes.data) % 64 // 4) % 16
     return floats[start : start + rows * columns].reshape(rows, columns)
@@ -38,6 +40,7 @@ def aligned(rows: int, columns: int) -> Array:
 
 @compiled
 def clear(matrix: Array) -> None:
+    """Set a contiguous matrix to zero."""
     floats = matrix.reshape(-1)
     for i in range(len(floats)):
         floats[i] = 0
@@ -45,7 +48,7 @@ def clear(matrix: Array) -> None:
 
 @cache
 def multiplying(columns: int, adds: bool) -> Callable[[Array, Array, Array], None]:
-    """`multiply(out, a, b)`, which sets `out` to `a @ b`, or adds that.
+    """Return the kernel `multiply(out, a, b)`, which sets `out` to `a @ b`, or adds that to it.
 
     The columns of `out` must be a multiple of `columns`. Only `a` may be strided.
     """
@@ -63,7 +66,7 @@ def multiplying(columns: int, adds: bool) -> Callable[[Array, Array, Array], Non
 
 @cache
 def adding(columns: int) -> Any:
-    """`add_row(out, i, terms, j)`, which adds a row of `terms` to one of `out`."""
+    """Return the intrinsic `add_row(out, i, terms, j)`, which adds `terms[j]` to `out[i]`."""
     vector = ir.VectorType(ir.FloatType(), columns)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -84,7 +87,10 @@ def adding(columns: int) -> Any:
 
 
 def _tile(columns: int, adds: bool) -> Any:
-    """One tile of the result, summed in registers. LLVM would not find that in plain loops."""
+    """Return the intrinsic that sums one tile of a product in registers.
+
+    LLVM would not find that optimization in plain loops.
+    """
     vector = ir.VectorType(ir.FloatType(), columns)
     first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, columns), None)
 

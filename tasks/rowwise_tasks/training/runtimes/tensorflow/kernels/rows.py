@@ -1,4 +1,4 @@
-"""The two kernels: pooling a batch's rows, and updating them.
+"""The Numba kernels that pool a batch's rows, and that update them.
 
 Both work on a range of their input, so that threads can share it. No sum crosses a range, and
 each runs in the order of the batch, so a result does not depend on the number of threads.
@@ -16,8 +16,8 @@ from numba.extending import intrinsic
 
 from rowwise.arrays import Array
 
-AHEAD = 24
-"""How many ids ahead a row is asked for. A kernel would otherwise wait on memory for each."""
+PREFETCH_DISTANCE = 24
+"""How many ids ahead a row is prefetched. A kernel would otherwise wait on memory for each."""
 _FLOATS_A_CACHE_LINE = 16
 
 compiled = numba.njit(nogil=True, error_model="numpy")
@@ -40,7 +40,8 @@ def _prefetch(typing_context: Any, matrix: Any, index: Any) -> Any:
 
 
 @inlined
-def ask_for(matrix: Array, row: int) -> None:
+def prefetch_row(matrix: Array, row: int) -> None:
+    """Start loading a row into the cache."""
     width = matrix.shape[1]
     for column in range(0, width, _FLOATS_A_CACHE_LINE):
         _prefetch(matrix, row * width + column)
@@ -48,7 +49,7 @@ def ask_for(matrix: Array, row: int) -> None:
 
 @cache
 def pooling(width: int, with_squares: bool) -> Callable[..., None]:
-    """The kernel that sums the weighted rows of the bags from `first` to `last`.
+    """Return the kernel that sums the weighted rows of the bags from `first` to `last`.
 
     Bags run feature by feature, and `pooled` is (batch, features, width). `squares`, of the same
     shape, gets the sums of the rows' squares.
@@ -73,7 +74,7 @@ def pooling(width: int, with_squares: bool) -> Callable[..., None]:
                 if with_squares:
                     squares[example, feature, j] = 0
             for i in range(starts[bag], starts[bag + 1]):
-                ask_for(table, rows[min(i + AHEAD, end)])
+                prefetch_row(table, rows[min(i + PREFETCH_DISTANCE, end)])
                 row, weight = rows[i], weights[i]
                 for j in range(width):
                     pooled[example, feature, j] += weight * table[row, j]
@@ -88,10 +89,10 @@ def pooling(width: int, with_squares: bool) -> Callable[..., None]:
 
 @cache
 def updating(width: int, rule_source: str, with_l2: bool) -> Callable[..., None]:
-    """The kernel that sums each row's gradient, and runs the rule on it at once.
+    """Return the kernel that sums each row's gradient, and at once runs the rule on that row.
 
-    `keys` are `row << 32 | position`, sorted. For a position, `places` gives the index of its
-    bag in the (batch × features, width) `gradient`. `pulls` is the gradient of that bag's L2
+    `keys` are `row << 32 | position`, sorted. For a position, `places` gives the index of its bag
+    in the (batch × features, width) `gradient`. `l2_factors` has the gradient of each bag's L2
     term, as a multiple of the row.
     """
     generated: dict[str, Any] = {"np": np}
@@ -107,33 +108,33 @@ def updating(width: int, rule_source: str, with_l2: bool) -> Callable[..., None]
         places: Array,
         weights: Array,
         gradient: Array,
-        pulls: Array,
+        l2_factors: Array,
         rate: float,
         first: int,
         last: int,
     ) -> None:
         g = np.zeros(width, np.float32)
-        pull = np.float32(0)
+        l2_factor = np.float32(0)
         for k in range(first, last):
-            coming = keys[min(k + AHEAD, last - 1)]
-            ask_for(table, coming >> 32)
+            upcoming = keys[min(k + PREFETCH_DISTANCE, last - 1)]
+            prefetch_row(table, upcoming >> 32)
             for slot in slots:
-                ask_for(slot, coming >> 32)
-            ask_for(gradient, places[coming & 0xFFFFFFFF])
+                prefetch_row(slot, upcoming >> 32)
+            prefetch_row(gradient, places[upcoming & 0xFFFFFFFF])
             row, position = keys[k] >> 32, keys[k] & 0xFFFFFFFF
             place, weight = places[position], weights[position]
             for j in range(width):
                 g[j] += weight * gradient[place, j]
             if with_l2:
-                pull += pulls[place]
+                l2_factor += l2_factors[place]
             if k + 1 == last or keys[k + 1] >> 32 != row:
                 if with_l2:
                     for j in range(width):
-                        g[j] += pull * table[row, j]
+                        g[j] += l2_factor * table[row, j]
                 update_row(table, slots, row, g, rate)
                 changed[row] = True
                 for j in range(width):
                     g[j] = 0
-                pull = np.float32(0)
+                l2_factor = np.float32(0)
 
     return update

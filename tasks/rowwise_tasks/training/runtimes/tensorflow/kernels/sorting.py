@@ -12,13 +12,16 @@ _DIGITS = 1 << _DIGIT_BITS
 
 
 def by_row(bags: Bags) -> tuple[Array, Array]:
-    """`row << 32 | position` in order, and each position's bag."""
+    """Return the sorted keys `row << 32 | position`, and each position's bag."""
     return sorted_keys(bags.ids), bag_numbers(bags)
 
 
 @numba.njit(nogil=True)
 def sorted_keys(rows: Array) -> Array:
-    """`row << 32 | position`, by a radix sort. NumPy's takes eight times as long on some CPUs."""
+    """Return the keys `row << 32 | position`, sorted.
+
+    It is a radix sort, since NumPy's takes eight times as long on some CPUs.
+    """
     keys, spare = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     highest = 0
     for position in range(len(rows)):

@@ -1,4 +1,4 @@
-"""Pool the rows, run the dense part in XLA, and update the rows where they lie."""
+"""The kernel step: Numba pools the rows, XLA runs the dense part, and Numba updates the rows."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +24,7 @@ from rowwise_tasks.training.step.objective import Objective
 from rowwise_tasks.training.step.stack_ids import stack_bags
 
 _IDS_A_THREAD = 4096
-"""Fewer are done before another thread has woken."""
+"""The fewest ids that are worth a thread. Fewer are done before another thread has woken."""
 
 
 class StackKernels:
@@ -44,7 +44,10 @@ class StackKernels:
 
 
 class KernelStep:
-    """Every table's owner must be lazy and local to the row. XLA never writes to a table."""
+    """A training step on a CPU, in which Numba reads and updates the tables in place.
+
+    Every table's optimizer must be lazy and local to the row. XLA never writes to a table.
+    """
 
     def __init__(self, variables: Variables, objective: Objective) -> None:
         self._variables, self._objective = variables, objective
@@ -63,37 +66,40 @@ class KernelStep:
         self._score = compiled(partial(objective.scores, variables.dense))
 
     def prepare(self, batch: Batch) -> list[Bags]:
+        """Return the batch's bags of rows for each stack."""
         # A table's embeddings and biases have equal readers, and share the work.
         lookups = {reader: stack_bags(batch.ids, reader) for reader in set(self._objective.readers)}
         return [lookups[reader] for reader in self._objective.readers]
 
     def train(self, batch: Batch, lookups: Sequence[Bags]) -> float:
+        """Take one step, and return the batch's loss before it."""
         pooled, squares = self.gather(lookups)
         distinct = {id(bags): bags for bags in lookups}
         by_row = {key: self._others.submit(sorting.by_row, bags) for key, bags in distinct.items()}
         loss_weights = batch.loss_weights
-        figures, gradients = self.dense_step(
+        scalars, gradients = self.dense_step(
             pooled, squares, batch.numeric, batch.labels, loss_weights
         )
-        loss, *rates = figures.numpy()
+        loss, *rates = scalars.numpy()
         for stack, bags, gradient, rate in zip(
             self._stacks, lookups, gradients, rates, strict=True
         ):
             l2 = self._objective.l2
-            pulls = (
+            l2_factors = (
                 np.repeat(loss_weights * np.float32(2 * l2), len(bags.lengths))
                 if l2
                 else loss_weights
             )
             keys, places = by_row[id(bags)].result()
-            self._update(stack, keys, places, bags.weights, memory_of(gradient), pulls, rate)
+            self._update(stack, keys, places, bags.weights, memory_of(gradient), l2_factors, rate)
         return float(loss)
 
     def score(self, batch: Batch) -> Array:
+        """Return the score of each example in the batch, padding included."""
         return self._score(self.gather(self.prepare(batch))[0], batch.numeric).numpy()
 
     def gather(self, lookups: Sequence[Bags]) -> tuple[list[Tensor], list[Tensor]]:
-        """For each stack its bags' activations and, under L2, their rows' summed squares.
+        """Return each stack's pooled bags and, under L2, the summed squares of their rows.
 
         The next call overwrites them.
         """
@@ -108,7 +114,7 @@ class KernelStep:
             cuts = np.searchsorted(starts, self._even_cuts(len(bags.ids)))
             out = map(memory_of, self._buffers[key])
             pool = partial(stack.pool, stack.table, bags.ids, bags.weights, starts, *out)
-            self._share(pool, cuts, len(starts) - 1)
+            self._run_in_parallel(pool, cuts, len(starts) - 1)
         return [pooled for pooled, _ in results], [squares for _, squares in results]
 
     def _dense_step(
@@ -119,7 +125,10 @@ class KernelStep:
         labels: Tensor,
         loss_weights: Tensor,
     ) -> tuple[Tensor, list[Tensor]]:
-        """Train the dense variables. Gives the loss and each stack's rate, and the gradients."""
+        """Train the dense variables, and return what the tables' update needs.
+
+        That is a vector of the loss and each stack's rate, and the gradients of the pooled bags.
+        """
         objective, dense = self._objective, self._variables.dense
         with tf.GradientTape() as tape:
             tape.watch(pooled)
@@ -128,17 +137,19 @@ class KernelStep:
                 losses += objective.l2 * tf.add_n([tf.reduce_sum(x, (1, 2)) for x in squares])
             loss = tf.reduce_sum(losses * loss_weights)
         sources = list(pooled), [variable.value for variable in dense.values()]
-        of_pooled, of_dense = tape.gradient(loss, sources, unconnected_gradients="zero")
-        figures = tf.stack([loss, *self._rates()])
-        self._train_dense(of_dense)
-        return figures, of_pooled
+        pooled_gradients, dense_gradients = tape.gradient(
+            loss, sources, unconnected_gradients="zero"
+        )
+        scalars = tf.stack([loss, *self._rates()])
+        self._train_dense(dense_gradients)
+        return scalars, pooled_gradients
 
     def _rates(self) -> list[Tensor]:
-        """Each stack's, for the step that is not yet counted."""
+        """Return each stack's learning rate, for the step that has not been counted yet."""
         return [s.owner.rule_rate(tf.identity(s.owner.learning_rate)) for s in self._stacks]
 
     def _train_dense(self, gradients: Sequence[Tensor]) -> None:
-        """This also counts the step for the optimizers that own only tables."""
+        """Update the dense variables, and count the step for optimizers that own only tables."""
         variables = self._variables
         variables.optimizers.composite.apply(gradients, list(variables.dense.values()))
         have_applied = {variables.layout.owners[path] for path in variables.dense}
@@ -152,20 +163,21 @@ class KernelStep:
         places: Array,
         weights: Array,
         gradient: Array,
-        pulls: Array,
+        l2_factors: Array,
         rate: float,
     ) -> None:
         # A row's ids stay with one thread.
         cuts = np.searchsorted(keys, keys[self._even_cuts(len(keys))] >> 32 << 32)
         update = partial(stack.update, stack.table, stack.slots, stack.changed)
-        arguments = keys, places, weights, gradient.reshape(-1, stack.width), pulls, rate
-        self._share(partial(update, *arguments), cuts, len(keys))
+        arguments = keys, places, weights, gradient.reshape(-1, stack.width), l2_factors, rate
+        self._run_in_parallel(partial(update, *arguments), cuts, len(keys))
 
     def _even_cuts(self, ids: int) -> Array:
         parts = max(1, min(self._threads, ids // _IDS_A_THREAD))
         return np.arange(1, parts) * ids // parts
 
-    def _share(self, kernel: Callable[[int, int], None], cuts: Array, end: int) -> None:
+    def _run_in_parallel(self, kernel: Callable[[int, int], None], cuts: Array, end: int) -> None:
+        """Run a kernel over the range from 0 to `end`, split among threads at `cuts`."""
         edges = [*cuts.tolist(), end]
         others = [self._others.submit(kernel, *span) for span in pairwise(edges)]
         kernel(0, edges[0])

@@ -32,7 +32,7 @@ _SAME_VALUES = ("BroadcastTo", "Identity", "Reshape")
 
 
 def row_update_source(optimizer: RowOptimizer[Any], width: int, ranks: Mapping[str, int]) -> str:
-    """The source of `update(table, slots, row, g, rate)`, which changes one row in place.
+    """Return the source of `update(table, slots, row, g, rate)`, which changes a row in place.
 
     `slots` is a tuple of matrices, in the order of `ranks`. A slot of rank 1 has one column.
     """
@@ -51,7 +51,10 @@ def row_update_source(optimizer: RowOptimizer[Any], width: int, ranks: Mapping[s
 
 
 class _Trace:
-    """What is the same in all of a row's columns is computed once, before the loop over them."""
+    """Translates a traced rule into Python source.
+
+    Whatever is the same in all of a row's columns is computed once, before the loop over them.
+    """
 
     def __init__(self, width: int) -> None:
         self._loop = f"for j in range({width}):"
@@ -60,11 +63,13 @@ class _Trace:
         self._once: dict[str, list[str]] = {}
 
     def input(self, place: str, rank: int) -> Tensor:
+        """Return a placeholder that the generated code reads from the expression `place`."""
         tensor = tf.compat.v1.placeholder(tf.float32, (1, self._width)[:rank])
         self._inputs[tensor.op] = place
         return tensor
 
     def source(self, results: Mapping[str, Tensor]) -> str:
+        """Return the function that computes these tensors, and stores each in its expression."""
         each: dict[str, str] = {}
         stores = [f"{place} = {self._name(value, each)}" for place, value in results.items()]
         # The stores come last, so that all of the rule sees the old values.
@@ -77,7 +82,7 @@ class _Trace:
         return "\n    ".join(["def update(table, slots, row, g, rate):", *lines])
 
     def _name(self, tensor: Tensor, each: dict[str, str]) -> str:
-        """The local that holds this value. Lines that belong in the loop are added to `each`."""
+        """Return the local that holds this value, and add any lines for the loop to `each`."""
         op = tensor.op
         if op.type in _SAME_VALUES:
             return self._name(op.inputs[0], each)
@@ -94,7 +99,7 @@ class _Trace:
         if op in self._inputs:
             value, varies = self._inputs[op], _is_by_column(self._inputs[op])
         elif (constant := tf.get_static_value(tensor)) is not None:
-            value, varies = f"np.float32({_spelt(constant.flat[0])})", False
+            value, varies = f"np.float32({_literal(constant.flat[0])})", False
         else:
             operands = [self._name(operand, each) for operand in op.inputs]
             value = _EXPRESSIONS[op.type].format(*operands)
@@ -110,5 +115,5 @@ def _is_by_column(code: str) -> bool:
     return "j]" in code
 
 
-def _spelt(number: Any) -> str:
+def _literal(number: Any) -> str:
     return repr(float(number)).replace("inf", "np.inf")

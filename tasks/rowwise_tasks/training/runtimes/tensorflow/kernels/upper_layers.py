@@ -1,6 +1,7 @@
-"""The rest of an MLP after `first_layer`: forward, the loss and backward, a few examples at a time.
+"""The forward pass, loss and backward pass of an MLP's layers after `first_layer`.
 
-It restates `families._mlp` and `Objective.losses`, and the tests hold it to them.
+It takes a few examples at a time. It restates `rowwise.families.mlp` and `Objective.losses`, and
+the tests check that they agree.
 """
 
 from collections.abc import Sequence
@@ -19,22 +20,26 @@ from rowwise_tasks.training.runtimes.tensorflow.kernels.products import (
 )
 from rowwise_tasks.training.runtimes.tensorflow.kernels.rows import compiled
 
-_EXAMPLES = 64
+_EXAMPLES_AT_ONCE = 64
 _multiply, _add_product = multiplying(WIDEST_TILE, adds=False), multiplying(WIDEST_TILE, adds=True)
 
 
 class Layers(NamedTuple):
-    """The hidden ones, and then the output. The first kernel has only the numbers' rows."""
+    """The weights, or the gradients, of the hidden layers and then the output layer.
+
+    The first kernel has only the rows for the numeric inputs.
+    """
 
     kernels: tuple[Array, ...]
     biases: tuple[Array, ...]
 
-    def room(self) -> "Layers":
-        """For one thread's gradients."""
+    def empty_like(self) -> "Layers":
+        """Allocate uninitialized arrays for one thread's gradients."""
         kernels = (aligned(whole_tiles(len(kernel)), kernel.shape[1]) for kernel in self.kernels)
         return Layers(tuple(kernels), tuple(map(np.empty_like, self.biases)))
 
     def set_to_sum(self, parts: Sequence["Layers"]) -> None:
+        """Overwrite these arrays with the sums of the threads' gradients."""
         for out, *terms in zip(
             *(each.kernels + each.biases for each in (self, *parts)), strict=True
         ):
@@ -44,7 +49,7 @@ class Layers(NamedTuple):
 @compiled
 def differentiate(
     weights: Layers,
-    turned: tuple[Array, ...],
+    transposed: tuple[Array, ...],
     is_binary: bool,
     sums: Array,
     numeric: Array,
@@ -52,21 +57,21 @@ def differentiate(
     loss_weights: Array,
     gradients: Layers,
 ) -> float:
-    """The loss of these examples. It sets `gradients`, and replaces `sums` with their gradient.
+    """Return these examples' loss, set `gradients`, and replace `sums` with its gradient.
 
-    `sums` are the embeddings' part of the first layer, and `turned` the kernels transposed.
+    `sums` is the embeddings' part of the first layer, and `transposed` has each kernel transposed.
     """
-    hidden, loss = len(turned) - 1, 0.0
-    rooms = [aligned(_EXAMPLES, len(bias)) for bias in weights.biases]
-    spares = [aligned(_EXAMPLES, len(bias)) for bias in weights.biases]
+    hidden, loss = len(transposed) - 1, 0.0
+    activations = [aligned(_EXAMPLES_AT_ONCE, len(bias)) for bias in weights.biases]
+    scratch = [aligned(_EXAMPLES_AT_ONCE, len(bias)) for bias in weights.biases]
     for layer in range(hidden + 1):
         clear(gradients.kernels[layer])
         gradients.biases[layer][:] = 0
-    for start in range(0, len(sums), _EXAMPLES):
-        span = slice(start, start + _EXAMPLES)
+    for start in range(0, len(sums), _EXAMPLES_AT_ONCE):
+        span = slice(start, start + _EXAMPLES_AT_ONCE)
         count = len(sums[span])
         # Each layer's input. On the way back, the gradient from before its ReLU takes its place.
-        x = [numeric[span], sums[span]] + [room[:count] for room in rooms[1:hidden]]
+        x = [numeric[span], sums[span]] + [buffer[:count] for buffer in activations[1:hidden]]
         _add_product(x[1], x[0], weights.kernels[0])
         for layer in range(hidden):
             if layer:
@@ -77,8 +82,8 @@ def differentiate(
             _add_rows(gradients.biases[layer], x[layer + 1])
             _add_product(gradients.kernels[layer], x[layer].T, x[layer + 1])
             if layer:
-                _multiply(spares[layer - 1][:count], x[layer + 1], turned[layer])
-                _replace_active(x[layer], spares[layer - 1])
+                _multiply(scratch[layer - 1][:count], x[layer + 1], transposed[layer])
+                _replace_active(x[layer], scratch[layer - 1])
     return loss
 
 
@@ -91,7 +96,8 @@ def _output(
     loss_weights: Array,
     gradients: Layers,
 ) -> float:
-    kernel, of_kernel, total = weights.kernels[-1].ravel(), gradients.kernels[-1].ravel(), 0.0
+    """Return the loss at the output layer, add to its gradients, and backpropagate into `x`."""
+    kernel, kernel_gradient, total = weights.kernels[-1].ravel(), gradients.kernels[-1].ravel(), 0.0
     for i, label in enumerate(labels):
         score = weights.biases[-1][0]
         for j in range(len(kernel)):
@@ -102,16 +108,17 @@ def _output(
         else:
             loss, slope = (score - label) * (score - label), 2 * (score - label)
         total += loss_weights[i] * loss
-        of_score = np.float32(loss_weights[i] * slope)
-        gradients.biases[-1][0] += of_score
+        score_gradient = np.float32(loss_weights[i] * slope)
+        gradients.biases[-1][0] += score_gradient
         for j in range(len(kernel)):
-            of_kernel[j] += of_score * x[i, j]
-            x[i, j] = of_score * kernel[j] * (x[i, j] > 0)
+            kernel_gradient[j] += score_gradient * x[i, j]
+            x[i, j] = score_gradient * kernel[j] * (x[i, j] > 0)
     return total
 
 
 @compiled
 def _activate(x: Array, bias: Array) -> None:
+    """Add the bias and apply a ReLU, in place."""
     for i in range(len(x)):
         for j in range(len(bias)):
             value = x[i, j] + bias[j]
@@ -127,6 +134,7 @@ def _add_rows(total: Array, matrix: Array) -> None:
 
 @compiled
 def _replace_active(x: Array, gradient: Array) -> None:
+    """Backpropagate through a ReLU, replacing its output `x` with the masked gradient."""
     for i in range(len(x)):
         for j in range(x.shape[1]):
             x[i, j] = gradient[i, j] * (x[i, j] > 0)

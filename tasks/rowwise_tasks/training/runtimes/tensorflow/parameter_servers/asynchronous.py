@@ -22,7 +22,7 @@ from rowwise.families.architecture import Architecture
 from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.training.model.parts import Source
-from rowwise_tasks.training.model.snapshot import Changes, InPlace
+from rowwise_tasks.training.model.snapshot import BlockingSnapshot, Changes
 from rowwise_tasks.training.runtimes.tensorflow.devices import NamedDevice, compiled
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.cluster import Cluster
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.shards import ShardedVariables
@@ -33,20 +33,27 @@ from rowwise_tasks.training.step.lookups import AnyLookup
 from rowwise_tasks.training.step.objective import Objective
 
 _POLL_SECONDS = 0.2
-_QUEUED_A_WORKER = 2
-"""A step that waits has read nothing yet, so it grows no staler."""
+_STEPS_PER_WORKER = 2
+"""The steps in flight for each worker.
+
+One that is queued has read nothing yet, so it grows no staler.
+"""
 
 
 class Routes(NamedTuple):
+    """A batch's lookups, arranged by the server that holds each row."""
+
     lookups: list[AnyLookup]
-    """Their rows are ordered by server, and numbered as there."""
+    """Each stack's lookup, with its rows ordered by server and numbered as on that server."""
     counts: Array
-    """(stacks, servers + 1): how many rows each server has, and how many are padding."""
+    """Each stack's count of rows on each server, and then of padding: (stacks, servers + 1)."""
     sizes: Array
     """For each stack, the size to which servers pad their rows: XLA compiles anew for each."""
 
 
 class ClusterLearner(AnyLearner):
+    """Trains asynchronously on a cluster, and drops stale gradients if given a `staleness`."""
+
     def __init__(
         self,
         architecture: Architecture,
@@ -77,21 +84,21 @@ class ClusterLearner(AnyLearner):
         self._applies = [compiled(shard.optimizers.apply) for shard in self.variables.shards]
         self._score = tf.function(self._whole_score, autograph=False)
         self._steps: set[Future[Any]] = set()
-        self._in_place: InPlace | None = None
+        self._open_snapshot: BlockingSnapshot | None = None
 
     @property
     def in_flight(self) -> int:
         return len(self._steps)
 
     def submit(self, batch: Batch) -> list[Outcome]:
-        if self._in_place:
-            self._in_place.wait()
+        if self._open_snapshot:
+            self._open_snapshot.wait()
         lookups = host_lookups.prepare(batch, self._readers)
         for changed, lookup in zip(self.variables.changed, lookups, strict=True):
             changed[lookup.rows] = True
         arguments = self.route(lookups), batch.numeric, batch.labels, batch.loss_weights
         self._steps.add(self._cluster.schedule(self._whole_step, arguments))
-        return self._wait(_QUEUED_A_WORKER * self._cluster.workers - 1)
+        return self._wait(_STEPS_PER_WORKER * self._cluster.workers - 1)
 
     def drain(self) -> list[Outcome]:
         return self._wait(0)
@@ -100,11 +107,12 @@ class ClusterLearner(AnyLearner):
         routes = self.route(host_lookups.prepare(batch, self._readers))
         return self._score(routes, batch.numeric).numpy()[: batch.size]
 
-    def snapshot(self, changes: Changes | None = None) -> InPlace:
-        self._in_place = InPlace(self.variables.slices)
-        return self._in_place
+    def snapshot(self, changes: Changes | None = None) -> BlockingSnapshot:
+        self._open_snapshot = BlockingSnapshot(self.variables.slices)
+        return self._open_snapshot
 
     def route(self, lookups: Sequence[AnyLookup]) -> Routes:
+        """Sort each lookup's rows by server, and renumber them as on that server."""
         routed, counts, servers = [], [], len(self._cluster.servers)
         for index, (stack, lookup) in enumerate(zip(self.variables.stacks, lookups, strict=True)):
             holders, rows = self.variables.locate(index, lookup.rows)
@@ -119,6 +127,7 @@ class ClusterLearner(AnyLearner):
         return Routes(routed, np.array(counts, np.int32), (padded >> halvings).astype(np.int32))
 
     def _wait(self, most_in_flight: int) -> list[Outcome]:
+        """Collect the outcomes of finished steps, until at most so many are in flight."""
         outcomes, since = [], time.monotonic()
         while True:
             self._cluster.tend(time.monotonic() - since)
@@ -131,6 +140,7 @@ class ClusterLearner(AnyLearner):
                 return outcomes
 
     def _whole_step(self, routes: Routes, *examples: Tensor) -> tuple[Tensor, Tensor]:
+        """Fetch rows, compute gradients and send them. A cluster worker runs this."""
         computed_at = [self.guard.read_step()] if self.guard else []
         with tf.control_dependencies(computed_at):
             dense, rows = self._fetch(routes)
@@ -168,7 +178,7 @@ class ClusterLearner(AnyLearner):
                 tf.cond(is_fresh, partial(self._applies[index], rows, values, dense), lambda: None)
 
     def _by_server(self, stacks: Sequence[Tensor], routes: Routes) -> list[tuple[Tensor, ...]]:
-        """For each server, its rows of each stack's tensor."""
+        """Split each stack's tensor by server, and return each server's pieces."""
         parts = len(self._cluster.servers) + 1
         split = [tf.split(x, routes.counts[index], num=parts) for index, x in enumerate(stacks)]
         return list(zip(*split, strict=True))[:-1]

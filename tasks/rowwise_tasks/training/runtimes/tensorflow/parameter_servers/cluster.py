@@ -23,18 +23,26 @@ _LOST = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledE
 
 
 class Cluster:
-    """A process can connect only once."""
+    """A connection to a cluster's servers and workers. A process can connect only once."""
 
     def __init__(
         self,
         spec: ClusterSpec,
         accelerator: str,
-        patience: float,
+        timeout: float,
         tend: Callable[[], None],
         progress: Progress = unwatched,
     ) -> None:
-        """`patience` is the seconds that a node may take to answer. Waits keep calling `tend`."""
-        self._patience, self._tend = patience, tend
+        """Wait for every node to listen, and connect.
+
+        Args:
+            spec: The nodes' addresses.
+            accelerator: The kind of device that the workers compute on.
+            timeout: The seconds that a node may take to answer.
+            tend: Called repeatedly during waits, to restart local workers that died.
+            progress: Told which node is being waited for.
+        """
+        self._timeout, self._tend = timeout, tend
         self.accelerator, self.workers = accelerator, len(spec.worker)
         self.device = f"/device:{accelerator.upper()}:0"
         self.servers = [f"/job:ps/replica:0/task:{i}/device:CPU:0" for i in range(len(spec.ps))]
@@ -50,28 +58,34 @@ class Cluster:
         devices = {device.name for device in tf.config.list_logical_devices()}
         for index, address in enumerate(spec.worker):
             if f"/job:worker/replica:0/task:{index}{self.device}" not in devices:
-                raise Refusal(f"The cluster's worker at {address} has no {accelerator.upper()}.")
+                raise Refusal(
+                    f"The cluster's worker at {address} has no {accelerator.upper()}. Start it on "
+                    "one, or change the job's accelerator."
+                )
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(self.strategy)
         self._waiters = ThreadPoolExecutor(4 * self.workers, "step")
         self._traced: dict[Any, Any] = {}
-        self._held: list[Any] = []
+        self._to_free: list[Any] = []
         self._closed = threading.Event()
         threading.Thread(target=self._watch_servers, daemon=True).start()
 
     def hold(self, variables: Iterable[Any]) -> None:
-        """Note TensorFlow variables on the servers, for `close` to empty."""
-        self._held += variables
+        """Register variables on the servers, for `close` to free."""
+        self._to_free += variables
 
     def close(self) -> None:
-        """A server would keep our tables for ten minutes, beside those of the next attempt."""
-        for variable in self._held:
+        """Free the tables on the servers.
+
+        A server would otherwise keep them for ten minutes, beside those of the next attempt.
+        """
+        for variable in self._to_free:
             with suppress(tf.errors.OpError), tf.device(variable.device):
                 empty = tf.zeros(0, variable.dtype)
                 tf.raw_ops.AssignVariableOp(resource=variable.handle, value=empty)
         self._closed.set()
 
     def schedule(self, step: Any, arguments: tuple[Any, ...]) -> Future[Any]:
-        """The first free worker takes it. If that dies, another takes it from the start."""
+        """Queue a step for the first free worker. If that dies, another runs the step again."""
         arrays = tf.nest.flatten(arguments)
         key = step, tuple((x.dtype, x.shape) for x in arrays)
         if key not in self._traced:
@@ -81,14 +95,16 @@ class Cluster:
         return self._waiters.submit(self._fetch, result)
 
     def tend(self, seconds_waited: float) -> None:
+        """Look after the local nodes, and give up if the wait has passed the timeout."""
         self._tend()
-        if seconds_waited > self._patience:
-            raise Unreachable(f"The cluster finished no step in {self._patience:.0f} seconds.")
+        if seconds_waited > self._timeout:
+            raise Unreachable(f"The cluster finished no step in {self._timeout:.0f} seconds.")
 
     def _fetch(self, result: Any) -> Any:
-        """If a worker dies just after a step, each fetch fails anew until another has taken it.
+        """Wait for a step's result, retrying while another worker takes the step over.
 
-        Once the coordinator has given a step up, each raises the very same error.
+        If a worker dies just after a step, each fetch raises a new error until another has run it.
+        Once the coordinator has given up on a step, each fetch raises the very same error object.
         """
         last = None
         while True:
@@ -100,18 +116,21 @@ class Cluster:
                 last = error
 
     def _watch_servers(self) -> None:
-        """A call to a frozen server has no deadline, and may hold the GIL. An alarm ends us."""
+        """Ping the servers, and end this process with an alarm signal if one is frozen.
+
+        A call to a frozen server has no deadline, and may hold the GIL.
+        """
         while not self._closed.is_set():
-            signal.alarm(math.ceil(self._patience))
+            signal.alarm(math.ceil(self._timeout))
             for server in self.servers:
                 with suppress(tf.errors.OpError), tf.device(server):  # Other calls report that.
                     tf.raw_ops.Timestamp().numpy()
-            self._closed.wait(self._patience / 10)
+            self._closed.wait(self._timeout / 10)
         signal.alarm(0)
 
     def _await_nodes(self, addresses: list[str], progress: Progress) -> None:
-        """TensorFlow would wait for good, and not say for which."""
-        deadline = time.monotonic() + self._patience
+        """Wait until every node listens. TensorFlow would wait for ever, and not say for which."""
+        deadline = time.monotonic() + self._timeout
         for index, address in enumerate(addresses):
             while not is_listening(address):
                 progress(f"waiting for the node at {address}", index / len(addresses))
@@ -122,7 +141,9 @@ class Cluster:
 
 
 def _from_bytes(step: Any, like: tuple[Any, ...]) -> Any:
-    """A step that takes its arrays in one piece, as each argument would cost a call to a worker.
+    """Trace a step so that it takes all its arrays as one string of bytes.
+
+    Each separate argument would cost a call to a worker.
 
     It is traced here. The coordinator would trace it in the strategy's scope, in which Keras
     takes itself to be one of several replicas.
@@ -144,13 +165,16 @@ def _from_bytes(step: Any, like: tuple[Any, ...]) -> Any:
 
 
 @contextmanager
-def naming_losses() -> Iterator[None]:
-    """Any call to a server may find it gone. The next attempt then restores a checkpoint."""
+def explaining_lost_nodes() -> Iterator[None]:
+    """Turn TensorFlow's errors for a lost node into `Unreachable`.
+
+    Any call to a server may find it gone. The next attempt then restores a checkpoint.
+    """
     try:
         yield
     except _LOST as error:
-        said = " ".join(error.message.split())[:300]
+        details = " ".join(error.message.split())[:300]
         lost = "A parameter server was lost, and its rows with it"
         if "remote target /job:worker" in error.message and "/job:ps" not in error.message:
             lost = "A cluster worker was lost, and no other took its step"
-        raise Unreachable(f"{lost}: {said}") from None
+        raise Unreachable(f"{lost}: {details}") from None

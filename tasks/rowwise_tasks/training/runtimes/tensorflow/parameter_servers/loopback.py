@@ -1,6 +1,6 @@
-"""Keeps a TensorFlow server to loopback.
+"""Restricts a TensorFlow server to the loopback interface.
 
-It listens on every interface, whatever its address, and runs any graph that it is sent.
+By default it listens on every interface, whatever its address, and runs any graph that it is sent.
 """
 
 import ipaddress
@@ -15,7 +15,10 @@ from rowwise_tasks.errors import Refusal
 
 
 def confine(address: str) -> None:
-    """Call once this process' server listens. One with another address is left as it is."""
+    """Bind this process's server to loopback, and close any outside connection that came first.
+
+    Call it once the server listens. A server whose address is not a loopback one is left as it is.
+    """
     host, port = host_and_port(address)
     if not _is_loopback(host):
         return

@@ -1,6 +1,6 @@
 """One process of a cluster: a bare TensorFlow server, which the trainer tells what to do.
 
-Run as a module, it leaves when its parent does.
+Run as a module, it exits when its parent does.
 """
 
 import os
@@ -15,6 +15,7 @@ from rowwise_tasks.worker import processes
 
 
 def serve(cluster: ClusterSpec, role: str, index: int) -> None:
+    """Run a TensorFlow server as this node of the cluster, until the process ends."""
     tf = processes.load_runtime()
     import_module("rowwise_tasks.training.runtime_api.active")  # It makes float32 products exact.
     import_module("rowwise_tasks.training.runtimes.tensorflow.strategies").share_gpus()

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def run_node(
     config: Config, role: str, index: int, hardware: Hardware, say: Callable[[str], None]
 ) -> None:
-    """One process of the operator's cluster, until it is interrupted."""
+    """Run one node of the cluster in `ROWWISE_CLUSTER`, until it is interrupted."""
     if config.cluster is None:
         raise Refusal("Set ROWWISE_CLUSTER to the addresses of the chief, worker and ps processes.")
     addresses = getattr(config.cluster, role)
@@ -34,6 +34,8 @@ def run_node(
 
 
 class LocalNodes:
+    """The workers and parameter servers that one attempt starts on this machine."""
+
     def __init__(self, config: Config, workers: list[Hardware], servers: int) -> None:
         self._config, self._hardware = config, {"worker": workers, "ps": [Hardware()] * servers}
         chief, *others = _free_addresses(1 + len(workers) + servers)
@@ -45,7 +47,10 @@ class LocalNodes:
         }
 
     def tend(self) -> None:
-        """Replace the workers that died. A server took its rows with it."""
+        """Restart any worker that died.
+
+        A dead server raises `Unreachable`, since its rows are lost.
+        """
         for (role, index), process in self.processes.items():
             if process.poll() is None:
                 continue
@@ -60,6 +65,7 @@ class LocalNodes:
             self.processes[role, index] = self._start(role, index)
 
     def close(self) -> None:
+        """Kill the nodes, and wait for them."""
         for process in self.processes.values():
             process.kill()
             process.communicate()

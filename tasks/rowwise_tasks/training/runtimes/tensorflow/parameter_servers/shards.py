@@ -13,14 +13,14 @@ from rowwise.arrays import Array
 from rowwise.families.architecture import Architecture
 from rowwise.settings.layout import OptimizerLayout
 from rowwise.settings.optimizers import Shape
-from rowwise_tasks.training.model.parts import Part, Source, rows_a_slice
+from rowwise_tasks.training.model.parts import Part, Source, rows_per_slice
 from rowwise_tasks.training.model.stacks import Stack, plan_stacks
-from rowwise_tasks.training.model.variables import Variables, no_rows
+from rowwise_tasks.training.model.variables import Variables, new_row_flags
 from rowwise_tasks.training.runtimes.tensorflow.devices import NamedDevice
 
 
 class WholePart(NamedTuple):
-    """A `Part` as it would be on one machine."""
+    """A `Part` as it would be if the model were on one machine."""
 
     shape: Shape
     dtype: str
@@ -29,6 +29,8 @@ class WholePart(NamedTuple):
 
 
 class ShardedVariables:
+    """A model's `Variables` across parameter servers, read and loaded as if they were whole."""
+
     def __init__(
         self,
         architecture: Architecture,
@@ -37,21 +39,21 @@ class ShardedVariables:
         servers: Sequence[str],
     ) -> None:
         self.servers, self.stacks = servers, plan_stacks(architecture, layout)
-        self.changed = no_rows(self.stacks)
-        loss_weights = [_share_of(stack, len(servers)) for stack in self.stacks]
+        self.changed = new_row_flags(self.stacks)
+        shard_stacks = [_shard_of(stack, len(servers)) for stack in self.stacks]
         self._starts = [
-            tuple(map(_starts, pair)) for pair in zip(self.stacks, loss_weights, strict=True)
+            tuple(map(_starts, pair)) for pair in zip(self.stacks, shard_stacks, strict=True)
         ]
         self.shards: list[Variables] = []
         for server in servers:
             dense = {} if self.shards else architecture.dense_shapes()
-            self.shards.append(Variables(layout, loss_weights, dense, NamedDevice(server)))
+            self.shards.append(Variables(layout, shard_stacks, dense, NamedDevice(server)))
         if initial:
             self.load_weights(initial)
         for shard in self.shards:
             shard.build_optimizers()
         self.optimizers = self.shards[0].optimizers
-        """The first server's. Every server counts the same steps."""
+        """The first server's optimizers. Every server counts the same steps."""
         spans = {m.path: span for stack in self.stacks for m, span in stack.spans().items()}
         self.parts: dict[str, WholePart] = {}
         for name, part in self.shards[0].parts.items():
@@ -60,30 +62,33 @@ class ShardedVariables:
             self.parts[name] = WholePart(shape, part.dtype, rows, part.stack_index)
 
     def locate(self, stack: int, rows: Array) -> tuple[Array, Array]:
-        """The server of each of a stack's rows, and its number there."""
-        whole, share = self._starts[stack]
+        """Return the server of each of these rows of a stack, and its row number there."""
+        whole, shard_starts = self._starts[stack]
         table = np.searchsorted(whole, rows, "right") - 1
         within, server = np.divmod(rows - whole[table], len(self.servers))
-        return server, (share[table] + within).astype(np.int32)
+        return server, (shard_starts[table] + within).astype(np.int32)
 
     def read(self, name: str) -> Array:
+        """Return a part's whole value, gathered from the servers."""
         return np.concatenate(list(self.slices(name)))
 
     def load_weights(self, source: Source) -> None:
+        """Set every weight, and leave the slots as they are."""
         self._load(source, [shard.weights for shard in self.shards])
 
     def load(self, source: Source, total: int, children: Mapping[str, int]) -> None:
+        """Set every weight and slot, and the counts of steps."""
         self._load(source, [shard.parts for shard in self.shards])
         for shard in self.shards:
             shard.optimizers.set_iterations(total, children)
 
     def slices(self, name: str) -> Iterator[Array]:
-        """A part's value, in runs of rows."""
+        """Yield a part's value in slices of rows."""
         whole, count = self.parts[name], len(self.servers)
         if whole.rows is None:
             yield np.atleast_1d(self.shards[0].fetch(self.shards[0].parts[name]))
             return
-        parts, size = [shard.parts[name] for shard in self.shards], rows_a_slice(whole.shape)
+        parts, size = [shard.parts[name] for shard in self.shards], rows_per_slice(whole.shape)
         for start in range(0, whole.shape[0], size):
             rows = np.arange(start, min(start + size, whole.shape[0]))
             piece = np.empty((len(rows), *whole.shape[1:]), whole.dtype)
@@ -109,7 +114,8 @@ class ShardedVariables:
                     self.shards[index].devices.write_rows(parts[name].variable, ids, values[own])
 
 
-def _share_of(stack: Stack, servers: int) -> Stack:
+def _shard_of(stack: Stack, servers: int) -> Stack:
+    """Return the stack that each server holds: 1/`servers` of each table's rows, rounded up."""
     members = (m._replace(shape=(-(-m.shape[0] // servers), m.shape[1])) for m in stack.members)
     return Stack(stack.owner, tuple(members))
 

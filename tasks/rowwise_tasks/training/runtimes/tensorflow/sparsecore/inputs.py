@@ -27,7 +27,7 @@ def ids_of(batch: Batch, reader: Reader, cores: int) -> Bags:
 
 
 def arrange(steps: Sequence[tuple[Batch, list[Bags]]], replicas: int, cores: int) -> dict[str, Any]:
-    """Some steps' inputs, as arrays whose first axes are the step and the replica."""
+    """Stack some steps' inputs into arrays whose first axes are the step and the replica."""
     batches, ids = zip(*steps, strict=True)
     examples = [
         np.stack([divided(np.concatenate(divided(x, cores)), replicas) for x in each])
@@ -39,7 +39,7 @@ def arrange(steps: Sequence[tuple[Batch, list[Bags]]], replicas: int, cores: int
 
 
 def signature(inputs: dict[str, Any]) -> dict[str, Any]:
-    """For any number of steps, and of ids in bags."""
+    """Return the `tf.TensorSpec`s of arranged inputs, for any number of steps and of ids."""
 
     def spec_of(x: Array, name: str = "") -> Any:
         shape = (x.shape[1], None) if name in ("rows", "weights") else x.shape[1:]
@@ -50,7 +50,10 @@ def signature(inputs: dict[str, Any]) -> dict[str, Any]:
 
 
 def of_replica(inputs: dict[str, Any], step: Tensor, replica: int) -> tuple[Any, ...]:
-    """In a graph: each stack's ids, their weights, the numeric inputs, labels and loss weights."""
+    """Select one replica's inputs for one step, within a graph.
+
+    They are each stack's ids, their weights, the numeric inputs, the labels and the loss weights.
+    """
     own = tf.nest.map_structure(lambda x: x[step, replica], inputs)
 
     def feature(stack: dict[str, Tensor], name: str) -> Tensor:

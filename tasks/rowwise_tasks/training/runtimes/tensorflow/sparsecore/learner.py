@@ -21,7 +21,7 @@ from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.job import Tpu
 from rowwise_tasks.training.model.parts import Part, Source
-from rowwise_tasks.training.model.snapshot import Changes, InPlace
+from rowwise_tasks.training.model.snapshot import BlockingSnapshot, Changes
 from rowwise_tasks.training.model.variables import Variables
 from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.runtimes.tensorflow import strategies
@@ -39,12 +39,14 @@ from rowwise_tasks.training.step.learner import AnyLearner, Outcome
 from rowwise_tasks.training.step.objective import Objective
 
 _PIPELINED_STEPS = 32
-"""Only the steps of one loop on the TPU can overlap."""
+"""The steps in one call when pipelining. Only the steps of one loop on the TPU can overlap."""
 
 log = logging.getLogger(__name__)
 
 
 class SparseCoreLearner(AnyLearner):
+    """Trains with the tables on SparseCores, and recompiles when a batch exceeds its limits."""
+
     def __init__(
         self,
         architecture: Architecture,
@@ -55,7 +57,7 @@ class SparseCoreLearner(AnyLearner):
         sample: Iterable[Batch],
         precision: str = "float32",
     ) -> None:
-        """The limits on ids that `settings` leaves open are estimated from `sample`."""
+        """Make the model. Limits on ids that `settings` leaves open are estimated from `sample`."""
         self.variables = Variables.of(architecture, layout, initial, OneDevice("cpu"))
         strategy = devices.strategy
         self._strategy, self._settings, self._cores = (
@@ -65,16 +67,18 @@ class SparseCoreLearner(AnyLearner):
         )
         self._objective = Objective(architecture, self.variables.stacks)
         self._dtype = narrow_dtype(precision)
-        self._steps_a_call = _PIPELINED_STEPS if settings.pipeline_execution_with_tensor_core else 1
+        self._steps_per_call = (
+            _PIPELINED_STEPS if settings.pipeline_execution_with_tensor_core else 1
+        )
         self._dense = Variables(layout, [], architecture.dense_shapes(), devices)
         self._dense.build_optimizers()
         with strategy.scope():
-            self._losses = tf.Variable(tf.zeros(self._steps_a_call), trainable=False)
+            self._losses = tf.Variable(tf.zeros(self._steps_per_call), trainable=False)
         needs = zip(*(self._needs(self._ids_of(batch)) for batch in sample), strict=True)
         self.limits = list(map(self._limits_for, needs))
         self.tables: SparseCoreTables | None = None
         self._waiting: list[tuple[Batch, list[Bags]]] = []
-        self._in_place: InPlace | None = None
+        self._open_snapshot: BlockingSnapshot | None = None
         self._is_ahead_of_host = False
 
     @property
@@ -92,7 +96,7 @@ class SparseCoreLearner(AnyLearner):
                 self.limits[index] = Limits(*map(max, self.limits[index], wider))
                 self.tables = None
         self._waiting.append((batch, ids))
-        return outcomes + (self.drain() if self.in_flight == self._steps_a_call else [])
+        return outcomes + (self.drain() if self.in_flight == self._steps_per_call else [])
 
     def drain(self) -> list[Outcome]:
         waiting, self._waiting = self._waiting, []
@@ -112,7 +116,7 @@ class SparseCoreLearner(AnyLearner):
         return [Outcome(float(loss)) for loss in self._losses.numpy()[: len(waiting)]]
 
     def score(self, batch: Batch) -> Array:
-        """On the host, as the cores take only batches of the size that they train on.
+        """Score a batch on the host, since the cores take only batches of the training size.
 
         TensorFlow's build for TPUs cannot compile for a CPU, so these are plain ops.
         """
@@ -127,15 +131,15 @@ class SparseCoreLearner(AnyLearner):
             scores = computation.scores(host.dense, rows, lookups, tf.constant(batch.numeric))
         return scores.numpy()[: batch.size]
 
-    def snapshot(self, changes: Changes | None = None) -> InPlace:
+    def snapshot(self, changes: Changes | None = None) -> BlockingSnapshot:
         self._pull()
         parts = self.variables.parts
 
         def slices(name: str) -> Iterator[Array]:
             yield np.atleast_1d(parts[name].memory())
 
-        self._in_place = InPlace(slices)
-        return self._in_place
+        self._open_snapshot = BlockingSnapshot(slices)
+        return self._open_snapshot
 
     def _ids_of(self, batch: Batch) -> list[Bags]:
         return [
@@ -147,6 +151,7 @@ class SparseCoreLearner(AnyLearner):
         return [Limits.needed(each.ids, each.lengths, self._cores) for each in ids]
 
     def _limits_for(self, needs: Sequence[Limits]) -> Limits:
+        """Return limits that cover these needs, or refuse if the spec's own limit is too low."""
         given = {}
         for field in ("ids", "unique_ids"):
             most = max(getattr(each, field) for each in needs)
@@ -166,18 +171,19 @@ class SparseCoreLearner(AnyLearner):
         bags = [size * len(reader.features) for reader in self._objective.readers]
         configs = feature_configs(host, bags, lambda: dense.optimizers.composite.iterations)
         with self._strategy.scope():
-            self.tables = SparseCoreTables(host, configs, self.limits, self._steps_a_call > 1)
+            self.tables = SparseCoreTables(host, configs, self.limits, self._steps_per_call > 1)
         self.tables.push()
         steps = int(host.optimizers.composite.iterations.numpy())
         dense.load(_CopyOf(host), steps, host.optimizers.iterations())
         self.loop = tf.function(self._loop, [sparsecore_inputs.signature(inputs)], autograph=False)
 
     def _pull(self) -> None:
+        """Bring the host's copy of the model up to date with the TPU's."""
         if not self._is_ahead_of_host:
             return
         assert self.tables
-        if self._in_place:
-            self._in_place.wait()
+        if self._open_snapshot:
+            self._open_snapshot.wait()
         self.tables.pull()
         for name in self._dense.parts:
             self.variables.load_part(name, _CopyOf(self._dense))
@@ -212,7 +218,7 @@ class SparseCoreLearner(AnyLearner):
         loss, gradients = tf.distribute.get_replica_context().all_reduce("SUM", (loss, gradients))
         with already_summed():
             self._dense.optimizers.apply([], [], gradients)
-        self._losses.assign(tf.where(tf.range(self._steps_a_call) == step, loss, self._losses))
+        self._losses.assign(tf.where(tf.range(self._steps_per_call) == step, loss, self._losses))
 
 
 class _CopyOf:

@@ -1,4 +1,4 @@
-"""How many ids a SparseCore must have room for, which is fixed when its step is compiled.
+"""The limits on a SparseCore's ids, which are fixed when its step is compiled.
 
 Each core takes a run of a batch's bags, and sends each id to the core that holds its row: of n
 cores, the one numbered row mod n. A partition is what one core sends to one other.
@@ -16,14 +16,25 @@ _GRAIN = 8
 
 
 class Limits(NamedTuple):
+    """How many ids a batch may have for one stack.
+
+    Attributes:
+        ids: The most ids in a partition.
+        unique_ids: The most distinct ids in a partition.
+        ids_a_bag: The most ids in a bag.
+    """
+
     ids: int
     unique_ids: int
-    """Both are the most in a partition."""
     ids_a_bag: int
 
     @classmethod
     def needed(cls, rows: Array, lengths: Array, cores: int) -> Self:
-        """For one batch's bags of one stack, end to end. The cores divide their number."""
+        """Return the smallest limits that allow one batch.
+
+        `rows` has its bags end to end, and `lengths` their sizes. The number of bags must be a
+        multiple of `cores`.
+        """
         bags = np.repeat(np.arange(len(lengths)), lengths)
         partition = bags // (len(lengths) // cores) * cores + rows % cores
         _, sent = np.unique(bags << 32 | rows, return_index=True)  # A bag's repeats go as one.
@@ -33,9 +44,10 @@ class Limits(NamedTuple):
 
     @classmethod
     def covering(cls, needs: Iterable[Self]) -> Self:
-        """With room for batches that are fuller than these."""
+        """Return limits that cover all these needs, with headroom for fuller batches."""
         most = np.max(list(needs), axis=0) * _HEADROOM
         return cls(*(_GRAIN * int(np.ceil(each / _GRAIN)) for each in most))
 
     def allow(self, needed: Self) -> bool:
+        """Return whether a batch with these needs is within the limits."""
         return all(limit >= need for limit, need in zip(self, needed, strict=True))

@@ -21,7 +21,10 @@ _USUAL_IDS_A_BAG = _API.SparseCoreEmbeddingConfig().max_ids_per_chip_per_sample
 def feature_configs(
     host: Variables, bags: Sequence[int], step: Callable[[], Any]
 ) -> dict[str, Any]:
-    """One table and one feature for each stack. `bags` is how many of its bags a replica takes.
+    """Return the config of one table and one feature for each stack.
+
+    `bags` is how many of each stack's bags a replica takes, and `step` gives the step for
+    schedules.
 
     These are TensorFlow's configs. Those of keras-rs take only stock Keras optimizers, and on
     TensorFlow lose the limits on ids.
@@ -42,7 +45,10 @@ def feature_configs(
 
 
 class SparseCoreTables:
-    """Make it in the strategy's scope. `host` has the same stacks in the CPU's memory."""
+    """The stacks on the SparseCores, and their copying to and from the host.
+
+    Make it in the strategy's scope. `host` has the same stacks in the CPU's memory.
+    """
 
     def __init__(
         self, host: Variables, configs: dict[str, Any], limits: Sequence[Limits], is_pipelined: bool
@@ -65,12 +71,16 @@ class SparseCoreTables:
         self.layer.build({name: tuple(config.output_shape) for name, config in configs.items()})
 
     def look_up(self, ids: Sequence[Tensor], weights: Sequence[Tensor]) -> list[Tensor]:
-        """In a replica: the sum of each bag, for each stack. Single ids have None for weights."""
+        """Return the sum of each bag of each stack, in a replica.
+
+        Single ids have None as weights.
+        """
         named_ids, named_weights = (dict(zip(self._names, x, strict=True)) for x in (ids, weights))
         sums = self.layer(named_ids, weights=None if weights[0] is None else named_weights)
         return [sums[name] for name in self._names]
 
     def push(self) -> None:
+        """Copy the weights and slots from the host to the cores."""
         for whole, sharded in self._pairs():
             (rows, width), copies = whole.shape, sharded.values
             padded = np.zeros(sharded.shape, np.float32)
@@ -80,6 +90,7 @@ class SparseCoreTables:
                 copy.assign(own.reshape(copy.shape))
 
     def pull(self) -> None:
+        """Copy the weights and slots from the cores to the host."""
         for whole, sharded in self._pairs():
             (rows, width), by_core = (
                 whole.shape,
@@ -89,7 +100,7 @@ class SparseCoreTables:
             whole.memory()[:] = padded[:, :, :width].reshape(-1, width)[:rows]
 
     def _pairs(self) -> Iterator[tuple[Part, Any]]:
-        """Each stack and slot on the host, and the variable that holds it on the cores."""
+        """Yield each stack and slot on the host, and the variable that holds it on the cores."""
         # The layer's own methods read only weights, and write nothing.
         host, theirs = self._host, self.layer._tpu_embedding.variables
         for name, stack, table in zip(self._names, host.stacks, host.tables, strict=True):
