@@ -11,7 +11,7 @@ from benchmarks import click_log
 from benchmarks.report import Figure, Findings
 from benchmarks.workload import Workload
 from rowwise_tasks.config import Config
-from rowwise_tasks.data.progress import unwatched
+from rowwise_tasks.data.progress import no_progress
 from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.jobs.submission import submit
 from rowwise_tasks.spec.job import Training
@@ -35,7 +35,7 @@ class _Run:
         with service.database.write() as session:
             lease = jobs.claim(session, job.id, seconds=3600, threads=1)
         self.database, journal = service.database, Journal(service.database, lease)
-        self.start = resources.enter_context(started(journal, service.config, unwatched))
+        self.start = resources.enter_context(started(journal, service.config, no_progress))
         self.saver = Saver(self.start, journal)
         self._batches = itertools.cycle(list(itertools.islice(workload.batches(), 600)))
 

@@ -114,7 +114,9 @@ def _als_ndcg(
 
 def retrieval(rounds: int) -> Findings:
     with _movielens() as (client, folder):
-        spec = Uploads(client, folder).into(spec_file.read(folder / "movie-recommendations.json"))
+        spec = Uploads(client, folder).upload_sources(
+            spec_file.read(folder / "movie-recommendations.json")
+        )
         job = client.wait(client.submit(spec)["id"], show=False)
         splits = [pd.read_csv(folder / f"ratings-{name}.csv") for name in ("train", "validation")]
     als = max(_als_ndcg(*splits, *settings) for settings in _ALS_SETTINGS)
@@ -134,7 +136,7 @@ def sweep(rounds: int) -> Findings:
     """With three seeds of the sampler, as one may be lucky."""
     with _movielens() as (client, folder):
         request = spec_file.read(folder / "movie-sweep.yaml")
-        request["spec"] = Uploads(client, folder).into(request["spec"])
+        request["spec"] = Uploads(client, folder).upload_sources(request["spec"])
         poor = client.wait(client.submit(request["spec"])["id"], show=False)
         figures = [Figure("RMSE of the starting spec", poor["best_metrics"]["rmse"], "")]
         for seed in range(3):

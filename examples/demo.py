@@ -24,7 +24,7 @@ def train_stop_and_restore(client: Client, spec: Path) -> Job:
 
     print("\n1. Train a factorization model on MovieLens, and stop it part way.")
     with Uploads(client, spec.parent) as uploads:
-        job = client.submit(uploads.into(spec_file.read(spec)))
+        job = client.submit(uploads.upload_sources(spec_file.read(spec)))
     job = progress.follow(client, map(stop_part_way, client.watch(job["id"])))
     if job["status"] == "failed":
         return job

@@ -1,14 +1,18 @@
 """The service in this process."""
 
+import shutil
+
 import pytest
 from fastapi.testclient import TestClient
 
 from rowwise_app.api.application import create_app
 from rowwise_tasks.config import Config
 from rowwise_tasks.jobs.service import Service
+from rowwise_tasks.store.database import Database
 from rowwise_tasks.training.trainer import attempt
 from tests.api import Api
 from tests.leases import claim
+from tests.predicting import PredictorHere
 from tests.servers import postgresql_database
 
 
@@ -22,9 +26,21 @@ def database_url(request):
             yield url
 
 
+@pytest.fixture(scope="session")
+def migrated_home(tmp_path_factory):
+    """A home folder whose SQLite database has the schema and no rows. Tests work on copies."""
+    home = tmp_path_factory.mktemp("home")
+    database = Database(Config(home=home).database)
+    database.upgrade()
+    database.engine.dispose()
+    return home
+
+
 @pytest.fixture
-def service(tmp_path, database_url):
+def service(tmp_path, database_url, migrated_home):
     config = Config(home=tmp_path / "home", database_url=database_url, lease_seconds=3600)
+    if database_url is None:
+        shutil.copytree(migrated_home, config.home)
     opened = Service.open(config)
     yield opened
     opened.database.engine.dispose()
@@ -32,8 +48,10 @@ def service(tmp_path, database_url):
 
 @pytest.fixture
 def api(service):
-    """The API in this process, with no worker."""
-    with TestClient(create_app(service)) as http:
+    """The API and its predictor in this process, with no worker."""
+    app = create_app(service)
+    app.state.predictor = PredictorHere(service)
+    with TestClient(app) as http:
         yield Api(http)
 
 
@@ -41,8 +59,8 @@ def api(service):
 def train(api, service):
     """Runs one attempt of a queued job in this process, which spares TensorFlow's start-up."""
 
-    def run(job, must_leave=lambda: False):
-        attempt(service.database, service.config, claim(service, job), must_leave)
+    def run(job, should_stop=lambda: False):
+        attempt(service.database, service.config, claim(service, job), should_stop)
         return api.get(job)
 
     return run

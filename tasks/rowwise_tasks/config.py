@@ -159,7 +159,7 @@ class Config(BaseSettings):
         """The API token as plain text, if there is one."""
         return _secret_value(self.api_token)
 
-    def cautions(self) -> Iterator[tuple[str, str]]:
+    def warnings(self) -> Iterator[tuple[str, str]]:
         """Yield a subject and a warning for each setting that works but is likely a mistake."""
         scheme, query = self.broker.partition("://")[0], parse_qs(self.broker.partition("?")[2])
         is_checked = query.get("ssl_cert_reqs", [""])[-1] in ("required", "CERT_REQUIRED")

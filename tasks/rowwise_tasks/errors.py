@@ -1,9 +1,6 @@
 """The errors whose messages are written for the user."""
 
-from rowwise.settings.faults import Fault
-
-MOST_FAULTS = 100
-"""The most faults that are listed for one request."""
+from rowwise.settings.faults import MOST_FAULTS, Fault
 
 
 class Refusal(Exception):

@@ -1,12 +1,11 @@
-"""Checks on a real local cluster. Run as a module, since a process can join only one, for good."""
+"""Checks on a real local cluster. They run in a process of their own, which joins it for good."""
 
-import os
 import re
 import socket
 import subprocess
 import traceback
-from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from unittest.mock import patch
 
 import keras
@@ -32,7 +31,8 @@ from tests.plugin.optimizers.test_drop_stale import KNOWN
 from tests.tasks.training import kit
 
 
-def only_loopback_reaches_the_nodes(spec):
+def only_loopback_reaches_the_nodes(_, nodes):
+    spec = nodes.spec
     own = [
         a.address
         for each in psutil.net_if_addrs().values()
@@ -53,7 +53,7 @@ def guarded(cluster, inner, limit):
     return w, optimizer
 
 
-def workers_that_all_read_step_zero_give_the_known_values(cluster):
+def workers_that_all_read_step_zero_give_the_known_values(cluster, _):
     for workers, limit, step, dropped in KNOWN:
         w, optimizer = guarded(cluster, lambda: keras.optimizers.SGD(1.0), limit)
         read, apply = tf.function(optimizer.read_step), tf.function(optimizer.apply)
@@ -68,7 +68,7 @@ def workers_that_all_read_step_zero_give_the_known_values(cluster):
         assert w.numpy().tolist() == [step, step + 1]
 
 
-def a_users_own_loop_counts_every_step_under_contention(cluster):
+def a_users_own_loop_counts_every_step_under_contention(cluster, _):
     def child():
         return rowwise.CompositeOptimizer([(keras.optimizers.SGD(1.0), "*")])
 
@@ -98,7 +98,7 @@ class OneAtATime(ClusterLearner):
         return super().submit(batch) + self.drain()
 
 
-def steps_taken_in_turn_equal_one_process(cluster):
+def steps_taken_in_turn_equal_one_process(cluster, _):
     layout = kit.layout_for(kit.MLP, YogiSettings())
     learner = OneAtATime(kit.MLP, layout, kit.initial_weights(kit.MLP), cluster, staleness=0)
     kit.assert_trains_as_one_cpu(learner, kit.MLP, layout, kit.bag_batches([33, 1], 33))
@@ -125,7 +125,7 @@ def overlapping_steps_lose_no_update_and_send_only_their_rows(cluster, nodes):
         assert biases[row, 0] == -applied * 2**-7
 
 
-def a_worker_that_dies_before_its_result_is_copied_loses_no_step(cluster):
+def a_worker_that_dies_before_its_result_is_copied_loses_no_step(cluster, _):
     layout = kit.layout_for(kit.MLP, YogiSettings())
     learner = OneAtATime(kit.MLP, layout, kit.initial_weights(kit.MLP), cluster)
     copy, killed = RemoteValueImpl._copy_to_local, []
@@ -153,21 +153,14 @@ def nodes_traffic(nodes):
     return sum(map(int, counts))
 
 
-def main():
-    with closing(LocalNodes(Config.load(), [Hardware()] * 3, 2)) as nodes:
-        cluster = Cluster(nodes.spec, "cpu", 180, nodes.tend)
-        only_loopback_reaches_the_nodes(nodes.spec)
-        workers_that_all_read_step_zero_give_the_known_values(cluster)
-        a_users_own_loop_counts_every_step_under_contention(cluster)
-        steps_taken_in_turn_equal_one_process(cluster)
-        overlapping_steps_lose_no_update_and_send_only_their_rows(cluster, nodes)
-        a_worker_that_dies_before_its_result_is_copied_loses_no_step(cluster)
-    print("All hold.", flush=True)
+@cache
+def cluster_and_nodes():
+    nodes = LocalNodes(Config.load(), [Hardware()] * 3, 2)  # They end with this process.
+    return Cluster(nodes.spec, "cpu", 180, nodes.tend), nodes
 
 
-if __name__ == "__main__":
+def run(check):
     try:
-        main()
-    except BaseException:
-        traceback.print_exc()
-    os._exit(0)  # TensorFlow's teardown would wait for the nodes.
+        check(*cluster_and_nodes())
+    except BaseException:  # Neither pytest's failures nor TensorFlow's errors would reach the test.
+        raise AssertionError(traceback.format_exc()) from None

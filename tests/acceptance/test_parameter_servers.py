@@ -1,21 +1,22 @@
 import json
+import multiprocessing
+import os
 import shutil
 import socket
-import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from examples import movielens
+from tests.acceptance import coordinator
 from tests.acceptance.processes import descendants, environment, has_ended, running, serving
 from tests.api import until
 from tests.servers import missing
 
 NODE = "rowwise_tasks.training.runtimes.tensorflow.parameter_servers.node"
-ROOT = Path(__file__).parents[2]
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="A local cluster needs Linux.")
 
@@ -31,13 +32,30 @@ def goes_on(api, job, steps):
     return now
 
 
-def test_the_plugin_and_the_step_on_a_real_cluster(tmp_path):
+@pytest.fixture(scope="module")
+def coordinator_process(tmp_path_factory):
+    with patch.dict(os.environ, environment(tmp_path_factory.mktemp("cluster")), clear=True):
+        os.environ["GRPC_FAIL_FAST"] = "use_caller"
+        pool = multiprocessing.get_context("spawn").Pool(1)
+    with pool:  # Leaving kills the process, whose TensorFlow would otherwise wait for the nodes.
+        yield pool
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        coordinator.only_loopback_reaches_the_nodes,
+        coordinator.workers_that_all_read_step_zero_give_the_known_values,
+        coordinator.a_users_own_loop_counts_every_step_under_contention,
+        coordinator.steps_taken_in_turn_equal_one_process,
+        coordinator.overlapping_steps_lose_no_update_and_send_only_their_rows,
+        coordinator.a_worker_that_dies_before_its_result_is_copied_loses_no_step,
+    ],
+)
+def test_on_a_real_cluster(coordinator_process, check):
     if not shutil.which("ss"):
         missing("Counting a socket's bytes needs ss, of iproute2.")
-    command = [sys.executable, "-m", "tests.acceptance.coordinator"]
-    env = environment(tmp_path) | {"GRPC_FAIL_FAST": "use_caller"}
-    ran = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=600)
-    assert "All hold." in ran.stdout, ran.stderr
+    coordinator_process.apply_async(coordinator.run, [check]).get(timeout=600)
 
 
 def test_movielens_on_a_local_cluster_that_loses_a_worker_ends_near_one_process(tmp_path):

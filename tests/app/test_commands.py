@@ -181,7 +181,7 @@ def test_a_mistake_gets_one_message(rowwise, api, tmp_path):
         (("init", "a.csv", "--label", "bougt"), "Did you mean 'bought'"),
         (("init", "a.csv", "--label", "tags"), "--positive-label"),
         (("init", "a.csv", "--user", "c1"), "--item"),
-        (("init", "a.csv", "--label", "spent", "--decimal", "x"), "--decimal: It must be"),
+        (("init", "a.csv", "--label", "spent", "--decimal", "x"), "--decimal: decimal must be"),
         (("init", "a.csv", "--label", "spent", "-o", "a.csv"), "exists already"),
         (("validate", "bad.yaml"), "A binary label is 0, 1"),
         (("train", "bad.yaml", "--set", "epochs"), "FIELD=VALUE"),

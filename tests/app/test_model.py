@@ -104,7 +104,7 @@ def test_a_job_with_bags_and_a_schedule_is_restored_exactly(api, train):
     spec["training"]["epochs"] = 2
     unbroken, job = (api.call("POST", "/v1/jobs", 202, json=spec) for _ in "ab")
     steps = itertools.count()
-    train(job, must_leave=lambda: next(steps) == 5)
+    train(job, should_stop=lambda: next(steps) == 5)
     assert api.outcome(train(job)) == api.outcome(train(unbroken))
 
 

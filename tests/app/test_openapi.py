@@ -1,9 +1,11 @@
 """Schemathesis sends what the API's own description allows, and what it does not."""
 
+import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from schemathesis import checks
+from schemathesis.python import asgi
 
 from tests.servers import on_both_databases
 
@@ -15,8 +17,15 @@ CHECKS = [
 ]
 
 
+@pytest.fixture
+def session(api):
+    """One client for all requests. By default, each would start and stop the application."""
+    with asgi.get_client(api.http.app) as client:
+        yield client
+
+
 @on_both_databases
-def test_no_request_gets_a_500_or_an_answer_off_the_schema(api, train):
+def test_no_request_gets_a_500_or_an_answer_off_the_schema(api, train, session):
     trained, waiting = train(api.submit({"training": {"epochs": 1}})), api.submit()
     api.call("PUT", "/v1/models/shop", 200, json={"job_id": trained["id"]})
     request = {"spec": api.spec(), "space": {"/training/epochs": {"low": 1, "high": 3}}}
@@ -36,7 +45,8 @@ def test_no_request_gets_a_500_or_an_answer_off_the_schema(api, train):
         def probe(case, data):
             for name, value in (case.path_parameters or {}).items():
                 case.path_parameters[name] = data.draw(st.sampled_from([*known[name], value]))
-            statuses.add(case.call_and_validate(app=api.http.app, checks=CHECKS).status_code)
+            answer = case.call_and_validate(app=api.http.app, session=session, checks=CHECKS)
+            statuses.add(answer.status_code)
 
         probe()
     assert statuses >= {200, 201, 202, 204, 404, 409, 422}

@@ -21,7 +21,7 @@ def test_a_spec_reads_as_it_was_typed(tmp_path, name, text, encoding):
     ("name", "text", "cause"),
     [
         ("a.json", '{"a": 1,\n}', "line 2"),
-        ("a.json", '{"a": 1, "a": 2}', "'a' stands twice"),
+        ("a.json", '{"a": 1, "a": 2}', "'a' appears twice"),
         ("a.yaml", "a: 1\na: 2", "duplicate key"),
         ("a.yaml", "a: !!python/name:os.getcwd", "python/name"),
         ("a.yaml", "", "must hold an object"),

@@ -52,3 +52,13 @@ def test_a_glob_skips_markers_and_hidden_folders_as_the_services_does(
 def test_a_glob_that_matches_only_skipped_files_is_refused(api, folder):
     with pytest.raises(Refusal, match="Cannot read"):
         Uploads(api.client, folder).resolve("out/**/f.parquet")
+
+
+def test_a_glob_does_not_upload_a_file_again_through_a_linked_folder(api, folder):
+    (folder / "out/latest").symlink_to("day")
+    assert len(Uploads(api.client, folder).resolve("out/**/*.parquet")) == 2
+
+
+def test_an_upload_is_found_by_a_path_in_the_home_folder(api, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder))
+    assert api.client.upload("~/out/a.parquet") == api.client.find_upload("~/out/a.parquet")

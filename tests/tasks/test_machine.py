@@ -33,11 +33,11 @@ def test_memory_is_the_least_of_the_machines_and_its_control_groups(tmp_path, ca
 def test_the_database_and_the_broker_lie_in_the_home_folder(tmp_path, name):
     config = Config(home=tmp_path / name)
     Service.open(config).database.engine.dispose()
-    assert [x.name for x in tmp_path.iterdir()] == [name] and not list(config.cautions())
+    assert [x.name for x in tmp_path.iterdir()] == [name] and not list(config.warnings())
     assert {"rowwise.sqlite", "broker.sqlite"} <= {x.name for x in config.folder.iterdir()}
 
 
 def test_a_database_that_an_earlier_release_put_elsewhere_is_pointed_out(tmp_path):
     Service.open(Config(home=tmp_path / "a b")).database.engine.dispose()
-    ((_, caution),) = Config(home=tmp_path / "a%20b").cautions()
-    assert str(tmp_path / "a b/rowwise.sqlite") in caution
+    ((_, warning),) = Config(home=tmp_path / "a%20b").warnings()
+    assert str(tmp_path / "a b/rowwise.sqlite") in warning

@@ -20,7 +20,9 @@ router = APIRouter(prefix="/v1/datasets", tags=["data sets"], route_class=Limite
 
 
 @router.post("", status_code=201)
-def upload_dataset(service: TheService, file: Annotated[UploadFile, File()]) -> views.Dataset:
+def upload_dataset(
+    service: TheService, file: Annotated[UploadFile, File(description="The data file.")]
+) -> views.Dataset:
     """Store a file as it is. A job's spec says how to read it."""
     if not file.size:
         raise Invalid([Fault(("file",), "The file is empty. Upload one with a header and rows.")])

@@ -45,7 +45,7 @@ RawSpec = Annotated[JobSpec, WrapValidator(_unparsed), Body()]
 class Tagging(views.Request):
     """A request to replace a job's tags."""
 
-    tags: Tags
+    tags: Tags = Field(description="All the tags that the job is to have.")
 
 
 class Restore(views.Request):

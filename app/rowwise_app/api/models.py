@@ -25,7 +25,7 @@ router = APIRouter(prefix="/v1/models", tags=["models"], route_class=LimitedRout
 class Target(views.Request):
     """The job to point a model's name at."""
 
-    job_id: Name
+    job_id: Name = Field(description="The job whose model the name is to serve.")
 
 
 class Version(views.View):

@@ -12,9 +12,8 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from starlette.exceptions import HTTPException
 
-from rowwise.settings.faults import Fault
+from rowwise.settings.faults import MOST_FAULTS, Fault
 from rowwise_tasks.errors import (
-    MOST_FAULTS,
     Busy,
     Conflict,
     Invalid,

@@ -8,10 +8,10 @@ import io
 import json
 from collections.abc import Iterator
 
-from rowwise.settings.faults import Fault
+from rowwise.settings.faults import MOST_FAULTS, Fault
 from rowwise_app.api.nesting import MAX_NESTING, require_shallow, too_deep
 from rowwise_tasks.data.json_text import BadJson, JsonText
-from rowwise_tasks.errors import MOST_FAULTS, Invalid
+from rowwise_tasks.errors import Invalid
 
 MAX_ROWS = 100_000
 MAX_CANDIDATES = 1_000_000

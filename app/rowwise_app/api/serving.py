@@ -20,13 +20,17 @@ class Rows(views.Request):
     """A request for predictions: raw rows, as objects of column names and values."""
 
     # A route finds its lists empty, and their members in `request.state.lists`: see `row_bodies`.
-    rows: list[dict[str, Any]] = Field(max_length=MAX_ROWS)
+    rows: list[dict[str, Any]] = Field(
+        max_length=MAX_ROWS, description="The rows, each an object of column names and values."
+    )
 
 
 class Wanted(Rows):
     """A request for recommendations: the rows to list items for, and the options."""
 
-    k: int = Field(default=10, ge=1, lt=2**63, strict=True)
+    k: int = Field(
+        default=10, ge=1, lt=2**63, strict=True, description="How many items to list for each row."
+    )
     column: str | None = Field(
         default=None, description="The id column to list. By default, the one that rows lack."
     )

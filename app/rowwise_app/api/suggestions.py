@@ -28,6 +28,7 @@ class Reading(Section):
     """The format in which to read a data set."""
 
     format: Format = Format()
+    """How to read the file, as a spec's `data.format` says it."""
 
 
 class Column(BaseModel):

@@ -21,8 +21,8 @@ def settings(warns: bool = True) -> "Config":
             f"Warning: {name} is no setting of this release, and has no effect. Check its spelling."
         )
     config = Config.load()
-    for _, caution in config.cautions() if warns else ():
-        say(f"Warning: {caution}")
+    for _, warning in config.warnings() if warns else ():
+        say(f"Warning: {warning}")
     return config
 
 

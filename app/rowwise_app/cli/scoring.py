@@ -2,7 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from rowwise.encoding.roles import column_to_list, why_unlistable
+from rowwise.encoding.roles import column_to_recommend, why_not_recommendable
 from rowwise_app.cli.csv_output import Sheet
 from rowwise_app.cli.local_files import format_for, sources_of, with_flags
 from rowwise_app.client import Client, Json
@@ -19,14 +18,14 @@ from rowwise_app.client.answers import Job
 from rowwise_app.client.progress import say
 from rowwise_tasks.data import cells
 from rowwise_tasks.data.columns import Columns
-from rowwise_tasks.data.data_file import DataFile, EmptyFile
+from rowwise_tasks.data.data_file import DataFile, skip_if_empty
 from rowwise_tasks.data.notations import Notations
 from rowwise_tasks.data.opening import opened
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import Format, NotationSpec
 from rowwise_tasks.spec.job import JobSpec
 
-_ROWS_A_REQUEST = 20_000
+_ROWS_PER_REQUEST = 20_000
 
 Records = Iterator[tuple[Json, tuple[Any, ...]]]
 """For each row, its values as a request takes them, and its cells as the file has them."""
@@ -47,7 +46,7 @@ def score(client: Client, job: Job, path: Path, flags: Json, sheet: Sheet) -> No
     columns = _inputs(spec)
     for file, records in _reading(client, job["id"], spec, path, flags, columns):
         headings, rows = _headings(file, "prediction"), records(columns)
-        while batch := list(islice(rows, _ROWS_A_REQUEST)):
+        while batch := list(islice(rows, _ROWS_PER_REQUEST)):
             answer = client.predict(job["id"], [row for row, _ in batch])
             pairs = zip(batch, answer["predictions"], strict=True)
             sheet.write(headings, ((*given, prediction) for (_, given), prediction in pairs))
@@ -65,7 +64,7 @@ def recommend(
     """
     spec, unknown, count, size = JobSpec.model_validate(job["spec"]), Counter[str](), 0, 1
     inputs, column = _inputs(spec), options.column
-    # A file of users lacks batch of the training files' columns, so their names do not fit it.
+    # A file of users lacks some of the training files' columns, so their names do not fit it.
     for file, records in _reading(client, job["id"], spec, path, {"columns": None} | flags, inputs):
         column = _column(file, inputs, column, spec.data.item)
         item_columns = {
@@ -89,7 +88,7 @@ def recommend(
             if answer["unknown_candidates"] and not count:
                 say(f"Warning: the model lacks {answer['unknown_candidates']:,} of the candidates.")
             unknown.update(answer["unknown_ids"])
-            count, size = count + len(batch), min(_ROWS_A_REQUEST, answer["max_rows"])
+            count, size = count + len(batch), min(_ROWS_PER_REQUEST, answer["max_rows"])
     say(f"Listed {column!r} for {count:,} rows.{_unknown_ids_note(unknown)}")
 
 
@@ -109,7 +108,7 @@ def _reading(
     for source in sources:
         form = format_for(spec, Path(source.name).name, flags)
         with (
-            suppress(EmptyFile) if len(sources) > 1 else nullcontext(),
+            skip_if_empty(len(sources)),
             opened(source, form, columns.names) as file,
         ):
             next(file.raw([0]), None)  # An empty part shows here, and not in our caller.
@@ -131,10 +130,10 @@ def _headings(file: DataFile, *added: str) -> list[str]:
 def _column(file: DataFile, inputs: Columns, wanted: str | None, item: str | None) -> str:
     """Return the column to recommend: the one asked for, or else the one that the file lacks."""
     choices = [name for name in inputs.ids if name not in inputs.multi]
-    if wanted and (detail := why_unlistable(wanted, choices)):
+    if wanted and (detail := why_not_recommendable(wanted, choices)):
         raise Refusal(f"--column: {detail}")
     lacking = [name for name in choices if not file.positions(name)]
-    if column := wanted or column_to_list(lacking, item):
+    if column := wanted or column_to_recommend(lacking, item):
         return column
     if not lacking:
         raise Refusal(

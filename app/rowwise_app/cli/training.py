@@ -73,7 +73,7 @@ def validate(spec: Spec, changes: flags.Changes = None, as_json: flags.AsJson = 
     document = _changed(spec_file.read(spec), changes)
     with connect() as client, Uploads(client, spec.parent) as uploads:
         try:
-            plan = client.validate(uploads.into(document))
+            plan = client.validate(uploads.upload_sources(document))
         except ApiError as error:
             if as_json and error.faults:
                 reports.show({"errors": error.faults}, as_json, [])
@@ -92,7 +92,7 @@ def train(
     document = _changed(spec_file.read(spec), changes)
     with connect(0 if detach else 1, document.get("accelerator")) as client:
         with Uploads(client, spec.parent) as uploads:
-            job = client.submit(uploads.into(document))
+            job = client.submit(uploads.upload_sources(document))
         following.follow(client, job, as_json, detach)
 
 
@@ -144,7 +144,7 @@ def sweep(
     workers = max(1, min(at_once, usable_cores())) if isinstance(at_once, int) else 1
     with connect(0 if detach else workers, spec.get("accelerator")) as client:
         with Uploads(client, folder) as uploads:
-            started = client.submit_sweep(request | {"spec": uploads.into(spec)})
+            started = client.submit_sweep(request | {"spec": uploads.upload_sources(spec)})
         following.follow(client, started, as_json, detach)
 
 

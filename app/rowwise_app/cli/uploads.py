@@ -40,7 +40,7 @@ class Uploads:
             with suppress(ApiError):
                 self._client.delete_dataset(dataset_id)
 
-    def into(self, spec: Json) -> Json:
+    def upload_sources(self, spec: Json) -> Json:
         """Upload a spec's files, and return the spec with a data set's id in place of each."""
         if not isinstance(data := spec.get("data"), dict):
             return spec
@@ -104,11 +104,10 @@ def _matching_files(folder: Path, pattern: Path) -> list[Path]:
         if not glob.has_magic(part):
             paths = [path / part for path in paths]
             continue
-        matches = [
-            path / match
+        paths = [
+            match
             for path in paths
-            for match in glob.glob(part, root_dir=path, recursive=True)  # noqa: PTH207
-            if not folders.is_passed_over(Path(match).parts, part)
+            for match in path.glob(part)
+            if not folders.is_passed_over(match.relative_to(path).parts, part)
         ]
-        paths = paths + matches if part == "**" else matches  # `**` also matches no folder at all.
     return sorted(filter(Path.is_file, set(paths)), key=str)

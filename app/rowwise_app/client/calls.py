@@ -114,7 +114,7 @@ class Client:
             >>> client.find_upload("today.csv") == today
             True
         """
-        with Path(path).open("rb") as file:
+        with Path(path).expanduser().open("rb") as file:
             return self._find(file, name or Path(path).name) if file.seekable() else None
 
     def datasets(self) -> Iterator[Dataset]:
@@ -710,11 +710,11 @@ def _list(values: Iterable[Any]) -> list[Any]:
 
 
 def _rows(rows: Any) -> list[Json]:
-    from rowwise.encoding.frames import as_json, listed
+    from rowwise.encoding.frames import as_dicts, as_json
 
     return [
         {str(column): as_json(value) for column, value in row.items()}
-        for row in listed(_as_table(rows))
+        for row in as_dicts(_as_table(rows))
     ]
 
 

@@ -23,7 +23,7 @@ from rowwise.families.base import ModelFamily, Side
 from rowwise.families.tasks import Scale, Task
 from rowwise.settings.faults import MOST_FAULTS, Fault
 
-Known = Vocabulary | Numbering
+KnownIds = Vocabulary | Numbering
 """The ids that a table knows, by either way of assigning rows to them."""
 _FAULTS_SHOWN = 20
 _FAULTS_KEPT = MOST_FAULTS + 1
@@ -45,7 +45,7 @@ class Encoder:
 
     features: Mapping[str, str]
     """The table of each id column, in the order of the model's inputs."""
-    vocabularies: Mapping[str, Known]
+    vocabularies: Mapping[str, KnownIds]
     """The known ids of each table."""
     numeric: Mapping[str, Transform]
     """The transform of each numeric column, in the order of the model's inputs."""
@@ -83,7 +83,7 @@ class Encoder:
         """The id columns that have one id in a cell."""
         return [column for column in self.features if column not in self.multi]
 
-    def known_in(self, column: str) -> Known:
+    def known_in(self, column: str) -> KnownIds:
         """Return the known ids of a column's table."""
         return self.vocabularies[self.features[column]]
 
@@ -198,7 +198,7 @@ class Encoder:
         summary = json.loads(read("summary").tobytes())
         features = dict(summary["features"])
 
-        def known(table: str) -> Known:
+        def known(table: str) -> KnownIds:
             if kind := summary.get("numbered", {}).get(table):
                 return Numbering(kind, read(f"{table}/seen"))
             return Vocabulary(read(f"{table}/text"), read(f"{table}/offsets"))

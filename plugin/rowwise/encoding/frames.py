@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rowwise.encoding.notation import TWO_READINGS
+from rowwise.encoding.notation import AMBIGUOUS_NUMBER
 from rowwise.encoding.spelling import STORED_TYPES, stored_text
 
 Row = Mapping[str, Any]
 
 
-def listed(rows: Iterable[Row]) -> list[Row]:
+def as_dicts(rows: Iterable[Row]) -> list[Row]:
     """Convert dicts, a pandas DataFrame or an Arrow table to a list of dicts."""
     if hasattr(rows, "column_names"):
         return _arrow_records(rows)
@@ -68,7 +68,9 @@ def as_json(value: Any) -> Any:
     if isinstance(value, STORED_TYPES):
         text = stored_text(value)
         # As text, a model that was trained on thousands points would take 1.479 for 1479.
-        return float(text) if isinstance(value, Decimal) and re.match(TWO_READINGS, text) else text
+        return (
+            float(text) if isinstance(value, Decimal) and re.match(AMBIGUOUS_NUMBER, text) else text
+        )
     if isinstance(value, np.generic):
         return as_json(value.item())
     return value if value is None or isinstance(value, str | int) else str(value)

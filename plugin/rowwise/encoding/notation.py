@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from rowwise.encoding.transforms import MISSING, missing_numbers
 
 DECIMAL_MARKS = (".", ",")
-TWO_READINGS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+AMBIGUOUS_NUMBER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 """A number whose one mark could be a decimal mark or a thousands mark."""
 
 _LONGEST = 400
@@ -130,7 +130,7 @@ def _parse_text(text: str, notation: Notation) -> float:
         raise ValueError(
             f"{text!r} has no % sign, but the training rows had one. Add it, or send a number."
         )
-    if not (notation.has_thousands_points and re.match(TWO_READINGS, text.strip())):
+    if not (notation.has_thousands_points and re.match(AMBIGUOUS_NUMBER, text.strip())):
         with suppress(ValueError):
             return float(text)
     amount = amount_of(text)

@@ -8,7 +8,7 @@ import numpy as np
 from farmhash import Fingerprint64
 from numpy.typing import NDArray
 
-from rowwise.encoding.spelling import plain
+from rowwise.encoding.spelling import normalized
 from rowwise.families.architecture import UNKNOWN_ROW
 
 Kind = Literal["hash", "integer"]
@@ -51,7 +51,7 @@ class Numbering:
 
     def row(self, id_: str) -> int:
         """Return an id's row. An integer id outside the table raises `ValueError`."""
-        id_, size = plain(id_), len(self.seen)
+        id_, size = normalized(id_), len(self.seen)
         if self.kind == "hash":
             number = hashed(id_, size)
         elif not re.match(INTEGER, id_) or (number := int(id_)) >= size:

@@ -36,7 +36,7 @@ class Roles(NamedTuple):
         )
 
 
-def column_to_list(lacking: Sequence[str], item: str | None) -> str | None:
+def column_to_recommend(lacking: Sequence[str], item: str | None) -> str | None:
     """Return the column to recommend, given the id columns that the rows lack.
 
     `item` is the spec's item column, if it has one. The result is None if the choice is unclear.
@@ -46,7 +46,7 @@ def column_to_list(lacking: Sequence[str], item: str | None) -> str | None:
     return lacking[0] if len(lacking) == 1 else None
 
 
-def why_unlistable(column: str, single_valued: Sequence[str]) -> str | None:
+def why_not_recommendable(column: str, single_valued: Sequence[str]) -> str | None:
     """Return why a column's ids cannot be recommended, or None if they can."""
     if column in single_valued:
         return None

@@ -16,7 +16,7 @@ import numpy as np
 WHOLE = r"^-?[0-9]+$"
 WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0$"
 TRUTHS = ("true", "false")
-IDLE_TIME = r"( 00:00:00)?(\.0+)?$"
+ZERO_TIME_SUFFIX = r"( 00:00:00)?(\.0+)?$"
 """The trailing zeros of a timestamp, which pandas leaves out of a CSV file."""
 _TIMESTAMP = re.compile(r"([0-9-]{10} [0-9:]{8})(?:\.([0-9]+))?([-+][0-9:]{5})?")
 _MAX_DECIMAL_PLACES = 18
@@ -36,11 +36,11 @@ def stored_text(value: Any) -> str:
     if isinstance(value, timedelta):  # A count of its own unit. Only pandas' has a choice of them.
         return str(getattr(value, "asm8", np.timedelta64(value)).astype(np.int64))
     if isinstance(value, Decimal):
-        return re.sub(IDLE_TIME, "", f"{value:f}") if value.is_finite() else ""
-    return re.sub(IDLE_TIME, "", str(value))
+        return re.sub(ZERO_TIME_SUFFIX, "", f"{value:f}") if value.is_finite() else ""
+    return re.sub(ZERO_TIME_SUFFIX, "", str(value))
 
 
-def plain(id_: str) -> str:
+def normalized(id_: str) -> str:
     """Normalize an id, so that 42.0 becomes 42, and TRUE becomes true."""
     if id_.lower() in TRUTHS:
         return id_.lower()
@@ -55,7 +55,7 @@ def spellings(value: Any) -> list[str]:
     if text.isascii() and text.removeprefix("-").isdecimal():
         return [text, f"{text}.0"]  # pandas writes 42.0 in any column that has a blank.
     if text.endswith(".0"):
-        return [text, plain(text)]
+        return [text, normalized(text)]
     if isinstance(value, float | Decimal) and re.fullmatch(r"-?[0-9]+\.[0-9]+", text):
         return [
             text + "0" * zeros for zeros in range(_MAX_DECIMAL_PLACES)

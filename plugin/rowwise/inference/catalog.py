@@ -10,9 +10,9 @@ import numpy as np
 from rowwise.arrays import Array
 from rowwise.encoding.bags import Bags
 from rowwise.encoding.encoded_rows import EncodedRows
-from rowwise.encoding.encoder import Known
+from rowwise.encoding.encoder import KnownIds
 from rowwise.encoding.numbering import Numbering
-from rowwise.encoding.spelling import plain, spellings
+from rowwise.encoding.spelling import normalized, spellings
 from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.architecture import UNKNOWN_ROW
 
@@ -60,11 +60,11 @@ class Histories(NamedTuple):
         """Return the items of the user who has this row in `users`."""
         return self.rows[self.starts[user] : self.starts[user + 1]]
 
-    def of(self, value: Any, known: Known) -> Array:
+    def of(self, value: Any, known: KnownIds) -> Array:
         """Return the items of a raw user id. `known` holds the ids of the users' table."""
         texts = spellings(value)
         if isinstance(known, Numbering) and known.kind == "integer":
-            texts = [plain(text).lstrip("0") or "0" for text in texts]
+            texts = [normalized(text).lstrip("0") or "0" for text in texts]
         return self.at(next(filter(None, map(self.users.row, texts)), UNKNOWN_ROW))
 
 

@@ -12,7 +12,7 @@ from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.encoder import Encoder
 from rowwise.encoding.frames import Row
 from rowwise.encoding.numbering import Numbering
-from rowwise.encoding.roles import column_to_list, why_unlistable
+from rowwise.encoding.roles import column_to_recommend, why_not_recommendable
 from rowwise.encoding.spelling import spellings
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.ranking import Ranker
@@ -53,11 +53,11 @@ def column_for(encoder: Encoder, rows: Sequence[Row], column: str | None) -> str
     """Return the column to recommend: `column` if given, or else the one that the rows lack."""
     choices, roles = encoder.single_valued, encoder.roles
     if column is not None:
-        if detail := why_unlistable(column, choices):
+        if detail := why_not_recommendable(column, choices):
             raise BadOption(("column",), detail)
         return column
     lacking = [name for name in choices if not any(name in row for row in rows)]
-    if inferred := column_to_list(lacking, roles.item if roles else None):
+    if inferred := column_to_recommend(lacking, roles.item if roles else None):
         return inferred
     if lacking and not rows:
         return lacking[0]

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from rowwise.encoding.encoded_rows import EncodedRows
-from rowwise.encoding.frames import Row, listed
+from rowwise.encoding.frames import Row, as_dicts
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.recommending import BadOption, Recommendation, Recommender, column_for
 from rowwise.inference.scorer import Scorer
@@ -52,7 +52,7 @@ class TrainedModel(Scorer):
             ... ])
             [3.73..., 3.89...]
         """
-        return self.predictions(self.scores(EncodedRows(*self.encoder.encode(listed(rows)))))
+        return self.predictions(self.scores(EncodedRows(*self.encoder.encode(as_dicts(rows)))))
 
     def recommend(
         self,
@@ -90,7 +90,7 @@ class TrainedModel(Scorer):
             >>> model.recommend(rows, k=1, exclude_seen=False, candidates=["i1", "i2"])
             [[{'id': 'i2', 'score': 3.73...}]]
         """
-        rows = listed(rows)
+        rows = as_dicts(rows)
         recommender = self.recommender(column_for(self.encoder, rows, column))
         excludes = exclude_seen is None or bool(exclude_seen)
         queries, chosen = recommender.encode(rows), recommender.candidates(candidates)

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.encoding.notation import TWO_READINGS, amount_of, is_symbol, lacks_percent_sign
+from rowwise.encoding.notation import AMBIGUOUS_NUMBER, amount_of, is_symbol, lacks_percent_sign
 from rowwise.encoding.transforms import MISSING, missing_numbers
 from rowwise_tasks.data import cells, locales
 from rowwise_tasks.data.notations import Evidence, Readings
@@ -70,7 +70,7 @@ def _plain(texts: pa.Array, evidence: Evidence) -> pa.Array | None:
         ):
             return values
         # One cell is enough: the first that has only this reading, or else any.
-        telling = pc.index(pc.match_substring_regex(marked, TWO_READINGS), False).as_py()
+        telling = pc.index(pc.match_substring_regex(marked, AMBIGUOUS_NUMBER), False).as_py()
         text = marked[max(0, telling)].as_py()
         readings = amount.values if (amount := amount_of(text)) else {mark: 0.0}
         evidence.see(text, readings, partial(cells.index_of, texts, text))

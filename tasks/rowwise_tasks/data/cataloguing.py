@@ -16,7 +16,7 @@ from rowwise_tasks.data import cells, ids
 from rowwise_tasks.data.encoding import encoded_column, raw_column
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.parsed import Parsed
-from rowwise_tasks.data.progress import Progress, unwatched
+from rowwise_tasks.data.progress import Progress, no_progress
 
 MOST_ROWS_UNASKED = 10_000_000
 """The most training rows for which a job keeps histories without naming a user and an item.
@@ -67,7 +67,7 @@ def catalog_of(
     examples: ExampleFile,
     encoder: Encoder,
     parent: Inheritance | None = None,
-    progress: Progress = unwatched,
+    progress: Progress = no_progress,
 ) -> Catalog:
     """Build a model's catalog from its training rows and, in a warm start, its parent's catalog."""
     catalog = Catalog()
@@ -92,7 +92,7 @@ def histories_of(
     encoder: Encoder,
     column: str,
     parent: Inheritance | None = None,
-    progress: Progress = unwatched,
+    progress: Progress = no_progress,
 ) -> Histories:
     """Return the distinct items of `column` that each user had, including those in `parent`."""
     earlier = parent.catalog.histories.get(column) if parent else None

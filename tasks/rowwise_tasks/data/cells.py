@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rowwise.arrays import Array
 from rowwise.encoding.numbering import INTEGER, out_of_range
-from rowwise.encoding.spelling import IDLE_TIME, TRUTHS, WHOLE, WHOLE_WITH_POINT, stored_text
+from rowwise.encoding.spelling import TRUTHS, WHOLE, WHOLE_WITH_POINT, ZERO_TIME_SUFFIX, stored_text
 
 _PADDED_QUOTE = r'^\s+"([^"]*)"\s*$'
 LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
@@ -95,8 +95,8 @@ def without_point(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, WHOLE_WITH_POINT, r"\1")
 
 
-def plain(texts: pa.Array) -> pa.Array:
-    """Return texts in canonical form, as `spelling.plain` does: 42.0 as 42, and True as true."""
+def normalized(texts: pa.Array) -> pa.Array:
+    """Return texts as `spelling.normalized` would: 42.0 as 42, and True as true."""
     lower = pc.ascii_lower(texts)
     return pc.if_else(pc.is_in(lower, pa.array(TRUTHS)), lower, without_point(texts))
 
@@ -104,7 +104,7 @@ def plain(texts: pa.Array) -> pa.Array:
 def other_spellings(texts: pa.Array) -> Iterator[pa.Array]:
     """Yield the other ways to spell each text, in the order of `spelling.spellings`."""
     with_point = pc.binary_join_element_wise(texts, "0", ".")
-    yield pc.if_else(pc.match_substring_regex(texts, WHOLE), with_point, plain(texts))
+    yield pc.if_else(pc.match_substring_regex(texts, WHOLE), with_point, normalized(texts))
     if (is_truth := pc.is_in(pc.ascii_lower(texts), pa.array(TRUTHS))).true_count:
         yield pc.if_else(is_truth, pc.ascii_title(texts), texts)
         yield pc.if_else(is_truth, pc.ascii_upper(texts), texts)
@@ -169,7 +169,7 @@ def _as_strings(cells: pa.Array) -> pa.Array:
         ),
     )
     if pa.types.is_timestamp(cells.type) or pa.types.is_decimal(cells.type):
-        return pc.replace_substring_regex(strings, IDLE_TIME, "", max_replacements=1)
+        return pc.replace_substring_regex(strings, ZERO_TIME_SUFFIX, "", max_replacements=1)
     return strings
 
 

@@ -19,7 +19,7 @@ from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.ids import rows_by_piece
 from rowwise_tasks.data.parsed import Parsed
-from rowwise_tasks.data.progress import Progress, unwatched
+from rowwise_tasks.data.progress import Progress, no_progress
 from rowwise_tasks.data.splits import Splits
 from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.job import JobSpec
@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
 
 
 def encode(
-    cache: Cache, spec: JobSpec, splits: Splits, encoder: Encoder, progress: Progress = unwatched
+    cache: Cache, spec: JobSpec, splits: Splits, encoder: Encoder, progress: Progress = no_progress
 ) -> Encoded:
     """Return the splits as encoded examples, from the cache if it has them."""
     is_warm = spec.warm_start is not None  # Its vocabularies may have the parent's spellings.

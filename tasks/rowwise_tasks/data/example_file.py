@@ -91,7 +91,7 @@ class ExampleFile:
         return self._rows
 
     @property
-    def ids_a_bag(self) -> float:
+    def ids_per_bag(self) -> float:
         """The mean number of ids in a bag, for the feature that has the most. At least 1."""
         means = [
             self.unknown_ids[column][1] / max(1, self._rows) / (how.max_sequence_length or 1)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rowwise.arrays import Array
-from rowwise.encoding.encoder import Encoder, Known
+from rowwise.encoding.encoder import Encoder, KnownIds
 from rowwise.encoding.numbering import Numbering
 from rowwise.encoding.transforms import Transform, signed_log
 from rowwise.encoding.vocabulary import Vocabulary
@@ -16,15 +16,15 @@ from rowwise.families.tasks import TASKS, Scale
 from rowwise_tasks.data.columns import flat_ids
 from rowwise_tasks.data.ids import grown, numbers_of, vocabulary_of
 from rowwise_tasks.data.parsed import Parsed
-from rowwise_tasks.data.progress import Progress, unwatched
+from rowwise_tasks.data.progress import Progress, no_progress
 from rowwise_tasks.data.splits import Splits
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import Data, TransformSpec
 from rowwise_tasks.spec.job import JobSpec, TableSpec
 
 
-def learn(
-    spec: JobSpec, splits: Splits, progress: Progress = unwatched, parent: Encoder | None = None
+def fit(
+    spec: JobSpec, splits: Splits, progress: Progress = no_progress, parent: Encoder | None = None
 ) -> Encoder:
     """Fit an encoder to the training rows.
 
@@ -77,14 +77,14 @@ def learn(
     return replace(given, numeric=numeric, label=label)
 
 
-def _grown(before: Known, new: Known) -> Known:
+def _grown(before: KnownIds, new: KnownIds) -> KnownIds:
     if isinstance(before, Vocabulary) and isinstance(new, Vocabulary):
         return grown(before, new)
     assert isinstance(before, Numbering) and isinstance(new, Numbering)
     return Numbering(new.kind, new.seen | np.pad(before.seen, (0, new.rows - before.rows)))
 
 
-def _known(pieces: Iterable[pa.Array], table: TableSpec) -> Known:
+def _known(pieces: Iterable[pa.Array], table: TableSpec) -> KnownIds:
     """Return a table's known ids: those that occur at least `min_count` times."""
     if table.ids == "vocabulary":
         return vocabulary_of(pieces, table.min_count)

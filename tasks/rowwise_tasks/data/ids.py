@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowwise.arrays import Array
-from rowwise.encoding.encoder import Known
+from rowwise.encoding.encoder import KnownIds
 from rowwise.encoding.numbering import Kind, Numbering, hashed
 from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.architecture import UNKNOWN_ROW
@@ -23,7 +23,7 @@ def numbers_of(kind: Kind, size: int, ids: pa.Array) -> Array:
     if kind == "integer":
         return cells.integers(ids, size).fill_null(-1).to_numpy()
     coded = ids.dictionary_encode()
-    distinct = cells.plain(coded.dictionary).to_pylist()
+    distinct = cells.normalized(coded.dictionary).to_pylist()
     return np.array([hashed(x, size) if x else -1 for x in distinct], np.int64)[coded.indices]
 
 
@@ -52,7 +52,7 @@ def grown(known: Vocabulary, new: Vocabulary) -> Vocabulary:
     return _sorted(pa.concat_arrays([texts_of(known), texts.filter(is_new)]))
 
 
-def moved_rows(before: Known, after: Known) -> Array:
+def moved_rows(before: KnownIds, after: KnownIds) -> Array:
     """Return, for each row of a table, the row that its id has once the table has grown."""
     if isinstance(before, Numbering) or isinstance(after, Numbering):
         return np.arange(before.rows, dtype=np.int32)
@@ -75,7 +75,7 @@ def _merged(parts: list[pa.Table]) -> pa.Table:
 
 
 def rows_by_piece(
-    known: Known, pieces: Iterable[pa.Array], respell: bool
+    known: KnownIds, pieces: Iterable[pa.Array], respell: bool
 ) -> Iterator[tuple[pa.Array, Array]]:
     """Yield each piece of a parsed column together with the table rows of its ids."""
     # Each lookup builds a hash table of the vocabulary, so look up enough ids to pay for it.
@@ -92,7 +92,7 @@ def rows_by_piece(
         yield from zip(run, np.split(rows, np.cumsum([len(x) for x in texts])[:-1]), strict=True)
 
 
-def rows_in(known: Known, ids: pa.ChunkedArray, respell: bool) -> Array:
+def rows_in(known: KnownIds, ids: pa.ChunkedArray, respell: bool) -> Array:
     """Return each id's row in its table, or the unknown row.
 
     With `respell`, an unknown id is tried in its other spellings, as it is in a request: 42 may

@@ -75,7 +75,7 @@ class Classes:
         Raises:
             BadCell: If a label is blank, is new after training, or looks like a typing error.
         """
-        texts = cells.plain(cells.text(given, missing))
+        texts = cells.normalized(cells.text(given, missing))
         cells.require(pc.not_equal(texts, ""), lambda _: f"The label is blank. {_REMEDY}")
         if self.is_closed:
             cells.require(
@@ -111,7 +111,9 @@ class Classes:
 def spellings(given: Any) -> set[str]:
     """Return a spec's label, or list of labels, as a set of texts in canonical form."""
     values = [] if given is None else given if isinstance(given, list) else [given]
-    return set(cells.plain(pa.array([str(x).strip() for x in values], pa.string())).to_pylist())
+    return set(
+        cells.normalized(pa.array([str(x).strip() for x in values], pa.string())).to_pylist()
+    )
 
 
 def listed(labels: Collection[str]) -> str:

@@ -6,6 +6,6 @@ Progress = Callable[[str, float], None]
 """Takes the name of a stage, and the share of it that is done."""
 
 
-def unwatched(stage: str, share: float) -> None:
+def no_progress(stage: str, share: float) -> None:
     """Ignore a report of progress."""
     pass

@@ -18,7 +18,7 @@ from rowwise_tasks.data.holding_out import hold_out
 from rowwise_tasks.data.notations import FileEvidence, Notations
 from rowwise_tasks.data.opening import opened
 from rowwise_tasks.data.parsed import Parsed, ParsedWriter, writing
-from rowwise_tasks.data.progress import Progress, unwatched
+from rowwise_tasks.data.progress import Progress, no_progress
 from rowwise_tasks.data.sources import BadFile, Sources
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import SPLITS, Format, Split, is_dataset_id
@@ -49,7 +49,7 @@ class Splits(NamedTuple):
 def hashes(
     sources: Sources,
     spec: JobSpec,
-    progress: Progress = unwatched,
+    progress: Progress = no_progress,
     splits: Collection[Split] = SPLITS,
 ) -> dict[str, str]:
     """Return the SHA-256 of each source that is not an upload, and so might change."""
@@ -72,7 +72,7 @@ def load(
     cache: Cache,
     spec: JobSpec,
     files: Mapping[str, str],
-    progress: Progress = unwatched,
+    progress: Progress = no_progress,
     trained_classes: Collection[str] | None = None,
 ) -> Splits:
     """Return a job's parsed splits, from the cache if it has them.

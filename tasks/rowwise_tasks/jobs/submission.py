@@ -15,7 +15,7 @@ from rowwise_tasks.jobs.idempotency import once
 from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.spec.data import is_dataset_id
 from rowwise_tasks.spec.job import JobSpec, WarmStart
-from rowwise_tasks.spec.size import require_modest
+from rowwise_tasks.spec.size import check_size
 from rowwise_tasks.store import checkpoints, datasets, jobs, model_names, workers
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.store.schema import Checkpoint, Job
@@ -37,7 +37,7 @@ def plan_of(service: Service, document: Any, memory_limit: int | None = None) ->
     Raises:
         Invalid: If the spec has faults.
     """
-    require_modest(document)
+    check_size(document)
     limit = memory_limit or service.config.memory_limit
     try:
         requested = WarmStart.model_validate(document.get("warm_start"))
@@ -87,7 +87,7 @@ def evaluate(
     """
 
     def make(**columns: Any) -> Job:
-        require_modest(request)
+        check_size(request)
         stored = trained.best(service.database, find)
         known = trained.labels_and_notations(service.database, Manifest.load(stored["manifest"]))
         spec, warnings = validate_evaluation(service.sources, stored["spec"], request, *known)
@@ -131,7 +131,7 @@ def _restore(
         return parent, checkpoint, Manifest.load(checkpoint.manifest)
 
     try:
-        require_modest(overrides)
+        check_size(overrides)
         with database.read() as session:
             parent, _, manifest = source(session, lock=False)
         plan = validate_restore(service.sources, parent.spec, overrides, manifest.state, limit)
@@ -148,7 +148,7 @@ def _restore(
             checkpoints.rewind(session, job, manifest)
             state, training = manifest.state, plan.spec.training
             job.total_iterations = training.total_steps(state.steps_per_epoch, state.stale_count)
-            jobs.note(session, job, "restored", f"From {checkpoint.id} of {parent.id}.")
+            jobs.add_event(session, job, "restored", f"From {checkpoint.id} of {parent.id}.")
             return job
     except Invalid as error:
         raise Invalid([fault.under("overrides") for fault in error.faults]) from None
@@ -192,7 +192,7 @@ def _link_to_parent(session: Session, job: Job, parent: Job, checkpoint: Checkpo
     """Record the checkpoint that a warm start or an evaluation uses, and keep its blobs."""
     job.parent_id, job.parent_checkpoint_id = parent.id, checkpoint.id
     jobs.set_origin(session, job, Manifest.load(checkpoint.manifest))
-    jobs.note(session, job, "origin", f"With the model of {checkpoint.id} of {parent.id}.")
+    jobs.add_event(session, job, "origin", f"With the model of {checkpoint.id} of {parent.id}.")
 
 
 def _create(

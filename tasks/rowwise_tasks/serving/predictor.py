@@ -35,7 +35,7 @@ _MOST_PAIRS = 10_000_000
 _MOST_LISTED = 1_000_000
 
 
-class WarmModels:
+class ModelCache:
     """The few most recently used models, within half of the memory limit."""
 
     def __init__(self, config: Config) -> None:
@@ -72,7 +72,7 @@ class WarmModels:
             del self._models[next(iter(self._models))]
 
 
-def answer(models: WarmModels, request: dict[str, Any]) -> dict[str, Any]:
+def answer(models: ModelCache, request: dict[str, Any]) -> dict[str, Any]:
     """Carry out one request, and return its answer.
 
     A request with `configuration` asks for a TPU configuration's text. Any other names a model by
@@ -126,7 +126,7 @@ def _parsed(texts: list[str]) -> list[Any]:
 
 
 def _recommend(
-    models: WarmModels,
+    models: ModelCache,
     model: TrainedModel,
     request: dict[str, Any],
     k: int,
@@ -169,7 +169,7 @@ def main() -> None:
     channel = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     processes.load_runtime()
-    models = WarmModels(Config.load())
+    models = ModelCache(Config.load())
     for line in sys.stdin:
         reply = answer(models, json.loads(line))
         lists = reply.pop("recommendations", "")

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from rowwise.settings.checks import suggest
-from rowwise.settings.faults import Fault
-from rowwise_tasks.errors import MOST_FAULTS, Invalid
+from rowwise.settings.faults import MOST_FAULTS, Fault
+from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.fields import BRANCHES, Path
 from rowwise_tasks.spec.job import JobSpec
@@ -100,6 +100,8 @@ def _path_of(details: ErrorDetails) -> Path:
 
 def _repair(document: Any, path: Path, details: ErrorDetails) -> None:
     """Remove a faulty value from the document, or put a placeholder in its place."""
+    if path and isinstance(path[-1], int) and details["input"] == UNREADABLE:
+        path = path[:-1]  # This list cannot hold the placeholder, so remove all of it.
     try:
         for key in path[:-1]:
             document = document[key]

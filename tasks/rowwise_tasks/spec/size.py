@@ -12,7 +12,7 @@ MAX_ENTRIES = 5000
 """The most entries in any list or map of a spec, such as its tables or its numeric columns."""
 
 
-def require_modest(document: Any) -> None:
+def check_size(document: Any) -> None:
     """Raise `Invalid` if any list or map in an unparsed spec is too long."""
     if faults := list(_faults(document, ())):
         raise Invalid(faults)

@@ -39,9 +39,9 @@ def create(session: Session, dataset_ids: Collection[str], **columns: Any) -> Jo
     session.add(job)
     session.flush()
     session.add_all(JobDataset(job_id=job.id, dataset_id=id_) for id_ in set(dataset_ids))
-    note(session, job, "queued", f"Waiting for a {job.accelerator} worker.")
+    add_event(session, job, "queued", f"Waiting for a {job.accelerator} worker.")
     for warning in job.warnings:
-        note(session, job, "warning", warning)
+        add_event(session, job, "warning", warning)
     return job
 
 
@@ -60,7 +60,7 @@ def get(session: Session, job_id: str, *, lock: bool = False) -> Job:
     return job
 
 
-def note(session: Session, job: Job, kind: str, message: str, step: int | None = None) -> None:
+def add_event(session: Session, job: Job, kind: str, message: str, step: int | None = None) -> None:
     """Add an event to a job's history, at `step` or else at the job's current step."""
     session.add(
         Event(
@@ -77,7 +77,7 @@ def warn(session: Session, job: Job, warnings: Sequence[str]) -> None:
     """Add an event for each warning that validation has not already given."""
     for warning in warnings:
         if not any(given.endswith(warning) for given in job.warnings):
-            note(session, job, "warning", warning)
+            add_event(session, job, "warning", warning)
 
 
 def claim(session: Session, job_id: str, seconds: float, threads: int) -> Lease | None:
@@ -145,7 +145,7 @@ def retry(session: Session, job: Job, cause: str, limit: int) -> None:
         release(session, job, cause)
 
 
-def hold_back(session: Session, job: Job) -> None:
+def delay_announcement(session: Session, job: Job) -> None:
     """Delay a queued job's message by a lease period, as if one had been sent and lost."""
     if job.status == "queued":
         job.announced_at = read_clock(session)
@@ -214,7 +214,7 @@ def _move(
         session.execute(sa.delete(OriginBlob).where(OriginBlob.job_id == job.id))
     job.status, job.lease_expires_at = status, lease
     job.announced_at = job.preparation = None
-    note(session, job, status, message)
+    add_event(session, job, status, message)
 
 
 def _locked(session: Session, *conditions: ColumnElement[bool]) -> Job | None:

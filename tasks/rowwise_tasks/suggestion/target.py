@@ -41,7 +41,7 @@ def target_of(label: Profile, positive: list[str] | None, is_whole_file: bool) -
     """
     if positive is None and label.distinct > 2 and seems_numeric(label):
         raise BadFile(label.why_no_numbers)
-    texts = cells.plain(label.texts)
+    texts = cells.normalized(label.texts)
     counted = {x["values"]: x["counts"] for x in pc.value_counts(texts).to_pylist()}
     if blanks := len(texts) - len(label.filled):
         first = f", first in {label.first_blank}" * bool(label.first_blank)

@@ -33,7 +33,7 @@ def prune_if_behind(session: Session, job: Job) -> bool:
     if study.is_behind(own, list(curves.values())):
         job.cancel_requested = True
         why = f"After {len(own)} evaluations, it is behind the median of the sweep's trials."
-        jobs.note(session, job, _PRUNED, why)
+        jobs.add_event(session, job, _PRUNED, why)
     return job.cancel_requested
 
 

@@ -23,13 +23,17 @@ class Dimension(Section):
     """The values to try for one field: a range from `low` to `high`, or a list of `choices`."""
 
     low: _Bound | None = None
+    """The smallest value of a range."""
     high: _Bound | None = None
+    """The largest value of a range."""
     log: bool | None = None
+    """Whether to draw from the range on a logarithmic scale, as suits a learning rate."""
     integer: bool | None = Field(
         default=None,
         description="Whether to try only whole numbers. By default, if the field needs that.",
     )
     choices: Annotated[list[Any], Field(min_length=1, max_length=100)] | None = None
+    """The values to choose from, in place of a range."""
 
     @model_validator(mode="after")
     def _is_a_range_or_choices(self) -> Self:

@@ -11,7 +11,7 @@ from rowwise_tasks.spec import parsing
 from rowwise_tasks.spec.data import SPLITS
 from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.fields import Name, Section
-from rowwise_tasks.spec.size import require_modest
+from rowwise_tasks.spec.size import check_size
 from rowwise_tasks.sweeps.space import (
     Dimension,
     Json,
@@ -33,9 +33,13 @@ class SweepRequest(Section):
 
     spec: dict[str, Any] = Field(description="A job spec, over which each trial lays its values.")
     space: Annotated[dict[Name, Dimension], Field(min_length=1, max_length=50)]
+    """The values to try for each field, by the field's JSON pointer into the spec."""
     trials: Annotated[int, Field(ge=1, le=1000)]
+    """The most jobs that the sweep may run."""
     parallel: Annotated[int, Field(ge=1, le=1000)] = 1
+    """How many trials may be queued or running at a time."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """The seed from which the trials' values are drawn."""
     prune: bool = Field(default=True, description="Stop a trial that is behind the median.")
 
 
@@ -51,7 +55,7 @@ class SweepPlan(NamedTuple):
 
 def validate_sweep(request: SweepRequest, plan_of: Planner) -> SweepPlan:
     """Check a sweep, with `plan_of` validating each spec, and raise `Invalid` if it has faults."""
-    require_modest(request.model_dump())
+    check_size(request.model_dump())
     if faults := list(_pointer_faults(request.space)):
         raise Invalid(faults)
     base = dict(request.spec)

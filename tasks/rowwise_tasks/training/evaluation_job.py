@@ -25,7 +25,7 @@ def run(journal: Journal, config: Config, progress: Progress) -> None:
     """Run one attempt of an evaluation job, and record its metrics."""
     with journal.held() as (_, job):
         spec, saved = JobSpec.model_validate(job.spec), Manifest.load(job.origin or {})
-    warn = partial(journal.note, "warning")
+    warn = partial(journal.add_event, "warning")
     with placement.opened(spec.for_evaluation(), config, warn, progress) as place:
         _score(journal, spec, saved, place)
 

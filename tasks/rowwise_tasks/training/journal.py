@@ -70,10 +70,10 @@ class Journal:
             with self._unless_down(), self.held() as (_, job):
                 job.preparation = {"stage": jobs.storable(stage), "share_done": min(1.0, share)}
 
-    def note(self, kind: str, message: str) -> None:
+    def add_event(self, kind: str, message: str) -> None:
         """Add an event to the job's timeline."""
         with self.held() as (session, job):
-            jobs.note(session, job, kind, message)
+            jobs.add_event(session, job, kind, message)
 
     @property
     def report_is_due(self) -> bool:
@@ -99,7 +99,7 @@ class Journal:
         step = manifest.state.iterations
         with self.held() as (session, job):
             checkpoints.commit(session, job, manifest, keep)
-            jobs.note(session, job, "checkpoint", f"Saved step {step}, {how}.", step)
+            jobs.add_event(session, job, "checkpoint", f"Saved step {step}, {how}.", step)
         log.info("Saved step %d, %s.", step, how)
         blobs.collect_garbage(self.database)
 

@@ -29,10 +29,10 @@ class Run:
         self._batches = start.examples.train.shuffled(start.order, start.state.batches)
         self._saver = Saver(start, journal)
 
-    def run(self, must_leave: Callable[[], bool]) -> None:
+    def run(self, should_stop: Callable[[], bool]) -> None:
         """Train until the job ends or is cancelled, or its worker must leave."""
         try:
-            self._train(must_leave)
+            self._train(should_stop)
         except NotFinite as cause:
             raise self._diverged(cause) from None
         finally:
@@ -48,7 +48,7 @@ class Run:
                     self._start.spec.task, job.best_metrics, job.baseline_metrics
                 )
             ):
-                jobs.note(session, job, "warning", warning)
+                jobs.add_event(session, job, "warning", warning)
             if self._out_of_patience:
                 evaluations = self._state.evaluations_without_gain
                 jobs.succeed(session, job, f"Stopped early: no gain in {evaluations} evaluations.")
@@ -59,12 +59,12 @@ class Run:
             else:
                 jobs.release(session, job, "The worker is shutting down.")
 
-    def _train(self, must_leave: Callable[[], bool]) -> None:
+    def _train(self, should_stop: Callable[[], bool]) -> None:
         state, journal, learner = self._state, self._journal, self._learner
         self._synced_state()
         if self._start.spec.warm_start and not self._saver.saved:
             self._saver.begin(state)  # The parent's model, in the grown tables.
-        while not self._is_over() and not journal.cancelled and not must_leave():
+        while not self._is_over() and not journal.cancelled and not should_stop():
             self._count_steps(learner.submit(next(self._batches)))
             ahead = learner.in_flight
             evaluates = self._has_validation and self._evaluation_is_due(ahead)

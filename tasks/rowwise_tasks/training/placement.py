@@ -59,11 +59,11 @@ class Placement(ABC):
         return False
 
     def require_memory(
-        self, architecture: Architecture, layout: OptimizerLayout, ids_a_bag: float
+        self, architecture: Architecture, layout: OptimizerLayout, ids_per_bag: float
     ) -> None:
         """Refuse a model that does not fit in the memory of the host or of the devices.
 
-        `ids_a_bag` is the mean bag size of the feature with the largest bags.
+        `ids_per_bag` is the mean bag size of the feature with the largest bags.
         """
         spec, cluster = self.spec, self.config.cluster
         needed = memory.job_bytes(spec, architecture, layout, cluster, is_local=not cluster)
@@ -72,7 +72,7 @@ class Placement(ABC):
         if self.devices.accelerator != "cpu":
             on_cores = self.uses_sparsecore(architecture)
             self._need = device_memory.Need(
-                spec, architecture, layout, self._described, on_cores, ids_a_bag
+                spec, architecture, layout, self._described, on_cores, ids_per_bag
             )
             if not self._need.fits:
                 raise Refusal(f"The job does not fit this worker. {self._need.explain()}")
@@ -125,8 +125,8 @@ class Placement(ABC):
     def out_of_memory(self, error: Exception) -> Refusal:
         """Return the error that tells the user how much memory the job needs, and what is free."""
         details = " ".join(str(error).split())[:300]
-        free = self.devices.accelerator != "cpu" and device_memory.room_of(self._described)
-        has = f"It has {memory.spelt(free)} free for a job." if free else ""
+        free = self.devices.accelerator != "cpu" and device_memory.smallest_memory(self._described)
+        has = f"It has {memory.format_bytes(free)} free for a job." if free else ""
         sizes = self._need.explain() if self._need else has
         device = self.spec.accelerator.upper()
         return Refusal(f"The {device} ran out of memory. {sizes} The runtime said: {details}")

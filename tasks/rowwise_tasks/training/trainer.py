@@ -35,7 +35,7 @@ def attempt(
     database: Database,
     config: Config,
     lease: Lease,
-    must_leave: Callable[[], bool],
+    should_stop: Callable[[], bool],
     must_leave_unprepared: Callable[[], bool] = lambda: False,
 ) -> None:
     """Run one attempt of a job, and record how it ended.
@@ -44,7 +44,7 @@ def attempt(
         database: The service's database.
         config: The service's settings.
         lease: The job, and the number of this attempt.
-        must_leave: Asked before each step whether to checkpoint and hand the job back.
+        should_stop: Asked before each step whether to checkpoint and hand the job back.
         must_leave_unprepared: Asked while the data is prepared whether to hand the job back.
     """
     # These load the runtime, which takes seconds. `main` must be watching its parent by then.
@@ -65,7 +65,7 @@ def attempt(
             evaluation_job.run(journal, config, progress)
             return
         with started(journal, config, progress) as start:
-            Run(start, journal).run(must_leave)
+            Run(start, journal).run(should_stop)
     except _Stopped:
         with journal.held() as (session, job):
             jobs.release(session, job, "The worker is shutting down.")
@@ -74,7 +74,8 @@ def attempt(
         with journal.held() as (session, job):
             if isinstance(refusal, Unreachable):
                 jobs.retry(session, job, str(refusal), config.retry_limit)
-                jobs.hold_back(session, job)  # An outage would outlast retries that come at once.
+                # An outage would outlast retries that come at once.
+                jobs.delay_announcement(session, job)
             else:
                 jobs.fail(session, job, str(refusal))
 
@@ -116,7 +117,7 @@ def main() -> None:
             log.error("%s", cause)
         else:
             os._exit(1)
-        os._exit(processes.SHORTAGE)
+        os._exit(processes.OUT_OF_RESOURCES)
     os._exit(0)  # All is committed, and the runtime's teardown would keep the worker waiting.
 
 

@@ -14,7 +14,7 @@ from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store.workers import Device
 from rowwise_tasks.validation import accelerators, memory
-from rowwise_tasks.validation.memory import spelt
+from rowwise_tasks.validation.memory import format_bytes
 
 WINDOW_BYTES = 32 << 20
 """The largest size of a window, the batches that go to a device together, unless one batch is
@@ -32,27 +32,27 @@ _COPIES_OF_LOOKUPS = 6
 _COPIES_IN_SCORING = 4
 
 
-def evaluation_batch(architecture: Architecture, accelerator: str, ids_a_bag: float = 1) -> int:
+def evaluation_batch(architecture: Architecture, accelerator: str, ids_per_bag: float = 1) -> int:
     """Return how many rows to score in one call: a power of two, and at least one block."""
     most = memory.EVALUATION_BATCH if accelerator == "cpu" else _MOST_EVALUATED_ROWS
-    rows = min(_EVALUATED_FLOATS // _floats_an_example(architecture, ids_a_bag), most)
+    rows = min(_EVALUATED_FLOATS // _floats_an_example(architecture, ids_per_bag), most)
     return power_of_two_below(max(rows, BLOCK_ROWS))
 
 
-def _looked_up_floats(architecture: Architecture, ids_a_bag: float) -> int:
+def _looked_up_floats(architecture: Architecture, ids_per_bag: float) -> int:
     """Return how many floats one example looks up.
 
     A step pads every bag to the power of two that holds the fullest one.
     """
-    return architecture.embedded_width * power_of_two_above(math.ceil(ids_a_bag))
+    return architecture.embedded_width * power_of_two_above(math.ceil(ids_per_bag))
 
 
-def _floats_an_example(architecture: Architecture, ids_a_bag: float) -> int:
+def _floats_an_example(architecture: Architecture, ids_per_bag: float) -> int:
     pooled = memory.floats_an_example(architecture) - architecture.embedded_width
-    return max(1, pooled + _looked_up_floats(architecture, ids_a_bag))
+    return max(1, pooled + _looked_up_floats(architecture, ids_per_bag))
 
 
-def room_of(devices: Sequence[Device]) -> int | None:
+def smallest_memory(devices: Sequence[Device]) -> int | None:
     """Return the memory of the smallest device in bytes, or None if no device reports any."""
     return min(filter(None, (device["memory_bytes"] for device in devices)), default=None)
 
@@ -66,7 +66,7 @@ class Need:
     layout: OptimizerLayout
     devices: Sequence[Device]
     on_sparsecore: bool = False
-    ids_a_bag: float = 1
+    ids_per_bag: float = 1
     """The mean number of ids in a bag. Only the trainer has counted them, so validation assumes
     1."""
 
@@ -88,13 +88,13 @@ class Need:
         architecture, batch_size = self.architecture, self.spec.training.batch_size
         step = memory.activation_bytes(architecture, batch_size)
         step += (
-            4 * _COPIES_OF_LOOKUPS * batch_size * _looked_up_floats(architecture, self.ids_a_bag)
+            4 * _COPIES_OF_LOOKUPS * batch_size * _looked_up_floats(architecture, self.ids_per_bag)
         )
         evaluation = 4 * 2 * RANKED_USERS * RANKED_ITEMS
         if not architecture.task.ranks_items:
-            rows = evaluation_batch(architecture, self.spec.accelerator, self.ids_a_bag)
+            rows = evaluation_batch(architecture, self.spec.accelerator, self.ids_per_bag)
             evaluation = (
-                4 * _COPIES_IN_SCORING * rows * _floats_an_example(architecture, self.ids_a_bag)
+                4 * _COPIES_IN_SCORING * rows * _floats_an_example(architecture, self.ids_per_bag)
             )
         return max(step + WINDOWS_IN_FLIGHT * WINDOW_BYTES, evaluation)
 
@@ -106,13 +106,13 @@ class Need:
     @property
     def fits(self) -> bool:
         """Whether the smallest device has enough memory. It is assumed to if none reports any."""
-        available = room_of(self.devices)
+        available = smallest_memory(self.devices)
         return available is None or self.total_bytes <= available
 
     def explain(self) -> str:
         """Return sentences that give the sizes, and the ways to make the job smaller."""
-        kind, available = self.spec.accelerator.upper(), room_of(self.devices)
-        has = f", and a {kind} there has {spelt(available)} free" if available else ""
+        kind, available = self.spec.accelerator.upper(), smallest_memory(self.devices)
+        has = f", and a {kind} there has {format_bytes(available)} free" if available else ""
         ways = "Lower embedding_dim or batch_size, keep fewer rows by min_count or vocabulary_size"
         spread = (
             "give it more devices"
@@ -120,9 +120,10 @@ class Need:
             else "split the tables over several devices with distribution.strategy 'sharded'"
         )
         return (
-            f"The job needs about {spelt(self.total_bytes)} on each device: "
-            f"{spelt(self.state_bytes)} of weights and slots and {spelt(self.working_bytes)} to "
-            f"work in{has}. {memory.largest_variable(self.architecture)} {ways}, choose an "
+            f"The job needs about {format_bytes(self.total_bytes)} on each device: "
+            f"{format_bytes(self.state_bytes)} of weights and slots and "
+            f"{format_bytes(self.working_bytes)} to work in{has}. "
+            f"{memory.largest_variable(self.architecture)} {ways}, choose an "
             f"optimizer with smaller slots (sm3), or {spread}."
         )
 
@@ -149,7 +150,9 @@ def check_against(
     too_small = [need for need in needs if not need.fits]
     kind, warnings = spec.accelerator, []
     if len(too_small) == len(needs):
-        nearest = min(too_small, key=lambda need: need.total_bytes - (room_of(need.devices) or 0))
+        nearest = min(
+            too_small, key=lambda need: need.total_bytes - (smallest_memory(need.devices) or 0)
+        )
         detail = f"The job fits no {kind} worker that is running. {nearest.explain()}"
         raise Invalid([Fault(("accelerator",), detail)])
     if too_small:

@@ -119,8 +119,9 @@ def memory_faults(
         remedy = _remedy_for_tables(spec, architecture) if in_table else "Narrow the model"
         yield Fault(
             ("embedding",) if in_table else ("model",),
-            f"The job needs about {spelt(needed)} of memory, {spelt(_RUNTIME)} of it for the "
-            f"runtime, and the limit is {spelt(limit)}. {largest_variable(architecture)} "
+            f"The job needs about {format_bytes(needed)} of memory, {format_bytes(_RUNTIME)} of it "
+            f"for the runtime, and the limit is {format_bytes(limit)}. "
+            f"{largest_variable(architecture)} "
             f"{remedy}, lower batch_size, choose an optimizer with smaller slots (sm3), or raise "
             "ROWWISE_MEMORY_LIMIT.",
         )
@@ -144,8 +145,9 @@ def _remedy_for_tables(spec: JobSpec, architecture: Architecture) -> str:
         return f"Lower embedding_dim, {fewer}"
     rows = sum(table.rows for table in architecture.tables.values())
     return (
-        f"Servers share the tables, but not the {spelt(_BYTES_AN_ID * rows)} that keep track of "
-        f"their rows. Raise distribution.servers on a cluster, lower embedding_dim, {fewer}"
+        f"Servers share the tables, but not the {format_bytes(_BYTES_AN_ID * rows)} that keep "
+        "track of their rows. Raise distribution.servers on a cluster, lower embedding_dim, "
+        f"{fewer}"
     )
 
 
@@ -157,11 +159,11 @@ def local_cluster_advice(
         yield Fault(
             ("distribution",),
             "The job will fail on a worker without ROWWISE_CLUSTER: as local processes it needs "
-            f"about {spelt(needed)}, and the limit is {spelt(limit)}. Run it on a cluster, or "
-            "raise ROWWISE_MEMORY_LIMIT.",
+            f"about {format_bytes(needed)}, and the limit is {format_bytes(limit)}. Run it on a "
+            "cluster, or raise ROWWISE_MEMORY_LIMIT.",
         )
 
 
-def spelt(size: int) -> str:
+def format_bytes(size: int) -> str:
     """Format a number of bytes for a message."""
     return f"{size / 1e9:,.2f} GB" if size >= 1e8 else f"{size:,} bytes"

@@ -23,7 +23,7 @@ from rowwise_tasks.worker import backends
 from rowwise_tasks.worker.declining import declines
 from rowwise_tasks.worker.heartbeat import Heartbeat
 from rowwise_tasks.worker.output import Output
-from rowwise_tasks.worker.processes import SHORTAGE, CpuActivity
+from rowwise_tasks.worker.processes import OUT_OF_RESOURCES, CpuActivity
 from rowwise_tasks.worker.standby import Standby
 
 _POLL_SECONDS = 0.1
@@ -70,7 +70,7 @@ def run_job(
             output.close(_exit_message(trainer.wait()))
     _requeue_if_died(service, lease, hang or _cause(trainer.returncode, output), leaving)
     output.save()
-    if trainer.returncode == SHORTAGE:
+    if trainer.returncode == OUT_OF_RESOURCES:
         database.shrink()
     log.info("%s: attempt %d is over.", *lease)
     if not leaving.is_set():  # Or this very worker might take the message, and drop it.
@@ -151,6 +151,6 @@ def _cause(code: int, output: Output) -> str:
         return "The trainer was killed (SIGKILL), as happens when memory runs out."
     if code == -signal.SIGALRM:
         return "A parameter server stopped answering."
-    if code == SHORTAGE:  # Its last line says what ran out.
+    if code == OUT_OF_RESOURCES:  # Its last line says what ran out.
         return "".join(list(output.last_lines)[-1:])
     return "\n".join([_exit_message(code), *output.last_lines])

@@ -44,7 +44,7 @@ def declines(service: Service, job_id: str, worker_id: str) -> bool:
                 f"The worker {worker_id} on {socket.gethostname()} {cause} {source!r}, so the job "
                 "waits for another. Check ROWWISE_DATA_ROOTS and the mounts there."
             )
-            jobs.note(session, job, "warning", warning)
+            jobs.add_event(session, job, "warning", warning)
     return True
 
 

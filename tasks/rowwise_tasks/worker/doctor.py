@@ -56,7 +56,7 @@ def examine(config: Config) -> Iterator[Finding]:
     yield _home(config.folder)
     yield _database(config)
     yield _broker(config)
-    yield from (Finding(subject, "warning", detail) for subject, detail in config.cautions())
+    yield from (Finding(subject, "warning", detail) for subject, detail in config.warnings())
     if config.cluster:
         yield _cluster(config.cluster)
     for accelerator in ACCELERATORS:

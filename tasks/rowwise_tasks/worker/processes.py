@@ -20,7 +20,7 @@ from rowwise_tasks.store.workers import Device
 from rowwise_tasks.worker import backends
 from rowwise_tasks.worker.hardware import Hardware, processor
 
-SHORTAGE = 75
+OUT_OF_RESOURCES = 75
 """The exit status of a child that ran out of disk or memory, and said so in its last line."""
 _ABSENT = 3
 """The exit status of a child that found no device."""

@@ -27,7 +27,7 @@ def test_a_stored_model_predicts_as_its_service_did(path):
 
 def test_a_damaged_or_newer_model_file_is_refused(tmp_path):
     (tmp_path / "cut").write_bytes(STORED[0].read_bytes()[:-100])
-    with pytest.raises(ValueError, match="no Rowwise model file, or is damaged"):
+    with pytest.raises(ValueError, match="not a Rowwise model file, or is damaged"):
         rowwise.load_model(tmp_path / "cut")
     with zipfile.ZipFile(tmp_path / "newer", "w") as archive:
         archive.writestr("model.json", '{"format_version": 99}')

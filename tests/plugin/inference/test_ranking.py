@@ -110,7 +110,7 @@ def test_hashed_items_need_candidates_and_keep_their_texts():
 def test_a_bad_option_is_named(monkeypatch):
     model = model_of("mlp", "binary")
     for options, message in (
-        ({"k": 0}, "k: It must be"),
+        ({"k": 0}, "k: k must be"),
         ({"column": "items"}, "Did you mean 'item'"),
         ({"candidates": "03"}, "Give a list"),
         ({"candidates": [{}]}, "candidates/0"),

@@ -15,7 +15,7 @@ def encode(service):
         spec = with_defaults(JobSpec.model_validate(json_merge_patch.merge(document, *patches, {})))
         cache = Cache(service.config.folder)
         rows = splits.load(service.sources, cache, spec, {})
-        encoder = fit_encoder.learn(spec, rows)
+        encoder = fit_encoder.fit(spec, rows)
         return encoder, *encoding.encode(cache, spec, rows, encoder)
 
     return run

@@ -109,7 +109,7 @@ def test_hash_and_integer_ids_use_only_rows_that_were_trained(api, prepare):
     assert train.ids[0].tolist() == [8, 4]
     assert train.ids[1][0] == 1 + 15404698994557526151 % 1000  # As TensorFlow's tests hash it.
     assert validation.ids.tolist() == [[8, 0, 0], [train.ids[1][1], 0, 0]]
-    with pytest.raises(ValueError, match=r"'item'.*'10' is no whole number from 0 to 9"):
+    with pytest.raises(ValueError, match=r"'item'.*'10' is not a whole number from 0 to 9"):
         encoder.encode([{"user": "a", "item": 10, "age": 1}])
 
 

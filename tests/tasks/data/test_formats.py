@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from rowwise.encoding.frames import listed
+from rowwise.encoding.frames import as_dicts
 from tests.logs import as_csv, as_json_lines, as_parquet, as_text, as_workbook, log_rows, log_spec
 
 ROWS = log_rows()
@@ -101,19 +101,21 @@ def with_cell(**cells):
 
 
 REFUSED = {
-    "a.csv, line 6, column 'slot': '10' is no whole number from 0 to 9": as_csv(with_cell(slot=10)),
-    "a.parquet, row 5, column 'slot': '-1' is no whole": as_parquet(with_cell(slot=-1)),
+    "a.csv, line 6, column 'slot': '10' is not a whole number from 0 to 9": as_csv(
+        with_cell(slot=10)
+    ),
+    "a.parquet, row 5, column 'slot': '-1' is not a whole": as_parquet(with_cell(slot=-1)),
     "a.parquet, row 1, column 'user': 1e+17 has lost": as_parquet(with_cell(user=1e17)[4:]),
     "a.jsonl, line 5, column 'price': 'low' is not": as_json_lines(with_cell(price="low")),
-    "a.jsonl, line 5, column 'user': It holds several": as_json_lines(with_cell(user=[1, 2])),
+    "a.jsonl, line 5, column 'user': The cell holds several": as_json_lines(with_cell(user=[1, 2])),
     "a.jsonl, line 601: it is not JSON": as_json_lines(ROWS) + b'{"user": 1',
     "a.json, line 1: it holds no object": b"[1]",
     "a.json, line 2: it is not JSON (Expecting ',' or ']')": b'[{"user": 1}\n',
     "a.jsonl, line 2, is not utf-8 text": b'{"user": 1}\n{"user": "Z\xfcrich"}',
     "a.jsonl, line 1: it is too large": b'{"user": [' + b"[]," * 600_000 + b"1]}",
-    "a.jsonl, line 5, column 'user': It has half": as_json_lines(with_cell(user="\ud800")),
+    "a.jsonl, line 5, column 'user': The cell has half": as_json_lines(with_cell(user="\ud800")),
     "a.xlsx cannot be read as a workbook": CSV,
-    "a.csv, line 6, column 'tags': It has 1 ids, and 'strengths' has 2": as_csv(
+    "a.csv, line 6, column 'tags': The cell has 1 ids, and 'strengths' has 2": as_csv(
         with_cell(tags=["a"], strengths=[1, 2])
     ),
     "a.csv, line 6, column 'weight': A sample weight": as_csv(with_cell(weight=-1)),
@@ -121,8 +123,12 @@ REFUSED = {
     "a.csv, line 6, column 'action': The label is blank": as_csv(with_cell(action=None)),
     "a.csv, line 6, column 'action': 'Click.' is nearly": as_csv(with_cell(action="Click.")),
     "a.csv, line 6, column 'day': Some times are numbers": as_csv(with_cell(day=1704067200000)),
-    "a.csv, line 6, column 'action': It repeats the header": as_csv(with_cell(action="action")),
-    "a.csv, line 6, column 'tags': It is a list": as_csv(with_cell(tags="['a']", strengths=None)),
+    "a.csv, line 6, column 'action': The row repeats the header": as_csv(
+        with_cell(action="action")
+    ),
+    "a.csv, line 6, column 'tags': The cell is a list": as_csv(
+        with_cell(tags="['a']", strengths=None)
+    ),
     "a.zip holds 2 files (x, y)": zipped(x=CSV, y=CSV),
     "a.csv.gz: EOFError": gzip.compress(CSV)[:-100],
     "a.parquet cannot be read as Parquet": CSV,
@@ -162,7 +168,7 @@ def test_a_data_frames_ids_are_the_same_in_parquet_csv_and_a_request(api, encode
     )
     assert train.read().ids.all()
     np.testing.assert_array_equal(other.read().ids, train.read().ids)
-    np.testing.assert_array_equal(encoder.encode(listed(frame))[0].T, train.read().ids)
+    np.testing.assert_array_equal(encoder.encode(as_dicts(frame))[0].T, train.read().ids)
 
 
 def test_ids_and_weights_pair_by_their_places(api, encode):

@@ -111,7 +111,7 @@ def test_a_url_is_read_only_under_its_root(api, service, root):
 def test_a_job_keeps_the_files_of_its_glob_and_notices_a_change(api, root, train):
     job, steps = api.submit(reading("days/*.csv")), itertools.count()
     assert job["spec"]["data"]["train"] == [f"{root}/days/{day}.csv" for day in (1, 2)]
-    train(job, must_leave=lambda: next(steps) == 20)
+    train(job, should_stop=lambda: next(steps) == 20)
     (root / "days/3.csv").write_bytes(ratings_csv())
     (root / "days/2.csv").write_bytes(ratings_csv(999))
     assert "2.csv has changed since the checkpoint" in train(job)["error"]

@@ -1,6 +1,7 @@
 """What earlier releases stored still opens. The files in `tests/stored` are never rewritten."""
 
 import sqlite3
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -8,9 +9,11 @@ import pytest
 
 from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.store.database import Database
 from tests.conftest import BACKEND
 
-DUMPS = sorted((Path(__file__).parents[2] / "stored").glob("*/rowwise.sql"))
+STORED = Path(__file__).parents[2] / "stored"
+DUMPS = sorted(STORED.glob("*/rowwise.sql"))
 
 
 @pytest.fixture(params=DUMPS, ids=lambda dump: dump.parent.name)
@@ -37,10 +40,33 @@ def test_each_stored_job_is_restored_mid_epoch_and_ends_as_it_did(api, train):
         assert restored["metrics"] == pytest.approx(job["metrics"], rel=1e-5)
 
 
-def test_stored_names_and_sweeps_are_whole(api):
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.parent.name)
+def test_migrating_keeps_every_stored_value(dump, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.sqlite")) as connection:
+        connection.executescript(dump.read_text())
+        tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'alembic_version'"
+        queries = {}
+        for (table,) in connection.execute(tables).fetchall():
+            columns = [f'"{x[1]}"' for x in connection.execute(f"PRAGMA table_info({table})")]
+            queries[table] = f"SELECT {', '.join(columns)} FROM {table}"
+        before = {table: Counter(connection.execute(query)) for table, query in queries.items()}
+    assert before["jobs"] and before["checkpoints"] and before["chunks"]
+    (database := Database(f"sqlite:///{tmp_path / 'old.sqlite'}")).upgrade()
+    with database.engine.connect() as connection:
+        for table, query in queries.items():
+            assert Counter(map(tuple, connection.exec_driver_sql(query))) == before[table], table
+    database.engine.dispose()
+
+
+def test_a_stored_job_with_a_parent_has_a_kind_that_says_so(api):
     jobs = api.call("GET", "/v1/jobs", 200)["items"]
-    assert all(job["kind"] != "new" for job in jobs if job["parent_id"])
-    for model in api.call("GET", "/v1/models", 200)["items"]:
-        (sweep,) = api.call("GET", "/v1/sweeps", 200)["items"]
-        assert sweep["best_job_id"] == model["job_id"] == jobs[0]["id"]
-        assert api.client.roll_back(model["name"])["job_id"] == jobs[0]["parent_id"]
+    assert [job["kind"] == "new" for job in jobs] == [not job["parent_id"] for job in jobs]
+
+
+@pytest.mark.parametrize("database_url", [STORED / "format-5/rowwise.sql"], indirect=True)
+def test_a_stored_name_serves_its_sweeps_best_job_and_rolls_back(api):
+    newest, older = api.call("GET", "/v1/jobs", 200)["items"]
+    (model,) = api.call("GET", "/v1/models", 200)["items"]
+    (sweep,) = api.call("GET", "/v1/sweeps", 200)["items"]
+    assert sweep["best_job_id"] == model["job_id"] == newest["id"]
+    assert api.client.roll_back(model["name"])["job_id"] == older["id"] == newest["parent_id"]

@@ -60,7 +60,7 @@ def test_damage_to_the_copy_under_a_delta_costs_an_attempt_and_no_bit(
             with service.database.write() as session:
                 session.execute(update(Chunk).where(Chunk.blob_id == blob_id).values(data=b"?"))
 
-    assert train(job, must_leave=damage_after_the_first_delta)["status"] == "queued"
+    assert train(job, should_stop=damage_after_the_first_delta)["status"] == "queued"
     assert "full copy of step 4 is damaged" in api.list(job, "events")[-1]["message"]
     assert api.outcome(train(job)) == api.outcome(train(submit(GPU)))
 
@@ -120,5 +120,5 @@ def test_running_out_of_device_memory_fails_with_the_sizes_and_is_not_retried(
     monkeypatch.setattr(type(runtime.device()), "upload", lambda *_: ops.ones((2**23, 2**23)))
     job = train(api.submit(GPU))
     assert (job["status"], job["attempt"]) == ("failed", 1)
-    assert job["error"].startswith("The GPU ran out of memory. It needs about 0.")
+    assert job["error"].startswith("The GPU ran out of memory. The job needs about 0.")
     assert "a GPU there has 80.00 GB free" in job["error"]

@@ -86,7 +86,7 @@ def test_weights_that_overflow_never_reach_a_checkpoint(api, train):
 
 def test_a_worker_that_must_leave_loses_no_step(api, train):
     job, steps = api.submit(), itertools.count()
-    left = train(job, must_leave=lambda: next(steps) == 20)
+    left = train(job, should_stop=lambda: next(steps) == 20)
     assert (left["status"], left["iterations"]) == ("queued", 20)
     unbroken = train(api.submit())
     assert api.outcome(train(job)) == api.outcome(unbroken)

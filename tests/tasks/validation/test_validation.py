@@ -59,6 +59,7 @@ FAULTS = {
     ),
     "/optimizer/dense/type": ({"optimizer": {"dense": {"type": "yoga"}}}, "Did you mean 'yogi'"),
     "/accelerator": ({"accelerator": "abacus"}, "'cpu'"),
+    "/tags/1": ({"tags": ["good", "b@d"]}, "b@d"),
 }
 MORE_FAULTS = {
     "/data/test/0/format/delimter": (

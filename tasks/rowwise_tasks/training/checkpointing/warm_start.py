@@ -68,7 +68,7 @@ def parents_catalog(
         named = replace(before, roles=grown.roles)
         catalog.update(trained.reread_catalog(database, config, spec, parent, named, missing))
     except Refusal as refusal:
-        journal.note("warning", f"exclude_seen will not know the parent's rows. {refusal}")
+        journal.add_event("warning", f"exclude_seen will not know the parent's rows. {refusal}")
     return catalog
 
 

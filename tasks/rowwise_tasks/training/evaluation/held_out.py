@@ -36,7 +36,7 @@ class HeldOut:
         self._examples, self._architecture, self._encoder = examples, architecture, encoder
         is_ranked = architecture.task.ranks_items and len(examples)
         self._lists = HeldOutLists(rows, examples, encoder, catalog, devices) if is_ranked else None
-        rows_per_call = evaluation_batch(architecture, devices.accelerator, examples.ids_a_bag)
+        rows_per_call = evaluation_batch(architecture, devices.accelerator, examples.ids_per_bag)
         self._batch_size = min(rows_per_call, len(examples))
 
     def __len__(self) -> int:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from rowwise.arrays import Array
 from rowwise.encoding.encoded_rows import EncodedRows
-from rowwise.encoding.encoder import Encoder, Known
+from rowwise.encoding.encoder import Encoder, KnownIds
 from rowwise.families.architecture import UNKNOWN_ROW
 from rowwise.families.metrics import LIST_LENGTH
 from rowwise.families.tasks import RETRIEVAL
@@ -99,7 +99,7 @@ class HeldOutLists:
         return RETRIEVAL.metrics(lists, self._relevant, None, self._label)
 
 
-def _numbered(known: Known, pieces: Iterator[pa.Array]) -> Array:
+def _numbered(known: KnownIds, pieces: Iterator[pa.Array]) -> Array:
     """Return each id's row.
 
     An unknown id gets a number of its own past the last row, and a blank gets 0.

@@ -13,6 +13,7 @@ from rowwise_tasks.store.manifest import Manifest, StepKind
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.start import Start
+from rowwise_tasks.validation.advice import warmup_advice
 from rowwise_tasks.worker import backends
 
 
@@ -38,10 +39,8 @@ def report_start(journal: Journal, start: Start, total_steps: int) -> None:
         *encoding.spelling_warnings(start.encoder),
         *start.validation.warnings("validation"),
         *start.test.warnings("test"),
+        *map(str, warmup_advice(start.spec, total_steps)),
     ]
-    for name, entry in start.spec.optimizers.items():
-        if entry.schedule and entry.schedule.warmup_steps >= total_steps > 0:
-            warnings.append(f"The job ends at step {total_steps}, within the warm-up of {name!r}.")
     with journal.held() as (session, job):
         checkpoints.rewind(session, job, checkpoint)
         job.total_iterations, job.preparation = start.total_steps, None
@@ -55,15 +54,15 @@ def report_start(journal: Journal, start: Start, total_steps: int) -> None:
             f"{counts}. Known ids: {sizes}. Kind of step: {start.learner.kind}. "
             f"Runtime: {backends.NAMES[runtime.name]}. Devices: {job.device}."
         )
-        jobs.note(session, job, "prepared", summary)
+        jobs.add_event(session, job, "prepared", summary)
         jobs.warn(session, job, warnings)
         if checkpoint:
-            jobs.note(session, job, "resumed", f"Resuming from step {start.state.iterations}.")
+            jobs.add_event(session, job, "resumed", f"Resuming from step {start.state.iterations}.")
         if checkpoint and (changes := _changes(checkpoint, start)):
             is_asynchronous = start.spec.distribution.strategy == "parameter_server"
             effect = "Asynchronous runs differ" if is_asynchronous else "Last bits may differ"
             warning = f"Since the checkpoint, these have changed: {changes}. {effect}."
-            jobs.note(session, job, "warning", warning)
+            jobs.add_event(session, job, "warning", warning)
 
 
 def _changes(checkpoint: Manifest, start: Start) -> str:

@@ -46,7 +46,7 @@ def started(journal: Journal, config: Config, progress: Progress) -> Iterator[St
         spec, is_restore = JobSpec.model_validate(job.spec), job.kind == "restore"
         saved = [Manifest.load(row.manifest) for row in checkpoints.newest_first(session, job)]
         parent = Manifest.load(job.origin) if job.origin else None
-    with placement.opened(spec, config, partial(journal.note, "warning"), progress) as place:
+    with placement.opened(spec, config, partial(journal.add_event, "warning"), progress) as place:
         data = JobData(spec, journal.database, config, progress, saved[0].files if saved else {})
         starter = _Starter(journal, place, data)
         start = starter.from_newest(saved)
@@ -76,7 +76,7 @@ class _Starter:
             except DamagedBlob as error:
                 step = checkpoint.state.iterations
                 warning = f"The checkpoint of step {step} is passed over: {error}"
-                self._journal.note("warning", warning)
+                self._journal.add_event("warning", warning)
             gc.collect()  # Free its tables before the next checkpoint's are made.
         return None
 
@@ -84,7 +84,7 @@ class _Starter:
         """Start at step 0, from initial weights or from those of a warm start's parent."""
         spec, rows, progress, inheritance = self._spec, self._data.rows, self._progress, None
         earlier = trained.encoder_of(self._database, parent) if parent else None
-        encoder = fit_encoder.learn(spec, rows, progress, earlier)
+        encoder = fit_encoder.fit(spec, rows, progress, earlier)
         examples = self._data.encode(encoder)
         state = RunState(steps_per_epoch=self._data.order.steps_per_epoch)
         if parent and earlier:
@@ -130,7 +130,7 @@ class _Starter:
         rates = rates_of(spec, self._data.planned_steps, state.inherited_steps)
         layout = replace(layout_of(spec, architecture.shapes()), rates=rates)
         sample = islice(examples.train.shuffled(self._data.order, 0), _SAMPLED_BATCHES)
-        self._place.require_memory(architecture, layout, examples.train.ids_a_bag)
+        self._place.require_memory(architecture, layout, examples.train.ids_per_bag)
         kind = saved.step if saved else None
         learner = self._place.make_learner(architecture, layout, initial, kind, sample)
         made_with = report.made_with(learner.kind, self._place.description)

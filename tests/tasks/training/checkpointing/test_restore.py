@@ -67,7 +67,7 @@ def test_new_rates_take_effect_and_the_best_so_far_comes_along(api, train):
 
 def test_a_checkpoint_keeps_its_best_after_retention_has_dropped_that(api, train):
     job, steps = api.submit({"training": {"keep_checkpoints": 2, "epochs": 2}}), itertools.count()
-    train(job, must_leave=lambda: next(steps) == 20)
+    train(job, should_stop=lambda: next(steps) == 20)
     best = at(api, job, 15)
     train(job)
     assert [c["iterations"] for c in api.list(job, "checkpoints")] == [20, 30]
@@ -131,7 +131,7 @@ def test_a_child_outlives_its_parent_and_deleting_both_frees_everything(api, ser
 @pytest.mark.parametrize("damaged", [[33], [11, 15, 22, 30, 33]])
 def test_recovery_passes_over_damaged_checkpoints_and_says_so(api, service, train, damaged):
     job, steps = api.submit(KEEP_ALL), itertools.count()
-    train(job, must_leave=lambda: next(steps) == 33)
+    train(job, should_stop=lambda: next(steps) == 33)
     for step in damaged:
         damage(service, at(api, job, step))
     assert api.outcome(train(job)) == api.outcome(train(api.submit(KEEP_ALL)))

@@ -41,7 +41,7 @@ def test_a_delta_has_the_digest_predictions_and_future_of_a_full_copy(
 ):
     if kind == "kernels":
         monkeypatch.setattr(
-            "rowwise_tasks.training.runtimes.tensorflow.kernels.learner._KERNELS_FROM", 0
+            "rowwise_tasks.training.runtimes.tensorflow.kernels.learner._MIN_KERNEL_FLOATS", 0
         )
     job = train(submit({"optimizer": {"tables": tables}}))
     stored = manifests(api, service, job)
@@ -98,7 +98,7 @@ def test_recovery_passes_over_all_that_rests_on_damaged_bytes(
 ):
     length = {"training": {"max_steps": 16}}
     job, steps = submit(length), itertools.count()
-    train(job, must_leave=lambda: next(steps) == 12)
+    train(job, should_stop=lambda: next(steps) == 12)
     newest = manifests(api, service, job)[12]
     pack = newest.delta.pack if part == "delta" else newest.variables
     with service.database.write() as session:
@@ -127,7 +127,7 @@ def test_waiting_for_a_slow_write_does_not_bring_the_next_one_nearer(
     for module in (saver, snapshot):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sum(seconds)))
     job = submit({"training": {"checkpoint_every_steps": None, "checkpoint_every_seconds": 4}})
-    train(job, must_leave=lambda: seconds.append(1))
+    train(job, should_stop=lambda: seconds.append(1))
     assert (list(digests(api, job)), seconds.count(100)) == ([4, 8, 12], 2)
 
 

@@ -120,7 +120,7 @@ def test_the_best_score_starts_afresh_and_an_id_with_a_point_is_the_known_one(ap
     child = train(api.post(tomorrow(api, parent, harder)))
     assert child["best_metrics"]["rmse"] > 5 * parent["best_metrics"]["rmse"]
     assert child["iterations"] > 5 and "user 40." in str(api.list(child, "events"))
-    assert "/training/epochs: It is the parent's" in str(child["warnings"])
+    assert "/training/epochs: epochs is the parent's" in str(child["warnings"])
 
 
 def test_what_cannot_fit_the_saved_state_is_refused(api, train):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import rowwise
 from rowwise.settings.optimizers import YogiSettings
-from rowwise_tasks.training.model import variables
+from rowwise_tasks.training.model import parts
 from rowwise_tasks.validation import memory
 from tests.tasks.training.kit import (
     FACTORIZATION,
@@ -35,10 +35,10 @@ def learner_of(kind):
     return learner_for(FACTORIZATION, SETTINGS[kind], kind)
 
 
-def read(snapshot, parts, between=lambda: None):
+def read(snapshot, wanted, between=lambda: None):
     return {
         name: np.concatenate([between() or piece for piece in snapshot.slices(name)]).reshape(shape)
-        for name, shape in ((name, part.shape) for name, part in parts.items())
+        for name, shape in ((name, part.shape) for name, part in wanted.items())
     }
 
 
@@ -53,14 +53,14 @@ def test_a_snapshot_reads_its_own_step_whenever_later_ones_come(kind, steps):
             learner.train(next(BATCHES))
 
     with pytest.MonkeyPatch.context() as patch, closing(learner.snapshot()) as snapshot:
-        patch.setattr(variables, "_SLICE_BYTES", 30_000)
+        patch.setattr(parts, "_SLICE_BYTES", 30_000)
         train()
         np.testing.assert_equal(read(snapshot, learner.variables.parts, train), expected)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_snapshot_is_whole_though_another_thread_trains_all_the_while(kind, monkeypatch):
-    monkeypatch.setattr(variables, "_SLICE_BYTES", 600)
+    monkeypatch.setattr(parts, "_SLICE_BYTES", 600)
     learner, found = learner_of(kind), {}
     expected = values(learner.variables.parts)
     with closing(learner.snapshot()) as snapshot:
@@ -93,7 +93,7 @@ def test_training_waits_rather_than_set_too_much_aside(monkeypatch):
 
 def test_variables_out_of_numpys_reach_train_and_save_the_same(monkeypatch):
     """As on a GPU, where values are copied in and out a slice at a time."""
-    monkeypatch.setattr(variables, "_SLICE_BYTES", 30_000)
+    monkeypatch.setattr(parts, "_SLICE_BYTES", 30_000)
     on_host, batch, devices = (
         learner_for(FACTORIZATION, SETTINGS["xla"]),
         next(BATCHES),

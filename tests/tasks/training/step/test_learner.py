@@ -68,10 +68,10 @@ def textbook_loss_of_bags(weights, batch):
     ends = np.cumsum(batch.ids.lengths.sum(axis=1))[:-1]
     each = zip(*(np.split(x, ends) for x in batch.ids[:2]), batch.ids.lengths, strict=True)
     pooled, norms = [], 0
-    for table, (ids, loss_weights, lengths) in zip(FEATURES.values(), each, strict=True):
+    for table, (ids, id_weights, lengths) in zip(FEATURES.values(), each, strict=True):
         rows = ops.take(weights[f"tables/{table}/embeddings"], ids, 0)
         examples = np.repeat(np.arange(batch.size), lengths)
-        pooled.append(ops.segment_sum(rows * loss_weights[:, None], examples, batch.size))
+        pooled.append(ops.segment_sum(rows * id_weights[:, None], examples, batch.size))
         norms += ops.sum(rows**2)
     x = ops.concatenate([*pooled, batch.numeric], 1) @ weights["dense/output/kernel"]
     logits = (x + weights["dense/output/bias"])[:, 0]

@@ -133,8 +133,8 @@ def test_the_limits_are_those_of_the_fullest_partition(bags):
 
 def test_a_job_moves_between_sparsecore_and_a_cpu(api, train, emulated):
     placed = TPU | {"embedding": {"placement": "sparsecore", "tpu": {"num_tensor_cores": 2}}}
-    whole, initial = train(api.submit()), train(api.submit({"training": {"epochs": 1}}))
-    second = train(api.restore(initial, overrides=placed | {"training": {"epochs": 2}}))
+    whole, first = train(api.submit()), train(api.submit({"training": {"epochs": 1}}))
+    second = train(api.restore(first, overrides=placed | {"training": {"epochs": 2}}))
     assert any("2 × TPU, with SparseCore" in e["message"] for e in api.list(second, "events"))
     back = {"accelerator": None, "embedding": {"placement": None, "tpu": None}}
     third = train(api.restore(second, overrides=back | {"training": {"epochs": 3}}))

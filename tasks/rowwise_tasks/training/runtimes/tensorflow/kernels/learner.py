@@ -13,9 +13,9 @@ from rowwise_tasks.training.runtimes.tensorflow.devices import OneDevice
 from rowwise_tasks.training.step.learner import AnyLearner, Outcome
 from rowwise_tasks.training.step.objective import Objective
 
-_KERNELS_FROM = 1 << 18
+_MIN_KERNEL_FLOATS = 1 << 18
 """The fewest floats that a batch must look up for the kernels to be worth their extra calls."""
-_MLP_FROM = 1 << 27
+_MIN_MLP_PRODUCTS = 1 << 27
 """The fewest multiplications in a batch's first layer for its kernels to beat XLA's."""
 
 
@@ -29,13 +29,15 @@ def allows(architecture: Architecture, layout: OptimizerLayout) -> bool:
 def fastest_step(architecture: Architecture, layout: OptimizerLayout, batch_size: int) -> StepKind:
     """Return the kind of step that should be fastest for this model and batch size."""
     floats = batch_size * architecture.embedded_width
-    if floats < _KERNELS_FROM or not allows(architecture, layout):
+    if floats < _MIN_KERNEL_FLOATS or not allows(architecture, layout):
         return "xla"
     # Here and below, Numba is loaded only for a job that uses it.
     from rowwise_tasks.training.runtimes.tensorflow.kernels.mlp_step import MlpStep
 
     _, units = architecture.dense_shapes().get("dense/hidden_0/kernel", (0, 0))
-    return "mlp" if floats * units >= _MLP_FROM and MlpStep.suits(architecture) else "kernels"
+    return (
+        "mlp" if floats * units >= _MIN_MLP_PRODUCTS and MlpStep.suits(architecture) else "kernels"
+    )
 
 
 class KernelLearner(AnyLearner):

@@ -28,7 +28,7 @@ from rowwise_tasks.training.runtimes.tensorflow.kernels.upper_layers import Laye
 from rowwise_tasks.training.runtimes.tensorflow.runtime import memory_of
 from rowwise_tasks.training.step.objective import Objective
 
-_FEATURES_FROM = 8
+_MIN_FEATURES = 8
 """The fewest features for this step. Fewer leave too little work to share among threads."""
 _UPPER_WEIGHTS_UP_TO = 1 << 16
 """The most weights after the first layer.
@@ -54,7 +54,7 @@ class MlpStep(KernelStep):
             and all(count % WIDEST_TILE == 0 for count in units)
             and sum(below * above for below, above in pairwise(units)) <= _UPPER_WEIGHTS_UP_TO
             and all(table.width % ROWS_A_TILE == 0 for table in architecture.tables.values())
-            and len(architecture.features) >= _FEATURES_FROM
+            and len(architecture.features) >= _MIN_FEATURES
         )
 
     def __init__(self, variables: Variables, objective: Objective) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from rowwise_tasks.config import ClusterSpec
-from rowwise_tasks.data.progress import Progress, unwatched
+from rowwise_tasks.data.progress import Progress, no_progress
 from rowwise_tasks.errors import Refusal, Unreachable
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers import loopback
 from rowwise_tasks.worker.hardware import is_listening
@@ -31,7 +31,7 @@ class Cluster:
         accelerator: str,
         timeout: float,
         tend: Callable[[], None],
-        progress: Progress = unwatched,
+        progress: Progress = no_progress,
     ) -> None:
         """Wait for every node to listen, and connect.
 

@@ -21,12 +21,12 @@ class Limits(NamedTuple):
     Attributes:
         ids: The most ids in a partition.
         unique_ids: The most distinct ids in a partition.
-        ids_a_bag: The most ids in a bag.
+        ids_per_bag: The most ids in a bag.
     """
 
     ids: int
     unique_ids: int
-    ids_a_bag: int
+    ids_per_bag: int
 
     @classmethod
     def needed(cls, rows: Array, lengths: Array, cores: int) -> Self:

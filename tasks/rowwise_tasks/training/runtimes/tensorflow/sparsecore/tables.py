@@ -58,7 +58,9 @@ class SparseCoreTables:
         by_name = dict(zip(self._names, limits, strict=True))
         settings = _API.SparseCoreEmbeddingConfig(
             disable_table_stacking=True,  # They are stacked already, and the limits go by name.
-            max_ids_per_chip_per_sample=max(_USUAL_IDS_A_BAG, *(each.ids_a_bag for each in limits)),
+            max_ids_per_chip_per_sample=max(
+                _USUAL_IDS_A_BAG, *(each.ids_per_bag for each in limits)
+            ),
             max_ids_per_table={name: each.ids for name, each in by_name.items()},
             max_unique_ids_per_table={name: each.unique_ids for name, each in by_name.items()},
             allow_id_dropping=False,

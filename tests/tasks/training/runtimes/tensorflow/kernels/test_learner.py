@@ -58,15 +58,15 @@ def test_the_mlp_step_takes_a_costly_first_layer_of_whole_tiles(units, width, fe
 
 def test_a_run_keeps_its_kind_of_step(api, service, submit, train, monkeypatch):
     job = train(submit())
-    monkeypatch.setattr(learner, "_KERNELS_FROM", 0)
+    monkeypatch.setattr(learner, "_MIN_KERNEL_FLOATS", 0)
     restored = train(api.restore(job, overrides={"training": {"max_steps": 13}}))
     assert manifests(api, service, restored)[13].step == "xla"
 
 
 def test_a_run_of_the_mlp_step_goes_on_exactly(api, service, submit, train, monkeypatch):
-    monkeypatch.setattr(learner, "_KERNELS_FROM", 0)
-    monkeypatch.setattr(learner, "_MLP_FROM", 0)
-    monkeypatch.setattr(mlp_step, "_FEATURES_FROM", 2)
+    monkeypatch.setattr(learner, "_MIN_KERNEL_FLOATS", 0)
+    monkeypatch.setattr(learner, "_MIN_MLP_PRODUCTS", 0)
+    monkeypatch.setattr(mlp_step, "_MIN_FEATURES", 2)
     job = train(submit({"model": {"type": "mlp"}}))
     monkeypatch.undo()
     restored = train(api.restore(job, checkpoint_id=api.list(job, "checkpoints")[1]["id"]))
