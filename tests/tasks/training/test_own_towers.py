@@ -9,7 +9,7 @@ import pytest
 from rowwise import ModelFamily
 from rowwise.families import registry
 from rowwise.families.deepfm import DeepFm
-from tests.shop import items_of, purchases, shop_spec
+from tests.shop import as_csv, items_of, purchases, shop_spec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +34,9 @@ def installed(monkeypatch):
 
 
 def test_a_family_with_towers_of_its_own_trains_for_retrieval_and_lists(api, train, installed):
-    rows = purchases()
-    job = train(api.post(shop_spec(api, rows, {"model": {"type": "projected"}})))
+    held_out, rows = purchases()[:80], purchases()[80:]
+    patch = {"model": {"type": "projected"}, "data": {"validation": api.upload(as_csv(held_out))}}
+    job = train(api.post(shop_spec(api, rows, patch)))
     assert job["best_metrics"]["ndcg_at_10"] > 1.5 * job["baseline_metrics"]["ndcg_at_10"]
     (listed,) = api.recommend(job, [{"user": "001"}])
     assert len(listed) == 10 and not items_of(rows, "001") & {each["id"] for each in listed}
