@@ -6,19 +6,30 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 
-.PHONY: demo test test-tensorflow test-service-jax test-jax test-torch test-large
+.PHONY: demo test test-all test-long test-tensorflow test-service-jax test-jax test-torch test-large
 .PHONY: lint docs bench chaos install constraints
 
 demo: $(VENV)/.service
 	$(BIN)/python -m examples.demo
 
-test:
-	$(MAKE) --jobs 4 test-tensorflow test-service-jax test-jax test-torch
+# A file's tests stay in one process, so that they share its fixtures.
+ON_TENSORFLOW := KERAS_BACKEND=tensorflow $(BIN)/pytest --ignore tests/large \
+	--numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test: $(VENV)/.dev
+	$(ON_TENSORFLOW) -m "not long"
+
+test-long:
+	$(MAKE) --jobs 3 test-tensorflow test-service-jax test-jax test-torch
 	$(MAKE) test-large
 
-# The plugin and the service. One test borrows JAX, for a worker that has both runtimes.
+test-all:
+	$(MAKE) test
+	$(MAKE) test-long
+
+# The long tests on TensorFlow. One borrows JAX, for a worker that has both runtimes.
 test-tensorflow: $(VENV)/.dev $(VENV)/jax/.installed
-	KERAS_BACKEND=tensorflow $(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/large
+	$(ON_TENSORFLOW) -m long
 
 # The same tests of all that needs a runtime, in an environment with JAX and no TensorFlow.
 RUNTIME_TESTS := tests/tasks/training tests/tasks/store/test_stored.py tests/benchmarks \

@@ -9,12 +9,12 @@ from tests.ratings import ratings_csv, spec_for
 ENDED = ("succeeded", "failed", "cancelled")
 
 
-def until(condition, seconds=180):
+def until(condition, seconds=180, pause=0.05):
     """Poll until the condition gives something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "It never came true."
-        time.sleep(0.05)
+        time.sleep(pause)
     return result
 
 
@@ -84,8 +84,11 @@ class Api:
             "items"
         ]
 
-    def wait(self, job, condition=lambda job: job["status"] in ENDED):
-        return until(lambda: condition(now := self.get(job)) and now)
+    def wait(self, job, condition=None):
+        """Wait for the job to end, or else to meet the condition, which may hold only briefly."""
+        if condition:
+            return until(lambda: condition(now := self.get(job)) and now)
+        return until(lambda: (now := self.get(job))["status"] in ENDED and now, pause=0.25)
 
     def outcome(self, job):
         """All in which a restored job must equal an unbroken one."""

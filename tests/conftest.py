@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 from importlib.util import find_spec
 
 import pytest
@@ -28,9 +29,14 @@ if BACKEND == "tensorflow":
     # Two replicas, which must be made before TensorFlow's first op.
     replicas = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], replicas)
-elif BACKEND == "jax" and find_spec("fastapi"):
-    import jax
+elif BACKEND == "jax":
+    # Many tests compile the same programs, so they share a cache that lasts for this run.
+    _compiled = tempfile.TemporaryDirectory()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _compiled.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    if find_spec("fastapi"):
+        import jax
 
-    jax.config.update("jax_num_cpu_devices", 4)
+        jax.config.update("jax_num_cpu_devices", 4)
 pytest.register_assert_rewrite("tests.api", "tests.storage", "tests.plugin.kit")
 pytest_plugins = ["tests.service_fixtures"] if find_spec("fastapi") else []

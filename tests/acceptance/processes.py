@@ -17,7 +17,9 @@ ROWWISE = Path(sys.executable).with_name("rowwise")
 
 def environment(folder, **settings):
     named = {f"ROWWISE_{name.upper()}": str(value) for name, value in settings.items() if value}
-    inherited = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}
+    # As for users, each process optimizes its programs and compiles them itself.
+    shortcuts = "XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR"
+    inherited = {name: value for name, value in os.environ.items() if name not in shortcuts}
     return inherited | {"ROWWISE_HOME": str(folder / "home")} | named
 
 

@@ -8,6 +8,8 @@ import pytest
 from tests.acceptance.processes import environment, serving
 from tests.servers import missing
 
+pytestmark = pytest.mark.long
+
 SHARDED = {"distribution": {"strategy": "sharded"}}
 
 

@@ -13,6 +13,8 @@ from rowwise_tasks.worker import doctor
 from tests.acceptance.processes import ROWWISE, environment, running, serving
 from tests.servers import rabbitmq_server, redis_server_with_tls
 
+pytestmark = pytest.mark.long
+
 TIMEOUT_SECONDS = 2
 
 

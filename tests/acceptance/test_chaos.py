@@ -3,6 +3,8 @@ import pytest
 from tests.acceptance import chaos
 from tests.acceptance.cluster import STACKS
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize("stack", STACKS)
 def test_one_fault_of_each_kind_loses_and_changes_nothing(tmp_path, stack):

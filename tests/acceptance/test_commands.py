@@ -11,6 +11,8 @@ from rowwise import load_model
 from tests.acceptance.processes import ROWWISE, environment, running, serving
 from tests.ratings import ratings_csv, spec_for
 
+pytestmark = pytest.mark.long
+
 
 def write_spec(folder, *patches):
     (folder / "my ratings.csv").write_bytes(ratings_csv())

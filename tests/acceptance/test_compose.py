@@ -15,6 +15,8 @@ from tests.acceptance.processes import environment, running
 from tests.api import Api, until
 from tests.servers import free_port, missing, postgresql_database, redis_server, succeeds
 
+pytestmark = pytest.mark.long
+
 SECRETS = {"POSTGRES_PASSWORD": "quinoa", "REDIS_PASSWORD": "barley", "ROWWISE_API_TOKEN": "sesame"}
 
 

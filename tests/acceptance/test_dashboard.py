@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 from sqlalchemy import text
 
@@ -9,6 +10,8 @@ from tests.acceptance.browser import assert_accessible, button, confirm, page_at
 from tests.acceptance.cluster import cluster_on
 from tests.acceptance.processes import environment, serving
 from tests.ratings import ratings_csv
+
+pytestmark = pytest.mark.long
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -2,11 +2,15 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from rowwise_tasks.config import Config
 from rowwise_tasks.worker import doctor
 from tests.acceptance.processes import environment
 from tests.acceptance.test_commands import rowwise, write_spec
 from tests.conftest import BACKEND
+
+pytestmark = pytest.mark.long
 
 
 def test_nothing_stands_in_for_a_missing_tpu(tmp_path):

@@ -5,8 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.acceptance.processes import ROWWISE, environment, serving
 from tests.servers import missing
+
+pytestmark = pytest.mark.long
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"```(sh|py)\n(.*?)```", re.DOTALL)

@@ -14,7 +14,10 @@ import pytest
 from tests.acceptance.processes import environment, serving
 from tests.logs import as_workbook
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak from /proc.")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak from /proc."),
+]
 ROOM = 200e6
 JSON = {"content-type": "application/json"}
 LONG = "x" * 20_000

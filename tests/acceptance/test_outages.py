@@ -4,11 +4,14 @@ import signal
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.acceptance.jobs import LONG, further
 from tests.acceptance.processes import descendants, environment, has_ended, running, serving
 from tests.api import until
 from tests.servers import postgresql_server, redis_server
+
+pytestmark = pytest.mark.long
 
 
 def test_a_job_ends_as_an_unbroken_one_after_outages_and_a_freeze(tmp_path):

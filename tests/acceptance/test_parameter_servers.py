@@ -18,7 +18,10 @@ from tests.servers import missing
 
 NODE = "rowwise_tasks.training.runtimes.tensorflow.parameter_servers.node"
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="A local cluster needs Linux.")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(sys.platform != "linux", reason="A local cluster needs Linux."),
+]
 
 
 def messages(api, job, kind):

@@ -1,8 +1,12 @@
 import json
 
+import pytest
+
 from examples import movielens
 from tests.acceptance.cluster import cluster_on
 from tests.api import until
+
+pytestmark = pytest.mark.long
 
 
 def test_the_retrieval_example_reaches_its_score(api, train, tmp_path):

@@ -74,6 +74,7 @@ def broker(request):
             yield url
 
 
+@pytest.mark.long
 def test_a_job_runs_on_postgresql_and_a_real_broker_and_outlives_its_server(tmp_path, broker):
     with postgresql_database() as database:
         env = environment(tmp_path, database_url=database, broker_url=broker)

@@ -6,6 +6,8 @@ import pytest
 from tests.acceptance.processes import environment, running, serving
 from tests.conftest import BACKEND
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="Needs Linux's CPU affinity.")
 def test_a_restore_on_fewer_cores_gives_the_same_bits(tmp_path):

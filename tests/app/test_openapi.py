@@ -9,6 +9,8 @@ from schemathesis.python import asgi
 
 from tests.servers import on_both_databases
 
+pytestmark = pytest.mark.long
+
 CHECKS = [
     checks.not_a_server_error,
     checks.status_code_conformance,

@@ -1,4 +1,4 @@
-"""It needs 10 GB, so `make test` runs it once the other tests have ended."""
+"""It needs 10 GB, so `make test-long` runs it once the other tests have ended."""
 
 import psutil
 

@@ -12,7 +12,6 @@ from rowwise.encoding.transforms import MISSING, missing_numbers
 from rowwise_tasks.data import cells, locales
 from rowwise_tasks.data.notations import Evidence, Readings
 
-_MISSING = pa.array(MISSING)
 _WITH_A_WORD = re.compile(r"[-\d.,]+ [^\W\d]{1,4}|[^\W\d]{1,3}(\. [\d.,]+| \d+[.,][\d.,]+)")
 """Matches a number with a short word as its unit, such as `12 kg` or `Rs. 105`, but not a name such
 as `Zone 3`."""
@@ -56,7 +55,7 @@ def _plain(texts: pa.Array, evidence: Evidence) -> pa.Array | None:
     if evidence.unit == "%":
         return None
     lower = pc.utf8_lower(texts)
-    present = pc.if_else(pc.is_in(lower, _MISSING), None, lower)
+    present = pc.if_else(pc.is_in(lower, pa.array(MISSING)), None, lower)
     for mark in evidence.choices:
         pointed = present
         if mark == ",":  # A point must not pass for the decimal mark.

@@ -8,6 +8,8 @@ import tensorflow as tf
 import rowwise
 from tests.plugin.kit import Recommender, X, Y, assert_close, state, table, value
 
+pytestmark = pytest.mark.long
+
 
 @cache  # The collective ops of two such strategies would clash.
 def mirrored():

@@ -233,6 +233,7 @@ def test_a_server_with_or_without_ranges_serves_large_files_of_any_type(
         server.shutdown()
 
 
+@pytest.mark.long
 def test_a_job_trains_on_a_bucket_by_either_scheme(api, service, train, monkeypatch):
     with s3_server(monkeypatch) as bucket:
         for key in ("logs/day=1/a.csv", "logs/day=2/a.csv"):

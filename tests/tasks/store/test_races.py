@@ -2,8 +2,12 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.servers import on_both_databases
 from tests.storage import assert_whole_with_no_orphans
+
+pytestmark = pytest.mark.long
 
 RESTLESS = {"epochs": 10**6, "checkpoint_every_steps": 1, "keep_checkpoints": 1}
 

@@ -13,6 +13,8 @@ from rowwise_tasks.training.step.learner import Learner
 from tests.shop import SIDE_FEATURES, TWO_TOWER, as_csv, purchases, shop_spec
 from tests.tasks.training.sparse_jobs import ROWS, digests, manifests
 
+pytestmark = pytest.mark.long
+
 GPU = {"accelerator": "gpu"}
 
 

@@ -7,6 +7,8 @@ from rowwise_tasks.training.runtime_api.active import runtime
 from tests.ratings import STEPS_AN_EPOCH
 from tests.tasks.training import kit
 
+pytestmark = pytest.mark.long
+
 CLIPPED = rowwise.AdagradParameters(0.1, 1e-3, clip_gradient_max=0.01, weight_decay_factor=0.1)
 MIRRORED = {"distribution": {"strategy": "mirrored"}}
 # The tests divide the CPU in two on TensorFlow, and in four on JAX.

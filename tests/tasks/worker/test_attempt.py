@@ -81,6 +81,7 @@ def test_a_trainer_that_runs_out_of_memory_says_so(api, service):
     assert api.get(job)["error"].startswith("The trainer ran out of memory: ")
 
 
+@pytest.mark.long
 def test_a_full_disk_fails_the_job_and_spares_its_checkpoints(tmp_path):
     with small_disk(tmp_path / "disk", "16m") as resize:
         service = Service.open(Config(home=tmp_path / "disk"))

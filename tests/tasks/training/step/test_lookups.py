@@ -12,6 +12,8 @@ from rowwise_tasks.training.runtime_api.padding import NO_ROW
 from rowwise_tasks.training.step.device_lookups import RowFinder
 from tests.tasks.training import kit
 
+pytestmark = pytest.mark.long
+
 LOOKUPS = 12
 
 

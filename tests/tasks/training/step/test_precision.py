@@ -5,6 +5,8 @@ import rowwise
 from rowwise_tasks.training.step.learner import Learner
 from tests.tasks.training import kit
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize(
     ("model", "precision"),

@@ -22,6 +22,8 @@ from rowwise_tasks.training.runtimes.tensorflow.sparsecore.tables import feature
 from tests.tasks.training import kit
 from tests.tasks.training.runtimes.tensorflow import fake_tpu
 
+pytestmark = pytest.mark.long
+
 ADAGRAD = rowwise.AdagradParameters(0.1, 1e-3)
 ADAM = rowwise.AdamParameters(0.01, 0.8, 0.9, 0.01, sum_inside_sqrt=False)
 FTRL = rowwise.FtrlParameters(0.1, -0.4, 0.2, 0.001, 0.1, beta=0.5)

@@ -12,6 +12,8 @@ from rowwise.families.tasks import BINARY, REGRESSION
 from rowwise_tasks.training.runtimes.tensorflow.kernels import products, step
 from tests.tasks.training.kit import FEATURES, TABLES, batches, learner_for, values
 
+pytestmark = pytest.mark.long
+
 ADAGRAD = rowwise.AdagradParameters(0.1, 1e-2)
 EVEN = {name: table._replace(width=8) for name, table in TABLES.items()}
 CLICKS = Architecture(Mlp(hidden_units=[64, 32]), BINARY, EVEN, FEATURES, 2)
