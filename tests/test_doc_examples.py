@@ -3,11 +3,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import BACKEND
+
 ROOT = Path(__file__).parents[1]
+FENCE = 'python(?: title="PyTorch only")?' if BACKEND == "torch" else "python"
 PAGES = {
     page.name: examples
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-    if (examples := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if (examples := re.findall(rf"```{FENCE}\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
 

@@ -2,8 +2,8 @@
 
 A lookup's backward pass returns the true dense gradient, and records which rows it is made of. An
 optimizer that gets that very object uses the rows, and XLA never computes the rest. If anything
-came between (a regularizer, loss scaling, `remat`), the object is a different one and the dense
-gradient is used. So the shortcut can be missed, but it cannot give a wrong result.
+came between (a regularizer, `remat`), the object is a different one and the dense gradient is
+used. So the shortcut can be missed, but it cannot give a wrong result.
 """
 
 import weakref
@@ -18,7 +18,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.experimental.sparse import BCOO, JAXSparse
 from jax.extend.core import get_opaque_trace_state
 
-from rowwise.backends import portable
+from rowwise.backends import jax_sums, portable
 from rowwise.backends.portable import DistinctRows, Tensor, Variable
 
 T = TypeVar("T")
@@ -79,21 +79,6 @@ def _take_backward(shape: tuple[int, ...], ids: Tensor, cotangents: Any) -> tupl
 _take.defvjp(_take_forward, _take_backward, symbolic_zeros=True)
 
 
-def _distinct(ids: Tensor, past_the_end: int) -> tuple[Tensor, Tensor]:
-    """Return the distinct ids, padded with `past_the_end`, and each given id's index in them."""
-    count, size = len(ids), min(len(ids), past_the_end + 1)
-    bits = count.bit_length()
-    if not count or past_the_end >> (32 - bits):
-        return jnp.unique(ids, return_inverse=True, size=size, fill_value=past_the_end)
-    # On a CPU, XLA sorts one array six times as fast as a pair. So each id carries its position.
-    ids = jnp.minimum(jnp.where(ids < 0, ids + past_the_end, ids).astype("uint32"), past_the_end)
-    packed = jnp.sort(ids << bits | jnp.arange(count, dtype="uint32"), stable=False)
-    ordered, positions = (packed >> bits).astype("int32"), packed & (1 << bits) - 1
-    ranks = jnp.cumsum(jnp.append(0, ordered[1:] != ordered[:-1]), dtype="int32")
-    distinct = jnp.full(size, past_the_end, "int32").at[ranks].set(ordered)
-    return distinct, jnp.zeros(count, "int32").at[positions].set(ranks)
-
-
 class Backend(portable.Backend):
     """The operations on JAX, where a sparse gradient is a `BCOO` or a recorded lookup's."""
 
@@ -108,9 +93,18 @@ class Backend(portable.Backend):
             ids, rows = known
         else:
             return gradient
-        distinct, inverse = _distinct(ids, past_the_end=variable.shape[0])
-        summed = jax.ops.segment_sum(rows, inverse, len(distinct))
-        return DistinctRows(summed, distinct, tuple(variable.shape))
+        add = jax_sums.sum_on_cpu if jax.default_backend() == "cpu" else jax_sums.sum_on_device
+        terms = rows.astype(jnp.promote_types(rows.dtype, "float32"))
+        distinct, sums = add(ids, terms, past_the_end=variable.shape[0])
+        return DistinctRows(sums.astype(rows.dtype), distinct, tuple(variable.shape))
+
+    def stored_values(self, gradient: Tensor) -> Tensor:
+        known = _rows_of.get(gradient)
+        return known[1] if known else gradient
+
+    def record_division(self, quotient: Tensor, gradient: Tensor, divisor: Tensor) -> None:
+        if known := _rows_of.get(gradient):
+            _rows_of.put(quotient, (known[0], keras.ops.divide(known[1], divisor)))
 
     def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:
         if isinstance(gradient, JAXSparse):

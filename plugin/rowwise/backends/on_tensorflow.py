@@ -33,7 +33,7 @@ class Backend(portable.Backend):
         if not isinstance(gradient, tf.IndexedSlices) or isinstance(gradient, DistinctRows):
             return gradient
         ids, inverse = tf.unique(tf.convert_to_tensor(gradient.indices))
-        values = tf.math.unsorted_segment_sum(gradient.values, inverse, tf.size(ids))
+        values = _segment_sum(gradient.values, inverse, tf.size(ids))
         # The caller's dense_shape may be wrong or missing, and Keras relies on it.
         summed = DistinctRows(values, ids, tf.constant(list(variable.shape), ids.dtype))
         summed.unsummed = gradient.values, inverse
@@ -63,7 +63,7 @@ class Backend(portable.Backend):
 
         @tf.function(jit_compile=True, autograph=False)
         def compiled(ids: Tensor, terms: Tensor, inverse: Tensor, *others: Any) -> None:
-            values = tf.math.unsorted_segment_sum(terms, inverse, tf.size(ids))
+            values = _segment_sum(terms, inverse, tf.size(ids))
             finish(DistinctRows(values, ids, None), *others)
 
         def update(gradient: Any, variable: Variable, slots: dict[str, Variable], lr: Any) -> None:
@@ -93,14 +93,20 @@ class Backend(portable.Backend):
             return tf.sparse.to_dense(tf.sparse.reorder(x), padding)
         return x
 
-    def require(self, holds: Tensor, ids: Tensor, message: str) -> None:
+    def split(self, x: Tensor, sizes: Sequence[Any]) -> Sequence[Tensor]:
+        return tf.split(x, list(sizes))
+
+    def require(self, holds: Tensor, ids: Tensor, messages: Sequence[str]) -> None:
         if tf.executing_eagerly():
-            super().require(holds, ids, message)
-        else:  # A graph can raise too. XLA compiles this away.
-            wrong = tf.where(holds, tf.zeros_like(ids), ids)
-            lowest, highest = tf.reduce_min(wrong), tf.reduce_max(wrong)
-            example = tf.where(lowest < 0, lowest, highest)
-            tf.debugging.Assert(tf.reduce_all(holds), [message, example])
+            super().require(holds, ids, messages)
+            return
+        # A graph can raise too. XLA compiles this away.
+        wrong, others = tf.where(holds, tf.zeros_like(ids), ids), list(range(1, len(ids.shape)))
+        lowest, highest = tf.reduce_min(wrong, others), tf.reduce_max(wrong, others)
+        examples = tf.unstack(tf.where(lowest < 0, lowest, highest))
+        verdicts = tf.unstack(tf.reduce_all(holds, others))
+        for is_valid, message, example in zip(verdicts, messages, examples, strict=True):
+            tf.debugging.Assert(is_valid, [message, example])
 
     def branch(
         self, condition: Tensor, change: Callable[[], None], variables: list[Variable]
@@ -123,6 +129,12 @@ class Backend(portable.Backend):
 
     def outside_trace(self) -> AbstractContextManager[Any]:
         return tf.init_scope()
+
+
+def _segment_sum(terms: Tensor, segments: Tensor, count: Tensor) -> Tensor:
+    """Sum rows by segment, in at least 32 bits. In bfloat16, a sum of ones stops at 256."""
+    wide = tf.cast(terms, tf.float32) if terms.dtype.size < 4 else terms
+    return tf.cast(tf.math.unsorted_segment_sum(wide, segments, count), terms.dtype)
 
 
 def _is_worth_compiling(table: Any) -> bool:

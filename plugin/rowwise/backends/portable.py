@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Self
+from itertools import accumulate
+from typing import Any, Self, TypeVar
 
+import numpy as np
 from keras import ops
 
 Tensor = Any
 Variable = Any
 """A Keras variable or a raw `tf.Variable`."""
+Function = TypeVar("Function", bound=Callable[..., Any])
 RowUpdate = Callable[["DistinctRows", Variable, dict[str, Variable], Tensor], None]
 """A function that applies a sparse gradient, given the variable, its slots and the rate."""
 Locked = Callable[[Callable[[], Tensor], Sequence[Tensor]], Tensor]
@@ -28,6 +31,14 @@ class DistinctRows:
         """Return a gradient of the same rows, with other values."""
         return type(self)(values, self.indices, self.dense_shape)
 
+    def distinct_values(self) -> Tensor:
+        """Return values that hold each id's row once, and so have the dense gradient's norm."""
+        return self.values
+
+    def with_distinct_values(self, values: Tensor) -> Self:
+        """Return a gradient of the same rows, given a changed copy of `distinct_values`."""
+        return self.with_values(values)
+
     def __truediv__(self, scale: Any) -> Self:
         """Divide the values, which is how Keras undoes a `loss_scale_factor`."""
         return self.with_values(self.values / scale)
@@ -42,6 +53,8 @@ class Backend:
 
     gives_sparse_gradients = False
     """Whether `look_up` normally leads to a sparse gradient."""
+    joins_row_updates = False
+    """Whether it pays to run a rule once on the rows of all tables of one width."""
     Trackable: Any = _Untracked
     """A base class that lets the backend's own checkpoints save an optimizer."""
 
@@ -51,6 +64,17 @@ class Backend:
         A dense gradient is returned unchanged.
         """
         return gradient
+
+    def sum_all_repeats(self, grads: Sequence[Tensor], variables: Sequence[Variable]) -> list[Any]:
+        """Do as `sum_repeats` does, for each gradient and its variable."""
+        return list(map(self.sum_repeats, grads, variables))
+
+    def stored_values(self, gradient: Tensor) -> Tensor:
+        """Return a tensor that is finite if the gradient is. For a sparse one, it is the rows."""
+        return gradient
+
+    def record_division(self, quotient: Tensor, gradient: Tensor, divisor: Tensor) -> None:
+        """Note that `quotient` is `gradient / divisor`, so that it is sparse if `gradient` is."""
 
     def for_stock_optimizer(self, gradient: Tensor, variable: Variable) -> Tensor:
         """Return the gradient in a form that Keras' own optimizers handle correctly."""
@@ -91,17 +115,43 @@ class Backend:
         """Read rows in a forward pass, for a vector of ids that are all in range."""
         return self.gather(table, ids)
 
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        """Concatenate tensors along their first axis. A single one is not copied."""
+        return ops.concatenate(parts) if len(parts) > 1 else parts[0]
+
+    def split(self, x: Tensor, sizes: Sequence[Any]) -> Sequence[Tensor]:
+        """Cut a tensor along its first axis into parts of these sizes."""
+        return ops.split(x, list(accumulate(sizes))[:-1])
+
+    def constant(self, values: tuple[int, ...], like: Tensor) -> Tensor:
+        """Return integers as a vector of another tensor's type, on the same device."""
+        return ops.convert_to_tensor(np.array(values), like.dtype)
+
     def padded(self, x: Tensor, padding: int) -> Tensor:
         """Convert a ragged or sparse input to a dense one that is filled with `padding`."""
         return x
 
-    def require(self, holds: Tensor, ids: Tensor, message: str) -> None:
+    def require(self, holds: Tensor, ids: Tensor, messages: Sequence[str]) -> None:
         """Raise an error that shows an id at which `holds` is false, if there is one.
 
-        Compiled code cannot raise, and skips the check.
+        The first axis has an entry for each message. Compiled code cannot raise, and skips the
+        check.
         """
         if self.is_concrete(holds) and not ops.all(holds):
-            raise ValueError(f"{message} {ops.convert_to_numpy(ids[~holds])[0]}.")
+            place = tuple(np.argwhere(~ops.convert_to_numpy(holds))[0].tolist())
+            raise ValueError(f"{messages[place[0]]} {ops.convert_to_numpy(ids[place])}.")
+
+    def reading_waits(self, x: Tensor) -> bool:
+        """Return whether reading a tensor's values would make Python wait for a device."""
+        return False
+
+    def keeps_lookups_sparse(self, call: Function) -> Function:
+        """Decorate a function that calls `look_up`, so that no compiler makes it dense."""
+        return call
+
+    def keeps_updates_sparse(self, apply: Function) -> Function:
+        """Decorate an optimizer's `apply`, so that no compiler makes its row updates dense."""
+        return apply
 
     def is_concrete(self, x: Tensor) -> bool:
         """Return whether a tensor has a value now, and is not being traced."""

@@ -1,5 +1,6 @@
 """The base class of our optimizers, which tracks their variables and saves their state."""
 
+import operator
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -10,12 +11,12 @@ import numpy as np
 
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.optimizers import keras_hooks, matching, state
-from rowwise.optimizers.keras_hooks import HookedOptimizer
+from rowwise.optimizers import keras_hooks, keras_patches, matching, stacks, state
+from rowwise.optimizers.keras_hooks import HookedOptimizer, Pairs
 from rowwise.optimizers.slots import path_of, slots_of
 from rowwise.optimizers.summary import summarize
 
-Pairs = list[tuple[Tensor, Variable]]
+keras_patches.install()
 
 
 @dataclass(eq=False)
@@ -28,6 +29,8 @@ class _Bookkeeping:
     variables: dict[Hashable, Variable] = field(default_factory=dict)
     orders: dict[tuple[Hashable, ...], None] = field(default_factory=dict)
     """Each list of variables that a call gave. Only these tell which comes first in the model."""
+    latest: list[Variable] = field(default_factory=list)
+    """The variables of the last call. A call with the same ones needs no `build`."""
     pending_state: dict[str, Any] | None = None
     """State that was read before there were variables to give it to."""
 
@@ -91,9 +94,10 @@ class Optimizer(HookedOptimizer):
         )
         merged = given if books.variables.keys() <= given.keys() else books.variables | given
         if not self.built or list(merged) != list(books.variables):
+            stacks.refuse_clipnorm(self, variables)
             self.take(list(merged.values()))
             books.variables, self.built = merged, True
-        books.orders[tuple(given)] = None
+        books.orders[tuple(given)], books.latest = None, list(variables)
         if books.pending_state is not None:
             with backend.outside_trace():
                 state.load_slots(self, books.pending_state)
@@ -108,7 +112,9 @@ class Optimizer(HookedOptimizer):
         variables = self.known_variables() if variables is None else list(variables)
         if len(grads) != len(variables):
             raise ValueError(f"Got {len(grads)} gradients for {len(variables)} variables.")
-        self.build(variables)
+        latest = self._bookkeeping.latest
+        if len(latest) != len(variables) or not all(map(operator.is_, latest, variables)):
+            self.build(variables)
         return list(zip(grads, variables, strict=True))
 
     def stateless_apply(
@@ -127,10 +133,7 @@ class Optimizer(HookedOptimizer):
                 "`optimizer.build(model.trainable_variables)`."
             )
         if len(grads) != len(variables):
-            raise ValueError(
-                f"Got {len(grads)} gradients for {len(variables)} variables. If a layer was "
-                "unfrozen, wrap this optimizer in a new LossScaleOptimizer."
-            )
+            raise ValueError(f"Got {len(grads)} gradients for {len(variables)} variables.")
         mapping = [
             *zip(variables, trainable_variables, strict=True),
             *zip(self.variables, optimizer_variables, strict=True),
@@ -170,6 +173,7 @@ class Optimizer(HookedOptimizer):
             >>> tuple(optimizer.get_slot(kernel, "accumulator_1").shape)
             (8,)
         """
+        stacks.refuse_one_table(variable)
         key = self.key_of(variable)
         for leaf in self.leaves():
             if key in map(self.key_of, keras_hooks.built_for(leaf)):

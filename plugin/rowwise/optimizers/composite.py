@@ -9,7 +9,7 @@ import keras
 
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Tensor, Variable
-from rowwise.optimizers import matching
+from rowwise.optimizers import arguments, matching
 from rowwise.optimizers.selectors import Selector
 from rowwise.optimizers.slots import path_of
 from rowwise.optimizers.wrapper import Wrapper
@@ -43,6 +43,7 @@ class CompositeOptimizer(Wrapper):
             returns variables, or a list of those. Selectors are evaluated whenever the optimizer
             meets new variables.
         name: The optimizer's name.
+        optimizers_and_vars: The name that TensorFlow Recommenders has for `pairs`.
         **kwargs: At most one of `clipnorm`, `clipvalue` and `global_clipnorm`, which clips all the
             gradients before the children get them. Keras' other arguments belong on the children.
 
@@ -66,9 +67,14 @@ class CompositeOptimizer(Wrapper):
     """
 
     def __init__(
-        self, pairs: Sequence[tuple[Any, Any]], name: str | None = None, **kwargs: Any
+        self,
+        pairs: Sequence[tuple[Any, Any]] | None = None,
+        name: str | None = None,
+        *,
+        optimizers_and_vars: Sequence[tuple[Any, Any]] | None = None,
+        **kwargs: Any,
     ) -> None:
-        pairs = list(pairs)
+        pairs = list(arguments.either(pairs=pairs, optimizers_and_vars=optimizers_and_vars) or ())
         if not pairs:
             raise ValueError("CompositeOptimizer needs at least one (optimizer, selector) pair.")
         for pair in pairs:
@@ -101,6 +107,7 @@ class CompositeOptimizer(Wrapper):
             if owned := [v for key, v in known.items() if layout.owners.get(key) == index]:
                 self.hand_over(child, owned)
 
+    @backend.keeps_updates_sparse
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[Variable] | None = None
     ) -> None:
@@ -113,7 +120,7 @@ class CompositeOptimizer(Wrapper):
         variables = [variable for _, variable in pairs]
         with backend.summed_over_replicas(grads) as grads:
             if any(getattr(self, mode) for mode in CLIP_MODES):
-                grads = self.clipped(list(map(backend.sum_repeats, grads, variables)))
+                grads = self.clipped(backend.sum_all_repeats(grads, variables))
             pairs = list(zip(grads, variables, strict=True))
             for index, child in enumerate(self._children):
                 owned = [(g, v) for g, v in pairs if self._owner(v) == index]

@@ -10,6 +10,7 @@ from keras import ops
 
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Locked, Tensor, Variable
+from rowwise.optimizers import arguments
 from rowwise.optimizers.wrapper import Wrapper
 
 
@@ -26,7 +27,11 @@ class DropStaleGradientOptimizer(Wrapper):
         optimizer: The Keras optimizer that applies the gradients.
         staleness: The highest staleness at which a gradient is still applied. Below 0, every
             gradient that has a `computed_at` is dropped.
+        *args: `name` by position or, as in TensorFlow 1, `use_locking` and then `name`.
         name: The optimizer's name.
+        opt: The name that TensorFlow 1 has for `optimizer`.
+        use_locking: Whether checking and counting a gradient must be atomic. On TensorFlow they
+            always are, so both values give the same result. No lock is held during the update.
 
     Attributes:
         stale_count: A variable that counts the dropped gradients.
@@ -45,10 +50,22 @@ class DropStaleGradientOptimizer(Wrapper):
         ([1.0, 2.0], 1)
     """
 
-    def __init__(self, optimizer: Any, staleness: int, name: str | None = None) -> None:
+    def __init__(
+        self,
+        optimizer: Any = None,
+        staleness: int | None = None,
+        *args: Any,
+        name: str | None = None,
+        opt: Any = None,
+        use_locking: bool = False,
+    ) -> None:
+        names = args[1:] if args and isinstance(args[0], bool) else args
+        if len(names) + (name is not None) > 1:
+            raise TypeError(f"Only use_locking and a name may follow staleness; got {args!r}.")
         if not isinstance(staleness, Integral) or isinstance(staleness, bool):
             raise ValueError(f"staleness must be a whole number of steps, not {staleness!r}.")
-        super().__init__([optimizer], name=name)
+        optimizer = arguments.either(optimizer=optimizer, opt=opt)
+        super().__init__([optimizer], name=names[0] if names else name)
         self.staleness: int = int(staleness)
         with backend.beside(self.iterations):
             self.stale_count: Variable = self.add_variable(
@@ -80,6 +97,7 @@ class DropStaleGradientOptimizer(Wrapper):
         """
         return self.iterations + 0
 
+    @backend.keeps_updates_sparse
     def apply(
         self,
         grads: Sequence[Tensor],

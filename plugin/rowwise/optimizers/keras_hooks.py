@@ -1,4 +1,4 @@
-"""Every use of a private part of Keras' optimizer. Tests fail when Keras changes one."""
+"""The private parts of Keras' optimizer that ours use. Tests fail when Keras changes one."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +9,8 @@ import keras
 from rowwise.backends.active import backend
 from rowwise.backends.portable import DistinctRows, Tensor, Variable
 from rowwise.settings.optimizers import CLIP_MODES
+
+Pairs = list[tuple[Tensor, Variable]]
 
 
 def key_of(optimizer: Any, variable: Variable) -> Hashable:
@@ -33,6 +35,12 @@ def rate_variable(optimizer: Any) -> Variable | None:
     """Return the learning rate's variable, or None if the rate is a schedule."""
     rate = optimizer._learning_rate
     return rate if isinstance(rate, keras.Variable) else None
+
+
+def replace_rate_variable(optimizer: Any, variable: Variable) -> None:
+    """Make a new optimizer use the caller's variable as its learning rate."""
+    optimizer._untrack_variable(optimizer._learning_rate)
+    optimizer._learning_rate = variable
 
 
 def state_attributes(optimizer: Any) -> dict[str, Any]:
@@ -113,13 +121,23 @@ class HookedOptimizer(backend.Trackable, keras.optimizers.Optimizer):  # type: i
         """Return the gradients, clipped as the optimizer's arguments ask."""
         return self._clip_gradients(grads)
 
+    def update_together(self, pairs: Pairs, learning_rate: Tensor) -> Pairs:
+        """Apply some (gradient, variable) pairs at once, and return the rest for `update_step`."""
+        return pairs
+
+    def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Tensor) -> None:
+        if rest := self.update_together(list(zip(grads, variables, strict=True)), learning_rate):
+            super()._backend_update_step([g for g, _ in rest], [v for _, v in rest], learning_rate)
+
     def _clip_gradients(self, grads: list[Tensor]) -> list[Tensor]:
         # Keras would turn a sparse gradient into a whole table. With repeats summed, its rows
         # alone have the same norm.
         if not any(getattr(self, mode) for mode in CLIP_MODES):
             return grads
-        values = [grad.values if isinstance(grad, DistinctRows) else grad for grad in grads]
+        values = [
+            grad.distinct_values() if isinstance(grad, DistinctRows) else grad for grad in grads
+        ]
         return [
-            grad.with_values(clipped) if isinstance(grad, DistinctRows) else clipped
+            grad.with_distinct_values(clipped) if isinstance(grad, DistinctRows) else clipped
             for grad, clipped in zip(grads, super()._clip_gradients(values), strict=True)
         ]

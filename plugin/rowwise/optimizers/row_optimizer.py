@@ -12,9 +12,11 @@ import numpy as np
 from keras import ops
 
 from rowwise.backends.active import backend
+from rowwise.backends.grouping import grouped
 from rowwise.backends.portable import DistinctRows, RowUpdate, Tensor, Variable
 from rowwise.optimizers import keras_hooks
 from rowwise.optimizers.base import Optimizer
+from rowwise.optimizers.keras_hooks import Pairs
 from rowwise.optimizers.rules import Slots, Update
 from rowwise.optimizers.slots import Slot, path_of, prefix_of
 from rowwise.settings.optimizers import KerasOptimizerSettings, OptimizerSettings
@@ -60,9 +62,11 @@ class RowOptimizer(Optimizer, Generic[S]):
     A subclass defines `row_rule`, and overrides the other hooks where their defaults do not fit.
     """
 
-    def __init__(self, settings: S, **kwargs: Any) -> None:
+    def __init__(self, settings: S, rate_variable: Variable = None, /, **kwargs: Any) -> None:
         rate = settings.learning_rate
         super().__init__(learning_rate=rate if callable(rate) else float(rate), **kwargs)
+        if rate_variable is not None:
+            keras_hooks.replace_rate_variable(self, rate_variable)
         self._settings = settings
         self._states = _States(backend.row_update(self._replace_rows))
 
@@ -125,7 +129,7 @@ class RowOptimizer(Optimizer, Generic[S]):
                     name: self.add_variable(
                         slot.shape,
                         partial(_filled, slot.initial),
-                        variable.dtype,
+                        _working_dtype(variable),
                         name=prefix_of(variable) + name,
                     )
                     for name, slot in wanted.items()
@@ -136,6 +140,7 @@ class RowOptimizer(Optimizer, Generic[S]):
             if is_embedding_table(variable) and (causes := self._dense_settings(variable)):
                 self._warn_of_dense_step(state, " and ".join(causes))
 
+    @backend.keeps_updates_sparse
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[Variable] | None = None
     ) -> None:
@@ -144,7 +149,7 @@ class RowOptimizer(Optimizer, Generic[S]):
         variables = [variable for _, variable in self.pair_up(grads, trainable_variables)]
         with backend.summed_over_replicas(grads) as grads:
             # Keras clips before it calls `update_step`, and repeats must be summed before that.
-            grads = list(map(backend.sum_repeats, grads, variables))
+            grads = backend.sum_all_repeats(grads, variables)
         if self.gradient_accumulation_steps:
             grads = list(map(backend.to_dense, grads, variables))
         with keras_hooks.corrected(self):
@@ -157,7 +162,7 @@ class RowOptimizer(Optimizer, Generic[S]):
             self._states.update_rows(gradient, variable, self.row_slots(state.slots), learning_rate)
         elif self._settings.is_lazy and state.is_table:
             if backend.gives_sparse_gradients and getattr(state.variable, "is_row_sparse", False):
-                causes = "loss scaling, remat, or a use of the table outside its layer"
+                causes = "remat, a change to the gradient, or a use of the table outside its layer"
                 self._warn_of_dense_step(state, f"its dense gradient (from {causes})")
             self._update_nonzero_rows(
                 gradient, variable, self.row_slots(state.slots), learning_rate
@@ -168,6 +173,41 @@ class RowOptimizer(Optimizer, Generic[S]):
                 self.dense_rule, variable, gradient, state.slots, learning_rate
             )
             self._assign_all(variable, w, state.slots, changed)
+
+    def update_together(self, pairs: Pairs, learning_rate: Tensor) -> Pairs:
+        if not (backend.joins_row_updates and self._settings.is_lazy):
+            return pairs
+        sparse = [pair for pair in pairs if isinstance(pair[0], DistinctRows)]
+        for group in grouped(sparse, lambda pair: (pair[1].shape[1:], pair[1].dtype)):
+            self._update_rows_of_all(group, learning_rate)
+        return [pair for pair in pairs if not isinstance(pair[0], DistinctRows)]
+
+    def _update_rows_of_all(self, pairs: Pairs, lr: Tensor) -> None:
+        """Run the rule once on the joined rows of several tables of one width."""
+        ids, tables = [gradient.indices for gradient, _ in pairs], [table for _, table in pairs]
+        slots = [self.row_slots(self._states.by_key[self.key_of(t)].slots) for t in tables]
+        by_name = {name: [own[name] for own in slots] for name in slots[0]}
+
+        def read(variables: list[Variable]) -> Tensor:
+            return backend.join(list(map(backend.gather, variables, ids)))
+
+        def write(variables: list[Variable], rows: Tensor) -> None:
+            parts = backend.split(rows, [own.shape[0] for own in ids])
+            for variable, own, part in zip(variables, ids, parts, strict=True):
+                backend.scatter(variable, own, part)
+
+        values = backend.join([gradient.values for gradient, _ in pairs])
+        gathered = {name: read(variables) for name, variables in by_name.items()}
+        weights, changed = self._compute(self.row_rule, read(tables), values, gathered, lr)
+        for own in slots:
+            self._update_idle_rows(own)
+        write(tables, weights)
+        for name, rows in changed.items():
+            write(by_name[name], rows)
+
+    def _update_idle_rows(self, slots: Slots) -> None:
+        for name, value in self.idle_rule(slots).items():
+            self.assign(slots[name], value)
 
     def _replace_rows(
         self,
@@ -181,8 +221,7 @@ class RowOptimizer(Optimizer, Generic[S]):
         """Run the rule on the gathered rows, and write the results back."""
         ids = gradient.indices
         weights, changed = self._compute(self.row_rule, weights, gradient.values, gathered, lr)
-        for name, value in self.idle_rule(slots).items():
-            self.assign(slots[name], value)
+        self._update_idle_rows(slots)
         backend.scatter(variable, ids, weights)
         for name, value in changed.items():
             backend.scatter(slots[name], ids, value)
@@ -206,8 +245,7 @@ class RowOptimizer(Optimizer, Generic[S]):
     def _compute(
         self, rule: Callable[..., Update], w: Tensor, g: Tensor, slots: Slots, lr: Tensor
     ) -> Update:
-        # Squared gradients underflow in 16 bits, so those variables are computed in float32.
-        dtype = "float64" if keras.backend.standardize_dtype(w.dtype) == "float64" else "float32"
+        dtype = _working_dtype(w)
 
         def read(x: Tensor) -> Tensor:
             return ops.convert_to_tensor(ops.cast(x, dtype))
@@ -248,6 +286,11 @@ class RowOptimizer(Optimizer, Generic[S]):
         if not callable(given) and float(np.float32(given)) == current:
             config["learning_rate"] = float(given)
         return self._settings.arguments() | config
+
+
+def _working_dtype(weights: Any) -> str:
+    """Return the type of these weights' slots and updates. Squares underflow in 16 bits."""
+    return "float64" if keras.backend.standardize_dtype(weights.dtype) == "float64" else "float32"
 
 
 def _filled(value: float, shape: Sequence[int], dtype: str) -> Tensor:

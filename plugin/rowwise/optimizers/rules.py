@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from keras import ops
 
 from rowwise.backends.portable import Tensor
-from rowwise.settings.optimizers import SM3Settings, YogiSettings
+from rowwise.settings.optimizers import YogiSettings
 from rowwise.settings.parameters import (
     AdagradMomentumParameters,
     AdagradParameters,
@@ -147,7 +147,7 @@ def yogi_rate(p: YogiSettings, lr: Tensor, t: Tensor) -> Tensor:
     return lr * ops.sqrt(_one_minus_power(p.beta2, t)) / _one_minus_power(p.beta1, t)
 
 
-def sm3_dense(p: SM3Settings, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
+def sm3_dense(momentum: Tensor, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
     """Take an SM3-II step (Anil et al. 2019), with an accumulator for each slice of each axis."""
     axes = range(len(w.shape))
     if len(axes) < 2:
@@ -161,8 +161,8 @@ def sm3_dense(p: SM3Settings, w: Tensor, g: Tensor, slots: Slots, lr: Tensor) ->
             for axis in axes
         }
     step = _divide_by_root(g, nu)
-    if p.momentum > 0:
-        step = changed["momentum"] = p.momentum * slots["momentum"] + (1 - p.momentum) * step
+    if "momentum" in slots:
+        step = changed["momentum"] = momentum * slots["momentum"] + (1 - momentum) * step
     return w - lr * step, changed
 
 
@@ -171,9 +171,10 @@ def sm3_sparse(w: Tensor, g: Tensor, slots: Slots, lr: Tensor) -> Update:
     ((name, accumulator),) = slots.items()
     rank = len(w.shape)
     nu = _along(accumulator, 0, rank) + g * g
-    # Keras' `max` needs `initial` to take no rows, and then loses the shape on PyTorch.
-    peak = ops.max(nu, axis=list(range(1, rank)), initial=0) if rank > 1 else nu
-    peak = ops.broadcast_to(peak, ops.shape(accumulator))
+    # Keras' `max` takes no rows only with `initial`, which on PyTorch makes a tensor on the CPU.
+    if w.shape[0] == 0:
+        return w, {name: accumulator}
+    peak = ops.max(nu, axis=list(range(1, rank))) if rank > 1 else nu
     return w - lr * _divide_by_root(g, nu), {name: peak}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from rowwise.backends.portable import Variable
+from rowwise.optimizers import stacks
 from rowwise.optimizers.slots import path_of
 
 
@@ -33,12 +34,31 @@ class Selector:
         return len(self.globs) == len(self._parts)
 
     def select(self, candidates: Sequence[Variable]) -> list[Variable]:
-        """Return the candidates that a glob matches, and every variable that a part names."""
-        return [variable for part in self._parts for variable in _select(part, candidates)]
+        """Return the candidates that the globs match, and every variable that a part names."""
+        selected = [variable for part in self._parts for variable in _select(part, candidates)]
+        for variable in selected:
+            stacks.refuse_one_table(variable)
+            self._refuse_part_of_stack(variable)
+        return selected
 
     def unmatched_globs(self, candidates: Sequence[Variable]) -> list[str]:
         """Return the globs that match none of the candidates."""
         return [glob for glob in self.globs if not _select(glob, candidates)]
+
+    def _refuse_part_of_stack(self, variable: Variable) -> None:
+        """Raise if the globs match some tables of a stack, but neither all nor the stack."""
+
+        def matches(path: str) -> bool:
+            return any(fnmatchcase(path, glob) for glob in self.globs)
+
+        tables = stacks.table_paths(variable)
+        missed = [path for path in tables if not matches(path)]
+        if 0 < len(missed) < len(tables) and not matches(path_of(variable)):
+            raise ValueError(
+                f"The selector {self} matches some tables of the stack {path_of(variable)}, but "
+                f"not {', '.join(missed)}. A stack has one optimizer. Select all its tables, or "
+                "put those that differ in an EmbeddingCollection of their own."
+            )
 
     def __str__(self) -> str:
         return ", ".join(map(_describe, self._parts)) or "nothing"
@@ -56,7 +76,14 @@ def _is_variable(part: Any) -> bool:
 
 def _select(part: str | Variable | Callable[[], Any], candidates: Sequence[Variable]) -> list[Any]:
     if isinstance(part, str):
-        return [variable for variable in candidates if fnmatchcase(path_of(variable), part)]
+        return [
+            variable
+            for variable in candidates
+            if any(
+                fnmatchcase(path, part)
+                for path in (path_of(variable), *stacks.table_paths(variable))
+            )
+        ]
     if isinstance(part, keras.Layer):
         return list(part.trainable_variables)
     if _is_variable(part):

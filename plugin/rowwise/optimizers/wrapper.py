@@ -9,8 +9,9 @@ from keras import ops
 
 from rowwise.backends.active import backend
 from rowwise.backends.portable import Variable
-from rowwise.optimizers import keras_hooks
-from rowwise.optimizers.base import Optimizer, Pairs
+from rowwise.optimizers import keras_hooks, stacks
+from rowwise.optimizers.base import Optimizer
+from rowwise.optimizers.keras_hooks import Pairs
 
 
 class Wrapper(Optimizer):
@@ -65,7 +66,9 @@ class Wrapper(Optimizer):
 
     @property
     def variables(self) -> list[Variable]:
-        return [*self.counters(), *(v for child in self._children for v in child.variables)]
+        inner = (variable for child in self._children for variable in child.variables)
+        # Children may share a variable as their learning rate.
+        return list({id(variable): variable for variable in (*self.counters(), *inner)}.values())
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         for variable, value in zip(self.variables, weights, strict=True):
@@ -105,6 +108,7 @@ class Wrapper(Optimizer):
         if isinstance(child, Optimizer):
             child.build(variables)
         else:
+            stacks.refuse_clipnorm(child, variables)
             keras_hooks.grow(child, variables, child.build)
 
     def apply_child(self, child: Any, pairs: Pairs) -> None:

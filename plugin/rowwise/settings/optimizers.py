@@ -171,6 +171,11 @@ class SM3Settings(KerasOptimizerSettings):
     momentum: Decay = 0.0
     """The decay rate of the moving average of dense steps. Tables have no momentum."""
 
+    @property
+    def has_momentum(self) -> bool:
+        """Whether variables other than tables get the slot `momentum`."""
+        return self.momentum > 0
+
     def slots(self, shape: Shape, *, table: bool) -> dict[str, SlotSpec]:
         if len(shape) < 2:
             slots = {"accumulator": SlotSpec(shape)}
@@ -178,6 +183,6 @@ class SM3Settings(KerasOptimizerSettings):
             # A table only ever takes the sparse rule, which reads the first axis alone.
             axes = shape[:1] if table else shape
             slots = {f"accumulator_{axis}": SlotSpec((size,)) for axis, size in enumerate(axes)}
-        if self.momentum > 0 and not table:
+        if self.has_momentum and not table:
             slots["momentum"] = SlotSpec(shape)
         return slots

@@ -6,9 +6,12 @@ import jax
 import keras
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from keras import ops
 
 import rowwise
+from rowwise.backends import jax_sums
 from rowwise.backends.active import backend
 from tests.plugin.kit import X, Y, assert_close, fit, sparse, value
 
@@ -62,8 +65,7 @@ def trained(use, **options):
     return model, [warning for warning in caught if "is dense" in str(warning.message)]
 
 
-def scratch_bytes(model):
-    """What XLA allocates for one step, apart from the variables that it updates in place."""
+def lower(model, batch):
     state = [
         [variable.value for variable in variables]
         for variables in (
@@ -73,11 +75,15 @@ def scratch_bytes(model):
             model.metrics_variables,
         )
     ]
-    step = jax.jit(model.train_step, donate_argnums=0).lower(tuple(state), (X, Y)).compile()
-    return step.memory_analysis().temp_size_in_bytes
+    return jax.jit(model.train_step, donate_argnums=0).lower(tuple(state), batch)
 
 
-@pytest.mark.parametrize("use", ["once", "twice", "unused"])
+def scratch_bytes(model):
+    """What XLA allocates for one step, apart from the variables that it updates in place."""
+    return lower(model, (X, Y)).compile().memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.parametrize("use", ["once", "twice", "unused", "scaled"])
 def test_the_step_is_right_and_makes_nothing_of_the_tables_size(use):
     (model, warned), (reference, _) = trained(use), trained(use, stock=True)
     assert_close(model.weights, reference.weights, atol=1e-6)
@@ -85,12 +91,48 @@ def test_the_step_is_right_and_makes_nothing_of_the_tables_size(use):
     assert scratch_bytes(model) < ROWS < scratch_bytes(reference)
 
 
-@pytest.mark.parametrize("use", ["regularized", "scaled", "remat", "tied", "stock optimizer"])
+@pytest.mark.parametrize("use", ["regularized", "remat", "tied", "stock optimizer"])
 def test_where_the_shortcut_cannot_be_taken_the_step_is_still_right(use):
     (model, warned), (reference, _) = trained(use), trained(use, stock=True)
     assert_close(model.weights, reference.weights, atol=1e-5)
     assert not np.array_equal(value(model.weights[0]), value(Towers(use).weights[0]))
     assert len(warned) == (use != "stock optimizer")
+
+
+@given(ids=st.lists(st.integers(-3, 6), max_size=9))
+def test_a_gpus_way_to_sum_repeats_gives_the_same_sums(ids):
+    rows = np.arange(2.0 * len(ids), dtype="f").reshape(-1, 2)
+    ids, dense = jax.numpy.array(ids, "int32"), []
+    for add in (jax_sums.sum_on_device, jax_sums.sum_on_cpu):
+        distinct, sums = add(ids, jax.numpy.array(rows), 6)
+        kept = distinct[distinct < 6].tolist()
+        assert len(set(kept)) == len(kept)
+        dense.append(dict(zip(kept, sums[distinct < 6].tolist(), strict=True)))
+    assert dense[0] == dense[1]
+
+
+def lowered_step(tables):
+    """The program of a step on so many stacked tables."""
+    configs = [rowwise.TableConfig(f"t{index}", 50, 4) for index in range(tables)]
+    embed = rowwise.EmbeddingCollection(
+        [rowwise.FeatureConfig(t.name, t) for t in configs], stacked=True
+    )
+    model = keras.Sequential([embed, keras.layers.Flatten(), keras.layers.Dense(1)])
+    model(ids := np.zeros((8, tables), "int32"))
+    model.compile(rowwise.SparseOptimizer(rowwise.AdagradParameters(0.1)), "mse")
+    model.train_on_batch(ids, Y[:8])
+    return lower(model, (ids, Y[:8]))
+
+
+def test_on_a_gpu_a_stacked_step_has_no_more_to_do_for_more_tables(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    few, many = lowered_step(2), lowered_step(16)
+    assert len(jax.tree.leaves(few.args_info)) == len(jax.tree.leaves(many.args_info))
+    for operation in ("stablehlo.gather", "stablehlo.scatter", "stablehlo.sort"):
+        assert 0 < few.as_text().count(operation) == many.as_text().count(operation)
+    # A scatter whose ids may repeat makes runs differ, or is slow under the deterministic flag.
+    scatters = [line for line in many.as_text().splitlines() if '"stablehlo.scatter"' in line]
+    assert scatters and all("unique_indices = true" in line for line in scatters)
 
 
 # Eight ids and their positions fit in 32 bits up to the third of these sizes.

@@ -81,8 +81,20 @@ def test_an_id_out_of_range_is_never_read_as_another_row(wrong):
         with pytest.raises(ValueError, match=f"'f' takes ids from 0 to 4, not {wrong}"):
             collection({"f": given})
     out = keras.Variable(np.zeros((2, 2), "f"))
-    compiled(lambda x: out.assign(collection({"f": x})["f"]), [out])(ops.convert_to_tensor(ids))
-    np.testing.assert_array_equal(value(out), [ROWS[0], [np.nan, np.nan]])
+    read = compiled(lambda x: out.assign(collection({"f": x})["f"]), [out])
+    if BACKEND == "torch":  # Its compiler leaves the layer alone, so the layer can still raise.
+        with pytest.raises(ValueError, match=f"not {wrong}"):
+            read(ops.convert_to_tensor(ids))
+    else:
+        read(ops.convert_to_tensor(ids))
+        np.testing.assert_array_equal(value(out), [ROWS[0], [np.nan, np.nan]])
+
+
+def test_features_that_are_checked_together_keep_their_own_limits():
+    features = [FeatureConfig(n, TableConfig(n, rows, 2)) for n, rows in (("a", 9), ("b", 5))]
+    ids = ops.convert_to_tensor(np.int32([0, 7]))
+    with pytest.raises(ValueError, match="'b' takes ids from 0 to 4, not 7"):
+        EmbeddingCollection(features)({"a": ids, "b": ids})
 
 
 def test_an_id_past_32_bits_does_not_wrap_into_range():

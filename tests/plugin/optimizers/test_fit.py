@@ -34,6 +34,7 @@ def rates(made):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("error:Each step of")
 def test_fit_equals_each_child_run_alone(options):
     made, alone, fresh = Recommender().compile(**options).fit(), Recommender(), Recommender()
     assert_close(made.model.weights, alone.loop_each_child_alone().model.weights, atol=1e-5)
@@ -129,25 +130,24 @@ def test_a_step_that_loss_scaling_skips_changes_nothing(policy):
     assert rates(made) == pytest.approx(RATES)
 
 
-@pytest.mark.parametrize("alone", [False, True])
-def test_layers_may_be_unfrozen_and_frozen_between_fits(alone):
+@pytest.mark.parametrize("kind", ["composite", "alone", "scaled"])
+def test_layers_may_be_unfrozen_and_frozen_between_fits(kind):
     made = Recommender()
     adam = keras.optimizers.Adam(0.1, use_ema=True)
     pairs = [(rowwise.Yogi(), "*/embeddings"), (adam, ["*/kernel", "*/bias"])]
-    optimizer = rowwise.Yogi(use_ema=True) if alone else rowwise.CompositeOptimizer(pairs)
+    optimizer = rowwise.Yogi(use_ema=True) if kind == "alone" else rowwise.CompositeOptimizer(pairs)
+    outermost = keras.optimizers.LossScaleOptimizer(optimizer) if kind == "scaled" else optimizer
     layers = (made.users, made.items, made.hidden, made.head)
     for frozen in ((made.users, made.hidden), (made.items, made.head), (), (made.users, made.head)):
         for layer in layers:
             layer.trainable = layer not in frozen
         for layer in frozen:
             layer.weights[0].assign(value(layer.weights[0]) / 2)
-        made.compile(optimizer)
+        made.compile(outermost)
         if BACKEND == "jax" and not frozen:  # It knows them all, but not in which order.
             values = [variable.value for variable in made.model.trainable_variables]
             with pytest.raises(ValueError, match="After unfreezing a layer"):
                 optimizer.stateless_apply(optimizer.variables, values, values)
-        if BACKEND == "jax":
-            optimizer.build(made.model.trainable_variables)
         before = [value(layer.weights[0]) for layer in layers]
         made.fit()
         for layer, old in zip(layers, before, strict=True):
