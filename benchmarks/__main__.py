@@ -19,6 +19,8 @@ PARTS = {
     "bags": "steps:bags",
     "rules": "steps:rules",
     "fit": "steps:fit",
+    "torch": "steps:fit_on_torch",
+    "torch-rows": "steps:rows_on_torch",
     "slots": "steps:slots",
     "rate": "service:rate",
     "input": "input_path:measure",

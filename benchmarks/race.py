@@ -24,7 +24,7 @@ class Contender:
     options: Mapping[str, Any] = field(default_factory=dict)
     workload: Workload = field(default_factory=Workload)
     environment: str = "tensorflow"
-    """Or `jax` or `fbgemm`, which `make bench` installs inside ours."""
+    """Or `jax`, `torch` or `fbgemm`, which `make bench` installs inside ours."""
     is_tuned: bool = True
     """Whether its process gets the allocator settings of a job's trainer."""
     xla_flags: str = ""

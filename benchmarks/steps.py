@@ -1,5 +1,7 @@
 """The time of a training step, against the peers' and against our own under other conditions."""
 
+from functools import partial
+
 from benchmarks.race import Contender, race
 from benchmarks.report import Figure, Findings
 from benchmarks.workload import RULES, Workload
@@ -76,6 +78,7 @@ def fit(rounds: int) -> Findings:
     found = Findings()
     stock = {"layers": "stock", "optimizer": "stock"}
     collection = {"EmbeddingCollection": {"layers": "rowwise", "optimizer": "rowwise"}}
+    collection["EmbeddingCollection, stacked"] = {"layers": "stacked", "optimizer": "rowwise"}
     swapped = {"only the optimizer swapped": {"layers": "stock", "optimizer": "rowwise"}}
     for backend, ours in {"TensorFlow": collection | swapped, "JAX": collection}.items():
         contenders = {
@@ -89,6 +92,49 @@ def fit(rounds: int) -> Findings:
         for name in others:
             found.ratio(f"Speed of fit on {name}", baseline, name, at_least=4)
     found.same_loss(*found.timings)
+    return found
+
+
+def _on_torch(function: str, rows: int = Workload.rows, **options: object) -> Contender:
+    return Contender(function, options, Workload(rows=rows), "torch", is_tuned=False)
+
+
+def fit_on_torch(rounds: int) -> Findings:
+    """Times `fit` and plain loops. A turn is short, since a stock step takes a second."""
+    ours = partial(_on_torch, "keras_models:fit", optimizer="rowwise")
+    loop = partial(_on_torch, "torch_loops:epoch", device="cpu")
+    contenders = {
+        "fit, stock": _on_torch("keras_models:fit", layers="stock", optimizer="stock"),
+        "fit, EmbeddingCollection": ours(layers="rowwise"),
+        "fit, stacked": ours(layers="stacked"),
+        "fit, stacked, jit_compile": ours(layers="stacked", jit_compile=True),
+        "A plain loop, Embedding(sparse=True)": loop(tables="Embedding"),
+        "A plain loop, stacked": loop(tables="rowwise"),
+    }
+    stock, separate, stacked, _, *loops = contenders
+    found = Findings(race(contenders, rounds, steps=20))
+    found.ratio("Speed of fit against stock Keras", stock, separate, at_least=8)
+    found.ratio("The same, stacked", stock, stacked, at_least=12)
+    found.ratio("Speed of a plain loop against PyTorch's own", *loops)
+    found.same_loss(*contenders)
+    return found
+
+
+def rows_on_torch(rounds: int) -> Findings:
+    """Times each way to train on PyTorch with ten times the rows."""
+    fit = partial(_on_torch, "keras_models:fit", optimizer="rowwise")
+    ways = {
+        "fit": partial(fit, layers="rowwise"),
+        "fit, stacked, jit_compile": partial(fit, layers="stacked", jit_compile=True),
+        "A plain loop, stacked": partial(
+            _on_torch, "torch_loops:epoch", device="cpu", tables="rowwise"
+        ),
+    }
+    found = Findings()
+    for name, make in ways.items():
+        pair = {f"{name}, {count:,} rows": make(rows=count) for count in (1_000_000, 100_000)}
+        found.timings |= race(pair, rounds, steps=20)
+        found.ratio(f"{name}: time with ten times the rows", *pair, at_most=1.5)
     return found
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import rowwise
 from benchmarks.contenders import Round, step_by_step
-from benchmarks.gpu.devices import Device, platforms_of, require_on
+from benchmarks.gpu.devices import Device, platforms_of, require_on, wait_for
 from benchmarks.workload import HIDDEN_UNITS, INITIAL_ACCUMULATOR, LEARNING_RATE, Workload
 from rowwise_tasks.data.batches import Batch
 
@@ -22,9 +22,10 @@ def _stock_layers(workload: Workload) -> Lookups:
     return lambda ids: {name: layer(ids[name]) for name, layer in layers.items()}
 
 
-def _collection(workload: Workload) -> Lookups:
+def collection(workload: Workload, stacked: bool = False) -> Any:
     tables = [rowwise.TableConfig(name, workload.rows, workload.width) for name in workload.names]
-    return rowwise.EmbeddingCollection([rowwise.FeatureConfig(t.name, t) for t in tables])
+    features = [rowwise.FeatureConfig(table.name, table) for table in tables]
+    return rowwise.EmbeddingCollection(features, stacked=stacked)
 
 
 def _keras_rs(workload: Workload) -> Lookups:
@@ -38,29 +39,42 @@ def _keras_rs(workload: Workload) -> Lookups:
     return layers.DistributedEmbedding({name: feature(name) for name in workload.names})
 
 
-_LAYERS = {"stock": _stock_layers, "rowwise": _collection, "keras-rs": _keras_rs}
+_LAYERS = {"stock": _stock_layers, "rowwise": collection, "keras-rs": _keras_rs}
 
 
-def _model(workload: Workload, threads: int, layers: str, optimizer: str) -> keras.Model:
+def _lookups(workload: Workload, layers: str) -> tuple[list[Any], list[Any]]:
+    """Return the inputs of ids, and their rows. A stacked layer takes one matrix of ids."""
+    size = workload.batch_size
+    if layers == "stacked":
+        matrix = keras.Input((workload.tables,), size, "int32")
+        return [matrix], [keras.layers.Flatten()(collection(workload, stacked=True)(matrix))]
+    ids = {name: keras.Input((), size, "int32", name=f"{name}_id") for name in workload.names}
+    rows = _LAYERS[layers](workload)(ids)
+    return list(ids.values()), [rows[name] for name in workload.names]
+
+
+def _model(
+    workload: Workload, threads: int, layers: str, optimizer: str, **compiling: Any
+) -> keras.Model:
     if keras.backend.backend() == "tensorflow":  # JAX takes all the cores that it may use.
         import tensorflow as tf
 
         tf.config.threading.set_intra_op_parallelism_threads(threads)
-    size = workload.batch_size
-    ids = {name: keras.Input((), size, "int32", name=f"{name}_id") for name in workload.names}
-    numeric = keras.Input((workload.numeric,), size)
-    rows = _LAYERS[layers](workload)(ids)
-    x = keras.layers.Concatenate()([*(rows[name] for name in workload.names), numeric])
+    ids, rows = _lookups(workload, layers)
+    numeric = keras.Input((workload.numeric,), workload.batch_size)
+    x = keras.layers.Concatenate()([*rows, numeric])
     for units in HIDDEN_UNITS:
         x = keras.layers.Dense(units, "relu")(x)
-    model = keras.Model([*ids.values(), numeric], keras.layers.Dense(1)(x))
-    model.set_weights(workload.initial_arrays())
+    model = keras.Model([*ids, numeric], keras.layers.Dense(1)(x))
+    tables = workload.initial_arrays("tables/")
+    tables = [np.concatenate(tables)] if layers == "stacked" else tables
+    model.set_weights([*tables, *workload.initial_arrays("dense/")])
     adagrad = keras.optimizers.Adagrad(LEARNING_RATE, INITIAL_ACCUMULATOR)
     if optimizer == "rowwise":
         rule = rowwise.AdagradParameters(LEARNING_RATE, INITIAL_ACCUMULATOR)
         pairs = [(rowwise.SparseOptimizer(rule), "*/embeddings"), (adagrad, "dense*")]
         adagrad = rowwise.CompositeOptimizer(pairs)
-    model.compile(adagrad, keras.losses.BinaryCrossentropy(from_logits=True))
+    model.compile(adagrad, keras.losses.BinaryCrossentropy(from_logits=True), **compiling)
     return model
 
 
@@ -98,28 +112,30 @@ def _epochs(model: keras.Model, workload: Workload, wait: Callable[[], object]) 
 
         clock = keras.callbacks.LambdaCallback(on_train_batch_begin=note, on_epoch_end=finish)
         options = {"callbacks": [clock], "shuffle": False, "verbose": 0}
-        history = model.fit([*ids.T.copy(), numeric], labels, workload.batch_size, **options)
+        columns = [ids] if len(model.inputs[0].shape) == 2 else ids.T.copy()
+        history = model.fit([*columns, numeric], labels, workload.batch_size, **options)
         return [(times[-1] - times[0]) / len(batches)], history.history["loss"][0]
 
     return run
 
 
-def fit(workload: Workload, threads: int, layers: str, optimizer: str) -> Round:
-    return _epochs(_model(workload, threads, layers, optimizer), workload, wait=lambda: None)
-
-
-def fit_on_jax(
-    workload: Workload, threads: int, layers: str, optimizer: str, device: Device
+def fit(
+    workload: Workload,
+    threads: int,
+    layers: str,
+    optimizer: str,
+    device: Device | None = None,
+    **compiling: Any,
 ) -> Round:
-    """The clock waits for the last update, and the weights and slots must be on `device`."""
-    import jax
-
-    model = _model(workload, threads, layers, optimizer)
+    """With a `device`, the clock waits for the last update, and the weights must be on it."""
+    model = _model(workload, threads, layers, optimizer, **compiling)
+    if device is None:
+        return _epochs(model, workload, wait=lambda: None)
 
     def state() -> list[keras.Variable]:
         return [*model.weights, *model.optimizer.variables]
 
-    epoch = _epochs(model, workload, lambda: jax.block_until_ready([v.value for v in state()]))
+    epoch = _epochs(model, workload, lambda: wait_for(state()))
 
     def run(batches: Sequence[Batch]) -> tuple[list[float], float]:
         timed = epoch(batches)

@@ -1,4 +1,4 @@
-"""Proves a GPU machine on JAX in under eight minutes: checks first, and then timings.
+"""Proves a GPU machine on JAX in about nine minutes: checks first, and then timings.
 
 Each part reports even if another fails. It exits with 1 if there is no GPU, a part or a check
 fails or, on a GPU, a target is missed.
@@ -36,7 +36,8 @@ TIMINGS = {
     "job": ("gpu.service:rate", 70),
     "repeatability": ("gpu.steps:repeatability", 90),
     "input": ("gpu.steps:input_path", 20),
-    "plugin": ("gpu.steps:plugin", 55),
+    "plugin": ("gpu.plugin:on_jax", 70),
+    "plugin-torch": ("gpu.plugin:on_torch", 55),
 }
 """Each with its seconds. What one leaves unused goes to the next."""
 _SECONDS_TO_CHECK = 160

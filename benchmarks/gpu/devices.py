@@ -26,6 +26,7 @@ def variables_for(device: Device) -> dict[str, str]:
     return {
         "KERAS_BACKEND": "jax",
         "JAX_PLATFORMS": platforms,
+        "KERAS_TORCH_DEVICE": TORCH_NAMES[device],
         # Or the first process would take most of the memory that all contenders share.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
@@ -60,5 +61,20 @@ def require_on(asked: str, found: set[str]) -> None:
 
 
 def platforms_of(variables: Iterable[Any]) -> set[str]:
-    """Where these Keras variables are, on JAX."""
-    return {device.platform for variable in variables for device in variable.value.devices()}
+    """Return where these Keras variables are, on JAX or PyTorch, in JAX's words."""
+    values = [variable.value for variable in variables]
+    if hasattr(values[0], "is_cuda"):
+        return {"gpu" if value.is_cuda else value.device.type for value in values}
+    return {device.platform for value in values for device in value.devices()}
+
+
+def wait_for(variables: Iterable[Any]) -> None:
+    """Wait until the device has finished writing these Keras variables."""
+    for value in (variable.value for variable in variables):
+        if hasattr(value, "block_until_ready"):
+            value.block_until_ready()
+        elif value.is_cuda:
+            import torch
+
+            torch.cuda.synchronize()
+            return

@@ -21,13 +21,20 @@ _UNTUNED, _NO_TRITON = "--xla_gpu_autotune_level=0", "--xla_gpu_enable_triton_ge
 
 def launch(contender: Contender) -> Launch:
     flags = f"{os.environ.get('XLA_FLAGS', '')} {contender.xla_flags}".strip()
-    return Launch(sys.executable, devices.FULL_PRECISION | {"XLA_FLAGS": flags})
+    backend = "torch" if contender.environment == "torch" else "jax"
+    variables = {"XLA_FLAGS": flags, "KERAS_BACKEND": backend}
+    return Launch(sys.executable, devices.FULL_PRECISION | variables)
 
 
 def trainers_step(run: Run, xla_flags: str = REPEATABLE_GPU, **options: str) -> Contender:
     """By default under the flag that a job's trainer gets."""
     options |= {"device": run.device}
     return Contender("device_step:step", options, run.workload, xla_flags=xla_flags)
+
+
+def torch_loop(run: Run, tables: str) -> Contender:
+    options = {"device": run.device, "tables": tables}
+    return Contender("torch_loops:epoch", options, run.workload, "torch")
 
 
 def _dense_part(run: Run) -> Contender:
@@ -44,9 +51,7 @@ def targets(run: Run) -> Findings:
         peer = Check(
             "PyTorch is on the device", True, run_apart("gpu.devices:describe_torch", run.device)
         )
-        contenders[_PYTORCH] = Contender(
-            "embedding_bag:epoch", {"device": run.device}, run.workload
-        )
+        contenders[_PYTORCH] = torch_loop(run, "EmbeddingBag")
     except (devices.WrongDevice, ModuleNotFoundError) as fault:
         peer = Check("PyTorch is on the device", False, str(fault))
     found = Findings(race(contenders, run.rounds, run.steps, launch), checks=[peer])
@@ -94,18 +99,3 @@ def repeatability(run: Run) -> Findings:
 
 def input_path(run: Run) -> Findings:
     return run_apart("input_path:measure", run.rounds)
-
-
-def plugin(run: Run) -> Findings:
-    """Keras' own `fit`, with the plugin's layer and optimizer and with Keras' own."""
-
-    def keras_fit(parts: str) -> Contender:
-        options = {"layers": parts, "optimizer": parts, "device": run.device}
-        return Contender("keras_models:fit_on_jax", options, run.workload)
-
-    ours, stock = "fit with Rowwise", "fit with stock Keras"
-    contenders = {ours: keras_fit("rowwise"), stock: keras_fit("stock")}
-    found = Findings(race(contenders, run.rounds, run.steps, launch))
-    found.ratio("Speed against stock Keras", stock, ours)
-    found.same_loss(*contenders)
-    return found

@@ -29,5 +29,5 @@ def test_it_refuses_to_call_a_cpu_a_gpu():
 
 def test_a_part_that_fails_or_overruns_is_reported_and_stops_no_other():
     for deadline, cause in ((time.monotonic() + 600, "AttributeError"), (0, "ran out of time")):
-        (check,) = run_within(deadline, "gpu.steps:plugin", None).checks
+        (check,) = run_within(deadline, "gpu.plugin:on_jax", None).checks
         assert not check.passed and cause in check.detail
