@@ -58,7 +58,7 @@ docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
 # For some parts only: make bench BENCH="peers bags --rounds 4"
-bench: $(VENV)/.bench $(VENV)/jax/.installed $(VENV)/fbgemm/.installed
+bench: $(VENV)/.bench $(patsubst %,$(VENV)/%/.installed,jax torch fbgemm)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # For another run: make chaos CHAOS="--seed 7 --stack sqlite"
