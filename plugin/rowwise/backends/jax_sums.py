@@ -25,12 +25,12 @@ def sum_on_device(ids: Tensor, rows: Tensor, past_the_end: int) -> tuple[Tensor,
     ids = jnp.minimum(jnp.where(ids < 0, ids + past_the_end, ids), past_the_end)
     order = jnp.argsort(ids, stable=True)
     ids, sums = ids[order], rows[order]
-    by_row = (..., *[None] * (rows.ndim - 1))
+    by_row, positions = (..., *[None] * (rows.ndim - 1)), jnp.arange(len(ids))
     # After each pass, a position holds the sum of twice as many of its id's terms as before.
     for power in range(max(len(ids) - 1, 0).bit_length()):
-        is_same = (jnp.roll(ids, -(1 << power)) == ids).at[-(1 << power) :].set(False)
+        is_same = (jnp.roll(ids, -(1 << power)) == ids) & (positions + (1 << power) < len(ids))
         sums += jnp.where(is_same[by_row], jnp.roll(sums, -(1 << power), axis=0), 0)
-    is_first = (jnp.roll(ids, 1) != ids).at[:1].set(True)
+    is_first = (jnp.roll(ids, 1) != ids) | (positions == 0)
     return jnp.where(is_first, ids, past_the_end), jnp.where(is_first[by_row], sums, 0)
 
 

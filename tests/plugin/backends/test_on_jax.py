@@ -104,7 +104,7 @@ def test_a_gpus_way_to_sum_repeats_gives_the_same_sums(ids):
     rows = np.arange(2.0 * len(ids), dtype="f").reshape(-1, 2)
     ids, dense = jax.numpy.array(ids, "int32"), []
     for add in (jax_sums.sum_on_device, jax_sums.sum_on_cpu):
-        distinct, sums = add(ids, jax.numpy.array(rows), 6)
+        distinct, sums = map(np.asarray, jax.jit(add, static_argnums=2)(ids, rows, 6))
         kept = distinct[distinct < 6].tolist()
         assert len(set(kept)) == len(kept)
         dense.append(dict(zip(kept, sums[distinct < 6].tolist(), strict=True)))
