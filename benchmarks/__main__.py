@@ -15,6 +15,7 @@ from rowwise_tasks.machine import usable_cores
 
 PARTS = {
     "peers": "steps:peers",
+    "families": "steps:families",
     "rows": "steps:rows",
     "bags": "steps:bags",
     "rules": "steps:rules",

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.workload import HIDDEN_UNITS, INITIAL_ACCUMULATOR, LEARNING_RATE, Workload
+from benchmarks.workload import FAMILIES, INITIAL_ACCUMULATOR, LEARNING_RATE, Workload
 
 
 def write(workload: Workload, steps: int, path: Path) -> None:
@@ -33,7 +33,7 @@ def spec(workload: Workload, dataset_id: str, **training: Any) -> dict[str, Any]
     return {
         "data": {"train": dataset_id, "validation_fraction": 0, **data},
         "embedding": {"columns": workload.names, "embedding_dim": workload.width},
-        "model": {"type": "mlp", "hidden_units": list(HIDDEN_UNITS)},
+        "model": {"type": workload.family, **FAMILIES[workload.family]},
         "optimizer": {
             name: {"variables": [f"{name}/*"], "learning_rate": LEARNING_RATE, **arguments}
             for name, arguments in {"tables": tables, "dense": dense}.items()

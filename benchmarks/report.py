@@ -1,6 +1,6 @@
 """What a part of the benchmark found, and how it is printed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from rich.console import Console
@@ -59,6 +59,12 @@ class Findings:
         spread = 100 * (max(losses) / min(losses) - 1)
         detail = f"They lie within {spread:.3f}%."
         self.checks.append(Check("The losses agree to 0.1%", spread <= 0.1, detail))
+
+    def include(self, prefix: str, other: "Findings") -> None:
+        """Add other findings to these, with a prefix before each name."""
+        self.timings |= {f"{prefix}: {name}": timing for name, timing in other.timings.items()}
+        self.figures += [replace(x, name=f"{prefix}: {x.name}") for x in other.figures]
+        self.checks += [x._replace(name=f"{prefix}: {x.name}") for x in other.checks]
 
     def as_json(self) -> dict[str, Any]:
         return {

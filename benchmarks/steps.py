@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks.race import Contender, race
 from benchmarks.report import Figure, Findings
-from benchmarks.workload import RULES, Workload
+from benchmarks.workload import FAMILIES, RULES, Workload
 
 _OURS = "Rowwise"
 _RULES_AT_ONCE = 5
@@ -39,6 +39,22 @@ def peers(rounds: int) -> Findings:
     _against_fbgemm(found, "Speed against PyTorch with FBGEMM", at_least=1.5)
     found.ratio("Time against the dense part alone", _OURS, *floor, at_most=1.5)
     found.same_loss(*trained)
+    return found
+
+
+def families(rounds: int) -> Findings:
+    """Times each model family beside the same model on FBGEMM, and beside its dense part alone."""
+    found = Findings()
+    for family in FAMILIES:
+        workload = Workload(family=family)
+        trained = {_OURS: Contender("trainer:step", workload=workload), **_fbgemm(workload)}
+        floor = {"The dense part alone": Contender("trainer:dense_part", workload=workload)}
+        own = Findings(race(trained | floor, rounds, steps=20))
+        target = 3 if family == "factorization" else 1.7
+        _against_fbgemm(own, "Speed against PyTorch with FBGEMM", at_least=target)
+        own.ratio("Time against the dense part alone", _OURS, *floor)
+        own.same_loss(*trained)
+        found.include(family, own)
     return found
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from rowwise.arrays import Array
 from rowwise.encoding.bags import Bags
 from rowwise.families.architecture import Architecture, TableShape
 from rowwise.families.initial_weights import InitialWeights
-from rowwise.families.mlp import Mlp
+from rowwise.families.registry import family_named
 from rowwise.families.tasks import BINARY, Scale
 from rowwise.settings import parameters, stock
 from rowwise.settings.layout import OptimizerLayout
@@ -17,6 +18,14 @@ from rowwise.settings.optimizers import SM3Settings, YogiSettings
 from rowwise_tasks.data.batches import Batch
 
 HIDDEN_UNITS = (256, 128)
+FAMILIES: dict[str, dict[str, Any]] = {
+    "factorization": {},
+    "mlp": {"hidden_units": HIDDEN_UNITS},
+    "dcn": {"hidden_units": HIDDEN_UNITS, "cross_layers": 2, "rank": 64},
+    "deepfm": {"hidden_units": HIDDEN_UNITS},
+    "dlrm": {"hidden_units": HIDDEN_UNITS},
+}
+"""The arguments of each model family."""
 LEARNING_RATE = 0.05
 INITIAL_ACCUMULATOR = 1e-3
 RULES = {
@@ -43,6 +52,7 @@ class Workload:
     batch_size: int = 2048
     bag: int = 1
     """The mean number of ids a feature. A bag holds from half to one and a half times that."""
+    family: str = "mlp"
 
     @property
     def names(self) -> list[str]:
@@ -50,7 +60,7 @@ class Workload:
 
     def architecture(self) -> Architecture:
         tables = {name: TableShape(self.rows, self.width) for name in self.names}
-        family = Mlp(hidden_units=HIDDEN_UNITS)
+        family = family_named(self.family)(**FAMILIES[self.family])
         return Architecture(family, BINARY, tables, {n: n for n in self.names}, self.numeric)
 
     def layout(self, rule: str = "sparse_adagrad") -> OptimizerLayout:

@@ -13,9 +13,11 @@ from rowwise_tasks.data.batches import Batch
 
 
 def _tables(workload: Workload) -> torch.nn.Module:
+    """Make the tables. A bias shares its embedding's row, whose width must be a multiple of 4."""
+    width = workload.width + 4 * workload.architecture().family.has_biases
     place = batched.EmbeddingLocation.HOST, batched.ComputeDevice.CPU
     tables = batched.SplitTableBatchedEmbeddingBagsCodegen(
-        [(workload.rows, workload.width, *place)] * workload.tables,
+        [(workload.rows, width, *place)] * workload.tables,
         optimizer=EmbOptimType.EXACT_ADAGRAD,
         learning_rate=LEARNING_RATE,
         eps=0.0,
@@ -23,9 +25,9 @@ def _tables(workload: Workload) -> torch.nn.Module:
         bounds_check_mode=batched.BoundsCheckMode.NONE,
         pooling_mode=batched.PoolingMode.SUM if workload.bag == 1 else batched.PoolingMode.MEAN,
     )
-    values = workload.initial_arrays("tables/")
-    for table, value in zip(tables.split_embedding_weights(), values, strict=True):
-        table.copy_(torch.from_numpy(value))
+    read = workload.initial_weights()
+    for table, name in zip(tables.split_embedding_weights(), workload.names, strict=True):
+        table.zero_()[:, : workload.width] = torch.from_numpy(read(f"tables/{name}/embeddings"))
     for (accumulator,) in tables.split_optimizer_states():
         accumulator.fill_(INITIAL_ACCUMULATOR)
     return tables
