@@ -14,7 +14,8 @@ OPTIONS = {"cwd": Path(__file__).parents[2], "capture_output": True, "text": Tru
 
 
 def test_every_part_runs_and_passes_its_checks(tmp_path):
-    ran = subprocess.run([*COMMAND, "--device", "cpu", "--json", tmp_path / "out"], **OPTIONS)
+    sizes = ["--device", "cpu", "--tables", "2", "--rows", "1000", "--steps", "10"]
+    ran = subprocess.run([*COMMAND, *sizes, "--json", tmp_path / "out"], **OPTIONS)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     parts = json.loads((tmp_path / "out").read_text())["parts"]
     assert list(parts) == [*CHECKS, *TIMINGS]

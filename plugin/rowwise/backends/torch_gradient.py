@@ -96,7 +96,8 @@ def is_sparse(x: Any) -> bool:
 
 def _keep_sparse(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor | None:
     """Run an operation on the rows alone, or return None if it needs the dense gradient."""
-    x, other, *_ = *args, None, None
+    operands: list[Any] = [*args, None, None]
+    x, other, *_ = operands
     if not is_sparse(x):
         return None
     if op is aten.detach.default:
