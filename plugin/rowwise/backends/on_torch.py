@@ -92,6 +92,12 @@ class Backend(portable.Backend):
     def is_concrete(self, x: Tensor) -> bool:
         return not (torch.compiler.is_compiling() or x.is_meta)
 
+    def is_wide_on_host(self, x: Any) -> bool:
+        if type(x) is not torch.Tensor:
+            return super().is_wide_on_host(x)
+        is_readable = self.is_concrete(x) and not (x.is_sparse or self.reading_waits(x))
+        return x.dtype == torch.int64 and is_readable
+
     def reading_waits(self, x: Tensor) -> bool:
         return not x.is_cpu
 

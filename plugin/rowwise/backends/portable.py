@@ -141,6 +141,10 @@ class Backend:
             place = tuple(np.argwhere(~ops.convert_to_numpy(holds))[0].tolist())
             raise ValueError(f"{messages[place[0]]} {ops.convert_to_numpy(ids[place])}.")
 
+    def is_wide_on_host(self, x: Any) -> bool:
+        """Return whether these are integers on the host that Keras may narrow to 32 bits."""
+        return isinstance(x, np.ndarray) and x.dtype.kind in "iu"
+
     def reading_waits(self, x: Tensor) -> bool:
         """Return whether reading a tensor's values would make Python wait for a device."""
         return False

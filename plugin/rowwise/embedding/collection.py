@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import keras
-import numpy as np
 from keras import ops
 
 from rowwise.backends.active import backend
@@ -183,16 +182,15 @@ class EmbeddingCollection(keras.Layer):
 
     @backend.keeps_lookups_sparse
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        # JAX silently turns int64 into int32, which could wrap a huge id into range.
+        # Keras is about to turn int64 into int32, which could wrap a huge id into range.
         by_name = inputs if isinstance(inputs, Mapping) else {}
-        if isinstance(inputs, np.ndarray) and inputs.shape[1:] == (len(self._features),):
+        if backend.is_wide_on_host(inputs) and inputs.shape[1:] == (len(self._features),):
             by_name = {f.name: column for f, column in zip(self._features, inputs.T, strict=True)}
         for feature in self._features:
-            ids = by_name.get(feature.name)
-            if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu":
+            if backend.is_wide_on_host(ids := by_name.get(feature.name)):
                 wrong = ids[(ids < bags.PADDING) | (ids >= feature.table.vocabulary_size)]
-                if wrong.size:
-                    raise ValueError(f"{bags.range_message(feature)} {wrong[0]}.")
+                if len(wrong):
+                    raise ValueError(f"{bags.range_message(feature)} {int(wrong[0])}.")
         return super().__call__(inputs, *args, **kwargs)
 
     def compute_mask(self, inputs: Inputs, previous_mask: Any = None) -> Any:

@@ -286,3 +286,13 @@ def test_pytorchs_own_sparse_embedding_trains_as_under_its_adagrad():
     optimizer.apply([ours.weight.grad], [variable])
     torch.optim.Adagrad(theirs.parameters(), 0.5, initial_accumulator_value=0.1, eps=0).step()
     assert_close([ours.weight], [theirs.weight], atol=1e-6)
+
+
+@pytest.mark.parametrize("as_matrix", [False, True])
+def test_a_tensors_id_past_32_bits_does_not_wrap_into_range(as_matrix):
+    layer = rowwise.EmbeddingCollection(
+        [rowwise.FeatureConfig("f", rowwise.TableConfig("t", 5, 2))]
+    )
+    ids = torch.tensor([[1], [2**32 + 1]])
+    with pytest.raises(ValueError, match="'f' takes ids from 0 to 4, not 4294967297"):
+        layer(ids if as_matrix else {"f": ids})
