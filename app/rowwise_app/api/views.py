@@ -224,7 +224,8 @@ class Checkpoint(View):
 
     id: str
     iterations: int
-    digest: str = Field(description="SHA-256 of the logical weights and slots.")
+    digest: str = Field(description="A hash of the logical weights and slots.")
+    digest_version: int = Field(description="Only digests of the same version can be compared.")
     stored_bytes: int = Field(description="A delta's size, or a full copy's with the vocabularies.")
     base_iterations: int = Field(description="The step of its full copy: its own, or a delta's.")
     format_version: int

@@ -122,6 +122,7 @@ class Checkpoint(TypedDict):
     id: str
     iterations: int
     digest: str
+    digest_version: int
     stored_bytes: int
     base_iterations: int
     format_version: int

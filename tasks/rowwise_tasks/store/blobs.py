@@ -35,10 +35,14 @@ class BlobWriter:
 
     def write(self, data: bytes | memoryview) -> None:
         """Append bytes, and store each chunk that is full."""
-        for start in range(0, len(data), CHUNK_SIZE):
-            self._pending += data[start : start + CHUNK_SIZE]
-            if len(self._pending) >= CHUNK_SIZE:
-                self._store_chunk()
+        left = memoryview(data)
+        while len(self._pending) + len(left) >= CHUNK_SIZE:
+            missing = CHUNK_SIZE - len(self._pending)
+            if self._pending:
+                self._pending += left[:missing]
+            self._store_chunk(self._pending or left[:missing])
+            self._pending, left = bytearray(), left[missing:]
+        self._pending += left
 
     def tell(self) -> int:
         """Return the number of bytes written so far."""
@@ -47,11 +51,10 @@ class BlobWriter:
     def finish(self) -> None:
         """Store the last chunk. An empty blob gets one too."""
         if self._pending or self._position == 0:
-            self._store_chunk()
+            self._store_chunk(self._pending)
+            self._pending = bytearray()
 
-    def _store_chunk(self) -> None:
-        data = bytes(self._pending[:CHUNK_SIZE])
-        del self._pending[:CHUNK_SIZE]
+    def _store_chunk(self, data: bytearray | memoryview) -> None:
         self.size += len(data)
         sha256 = hashlib.sha256(data).hexdigest()
         with self._database.write() as session:

@@ -2,53 +2,72 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from rowwise.arrays import Array
 from rowwise_tasks.store import packs
 from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.digests import Digest
 from rowwise_tasks.store.jobs import Lease
 from rowwise_tasks.store.manifest import Delta, Manifest
 from rowwise_tasks.store.packs import PackReader, Pieces
+
+
+class Changes(NamedTuple):
+    """What a delta stores of the arrays that change only in the rows that were looked up."""
+
+    changed: Mapping[str, Array]
+    """For each of those arrays, the sorted numbers of the rows to store."""
+    read: Mapping[str, Array]
+    """The sorted rows that the digest needs, which include those. It needs all of other arrays."""
+
+    @classmethod
+    def of(
+        cls, changed: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]], digest: Digest
+    ) -> "Changes":
+        """Ask a digest which rows it needs, given those that changed and the arrays' shapes."""
+        read = {name: digest.rows_to_read(name, shapes[name], x) for name, x in changed.items()}
+        return cls(changed, {name: rows for name, rows in read.items() if rows is not None})
 
 
 def write(
     database: Database,
     lease: Lease,
     arrays: Mapping[str, Pieces],
-    changed: Mapping[str, Array],
+    changes: Changes,
+    digest: Digest,
     base_iterations: int,
 ) -> Delta:
     """Store a delta over a full copy, and return its description.
 
-    Every row is read all the same, so that the digest is that of a full copy.
-
     Args:
         database: Where to store it.
         lease: The lease of the attempt that writes.
-        arrays: All weights and slots, in the order of their names.
-        changed: For some of the arrays, the sorted numbers of the only rows to store. The other
-            arrays are stored whole.
+        arrays: All weights and slots. Those in `changes.read` bring only those rows.
+        changes: The rows to store. Any other array is stored whole.
+        digest: The run's digest.
         base_iterations: The step of the full copy.
     """
-    digest, stored, rows_of = packs.Digest(), {}, {}
+    stored, rows_of = {}, {}
     for name, array in arrays.items():
-        pieces = digest.of(name, array)
-        if (rows := changed.get(name)) is None:
+        pieces = digest.of(name, *array, read := changes.read.get(name))
+        if (rows := changes.changed.get(name)) is None:
             stored[name] = array._replace(pieces=pieces)
             continue
-        stored[name] = Pieces(
-            array.dtype, (len(rows), *array.shape[1:]), _selected_rows(pieces, rows)
-        )
+        places = rows if read is None else np.searchsorted(read, rows)
+        shape = len(rows), *array.shape[1:]
+        stored[name] = Pieces(array.dtype, shape, selected_rows(pieces, places))
         # A variable shares these with its slots, which are named `<variable>:<slot>`.
         rows_of[name] = "rows:" + re.sub(r":\w+$", "", name)
         stored[rows_of[name]] = packs.whole(rows)
     pack = packs.write(database, lease, stored)
-    return Delta(base_iterations=base_iterations, digest=digest.hex(), pack=pack, rows=rows_of)
+    return Delta(base_iterations=base_iterations, digest=digest.finish(), pack=pack, rows=rows_of)
 
 
-def _selected_rows(pieces: Iterable[Array], rows: Array) -> Iterator[Array]:
+def selected_rows(pieces: Iterable[Array], rows: Array) -> Iterator[Array]:
+    """Yield some rows of an array that comes in pieces. Their numbers must be sorted."""
     start = 0
     for piece in pieces:
         low, high = np.searchsorted(rows, (start, start + len(piece)))

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from rowwise_tasks.errors import Conflict
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 StepKind = Literal["xla", "kernels", "mlp"]
 """Which implementation of the training step a run uses."""
@@ -59,7 +59,7 @@ class Pack(BaseModel):
     blob_id: str
     size: int
     sha256: str
-    """The hash of each array's name, type, shape and bytes, in the order of the names."""
+    """The arrays' digest: for a full copy in the manifest's version, and otherwise in version 1."""
     arrays: dict[str, StoredArray]
 
 
@@ -87,6 +87,8 @@ class Manifest(BaseModel):
     variables: Pack
     """A full copy of the weights and slots: of this step or, with a `delta`, of an earlier one."""
     delta: Delta | None = None
+    digest_version: int = 1
+    """How the digest is computed. A run keeps its own, so that its digests stay comparable."""
     encoder: Pack
     """The vocabularies and statistics that turn raw rows into the model's inputs."""
     catalog: Pack | None = None

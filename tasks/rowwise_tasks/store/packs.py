@@ -1,7 +1,5 @@
 """Writes named arrays to a blob and reads them back, a piece at a time and with no pickle."""
 
-import hashlib
-import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -11,6 +9,7 @@ import numpy as np
 from rowwise.arrays import Array
 from rowwise_tasks.store.blobs import CHUNK_SIZE, BlobReader, BlobWriter
 from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.digests import Digest, bytes_of, little_endian
 from rowwise_tasks.store.jobs import Lease
 from rowwise_tasks.store.manifest import Pack, StoredArray
 
@@ -28,34 +27,20 @@ def whole(array: Array) -> Pieces:
     return Pieces(array.dtype.name, array.shape, [array])
 
 
-class Digest:
-    """The SHA-256 of arrays, which must pass through in the order of their names."""
+def write(
+    database: Database, lease: Lease, arrays: Mapping[str, Pieces], digest: Digest | None = None
+) -> Pack:
+    """Store arrays in a new blob, in the order of their names, and return their pack.
 
-    def __init__(self) -> None:
-        self._sha256 = hashlib.sha256()
-
-    def of(self, name: str, array: Pieces) -> Iterator[Array]:
-        """Yield an array's pieces in their stored form, and hash each on the way."""
-        self._sha256.update(json.dumps([name, array.dtype, array.shape]).encode())
-        for piece in array.pieces:
-            stored = np.ascontiguousarray(piece, _little_endian(array.dtype))
-            self._sha256.update(_bytes_of(stored))
-            yield stored
-
-    def hex(self) -> str:
-        """Return the hash of all that has passed through, in hexadecimal."""
-        return self._sha256.hexdigest()
-
-
-def write(database: Database, lease: Lease, arrays: Mapping[str, Pieces]) -> Pack:
-    """Store arrays in a new blob, in the order of their names, and return their pack."""
-    writer, digest, stored = BlobWriter(database, lease), Digest(), {}
+    The pack's hash is a plain SHA-256, unless another `digest` is given.
+    """
+    writer, digest, stored = BlobWriter(database, lease), digest or Digest(), {}
     for name, array in sorted(arrays.items()):
         stored[name] = StoredArray(offset=writer.tell(), dtype=array.dtype, shape=array.shape)
-        for piece in digest.of(name, array):
-            writer.write(_bytes_of(piece))
+        for piece in digest.of(name, *array):
+            writer.write(bytes_of(piece))
     writer.finish()
-    return Pack(blob_id=writer.id, size=writer.size, sha256=digest.hex(), arrays=stored)
+    return Pack(blob_id=writer.id, size=writer.size, sha256=digest.finish(), arrays=stored)
 
 
 def write_whole(database: Database, lease: Lease, arrays: Mapping[str, Array]) -> Pack:
@@ -72,27 +57,19 @@ class PackReader:
     def __call__(self, name: str, out: Array | None = None) -> Array:
         """Return an array. Given `out`, fill that, so that a table is never held twice."""
         stored = self._arrays[name]
-        array = np.empty(stored.shape, _little_endian(stored.dtype)) if out is None else out
-        if (array.shape, array.dtype) != (stored.shape, _little_endian(stored.dtype)):
+        array = np.empty(stored.shape, little_endian(stored.dtype)) if out is None else out
+        if (array.shape, array.dtype) != (stored.shape, little_endian(stored.dtype)):
             raise ValueError(f"{name} is stored as {stored.dtype} {stored.shape}.")
-        self._blob.read_at(stored.offset, _bytes_of(array))
+        self._blob.read_at(stored.offset, bytes_of(array))
         return array
 
     def pieces(self, name: str) -> Iterator[Array]:
         """Yield an array in runs of rows, of about a chunk each."""
         stored = self._arrays[name]
-        (rows, *row), dtype = stored.shape, _little_endian(stored.dtype)
+        (rows, *row), dtype = stored.shape, little_endian(stored.dtype)
         row_bytes = dtype.itemsize * math.prod(row)
         count = max(1, CHUNK_SIZE // row_bytes)
         for start in range(0, rows, count):
             piece = np.empty((min(count, rows - start), *row), dtype)
-            self._blob.read_at(stored.offset + start * row_bytes, _bytes_of(piece))
+            self._blob.read_at(stored.offset + start * row_bytes, bytes_of(piece))
             yield piece
-
-
-def _little_endian(dtype: str) -> np.dtype:
-    return np.dtype(dtype).newbyteorder("<")
-
-
-def _bytes_of(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data

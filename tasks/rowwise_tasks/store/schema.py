@@ -243,6 +243,11 @@ class Checkpoint(Base):
         delta = self.manifest.get("delta")
         return delta["base_iterations"] if delta else self.iterations
 
+    @property
+    def digest_version(self) -> int:
+        """How the digest was computed."""
+        return self.manifest.get("digest_version", 1)
+
 
 class CheckpointBlob(Base):
     """A checkpoint's reference to a blob, which keeps the blob from being collected."""

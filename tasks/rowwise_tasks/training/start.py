@@ -1,6 +1,7 @@
 """The state from which an attempt starts training."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from rowwise.encoding.encoder import Encoder
 from rowwise.inference.catalog import Catalog
@@ -34,6 +35,8 @@ class Start:
     """The versions and hardware on which the result's last bits depend."""
     notes: list[str]
     """Warnings about what was skipped or guessed in reading the files."""
+    scratch: Path
+    """A folder for temporary files."""
 
     @property
     def total_steps(self) -> int:

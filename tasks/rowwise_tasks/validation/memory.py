@@ -21,9 +21,8 @@ _NODE = 600_000_000
 _BYTES_AN_ID = 32
 _LIVE_ACTIVATIONS = 6
 EVALUATION_BATCH = 2048
-SET_ASIDE_BYTES = 512 << 20
-"""The most bytes of an earlier step's state that are copied, so that training can go on while that
-step is saved."""
+_STATE_PER_BYTE_TO_SAVE = 16
+"""Saving takes memory for the digest's checksums, and to find the rows that are set aside."""
 _COMPARED = {
     "sm3": SM3Settings(),
     "sparse_adagrad": AdagradParameters(0.1),
@@ -65,7 +64,7 @@ def job_bytes(
         return _RUNTIME + state * (distribution.local_workers + 1) + working  # One is for saving.
     if distribution.strategy == "sharded" and spec.accelerator == "cpu":
         return _RUNTIME + 2 * tables + dense * (distribution.local_workers + 1) + working
-    return _RUNTIME + state + min(state, SET_ASIDE_BYTES) + working
+    return _RUNTIME + state + state // _STATE_PER_BYTE_TO_SAVE + working
 
 
 def state_bytes(architecture: Architecture, layout: OptimizerLayout) -> tuple[int, int]:

@@ -6,10 +6,15 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import select
 
 from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.store import digests, packs
 from rowwise_tasks.store.database import Database
+from rowwise_tasks.store.deltas import VariableReader
+from rowwise_tasks.store.manifest import Manifest
+from rowwise_tasks.store.schema import Checkpoint
 from tests.conftest import BACKEND
 
 STORED = Path(__file__).parents[2] / "stored"
@@ -31,6 +36,8 @@ def test_each_stored_job_is_restored_mid_epoch_and_ends_as_it_did(api, train):
         restored = train(api.restore(job, checkpoint_id=early["id"]))
         assert restored["iterations"] == job["iterations"] == 15
         assert restored["stale_count"] == job["stale_count"]
+        versions = {x["digest_version"] for x in api.list(restored, "checkpoints")}
+        assert versions == {early["digest_version"]}
         row = dict.fromkeys(Columns.of(JobSpec(**job["spec"])).names)
         column = job["spec"]["data"].get("item", "user")
         assert len(api.recommend(job, [row], k=1, column=column)[0]) == 1
@@ -38,6 +45,17 @@ def test_each_stored_job_is_restored_mid_epoch_and_ends_as_it_did(api, train):
             assert f" to {BACKEND}" in str(api.list(restored, "events"))
         # Another processor may round differently.
         assert restored["metrics"] == pytest.approx(job["metrics"], rel=1e-5)
+
+
+def test_each_stored_digest_is_that_of_its_arrays(service):
+    with service.database.read() as session:
+        stored = list(map(Manifest.load, session.scalars(select(Checkpoint.manifest))))
+    assert stored
+    for manifest in stored:
+        digest = digests.VERSIONS[manifest.digest_version]()
+        for name in sorted(manifest.variables.arrays):
+            list(digest.of(name, *packs.whole(VariableReader(service.database, manifest)(name))))
+        assert digest.finish() == manifest.digest
 
 
 @pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.parent.name)

@@ -1,12 +1,8 @@
 """Whole jobs on the paths that only a GPU takes, with the CPU standing in for it."""
 
-import itertools
-
 import pytest
 from keras import ops
-from sqlalchemy import update
 
-from rowwise_tasks.store.schema import Chunk
 from rowwise_tasks.training.checkpointing import saver
 from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.step.learner import Learner
@@ -33,38 +29,24 @@ def test_a_job_says_where_it_ran_and_moves_between_a_gpu_and_a_cpu(api, train, p
     assert api.outcome(train(api.restore(job, checkpoint_id=middle))) == api.outcome(job)
 
 
-def test_a_delta_takes_only_its_rows_from_the_device_and_has_a_full_copys_digest(
+def test_a_delta_takes_only_its_blocks_from_the_device_and_has_a_full_copys_digest(
     api, service, submit, train, pretend_gpu, monkeypatch
 ):
     pretend_gpu()
     kind, copied = type(runtime.device()), []
     read_rows = kind.read_rows
     monkeypatch.setattr(kind, "read_rows", lambda *x: copied.append(len(x[2])) or read_rows(*x))
-    job = train(submit(GPU))
+    # A block is one row of such a table, and a family with no biases has no other.
+    wide = {name: {"embedding_dim": 128} for name in ("users", "items")}
+    wide = GPU | {"embedding": {"tables": wide}, "model": {"type": "mlp"}}
+    job = train(submit(wide))
     assert [bool(each.delta) for each in manifests(api, service, job).values()] == [0, 1, 1]
-    # Two tables, each with biases, and a slot for each of the four. A step reads 32 rows of each.
-    assert copied == [ROWS + 1] * 8 + [4 * 32] * 8 + [8 * 32] * 8
+    # Two tables, and a slot for each. A step reads 32 rows of each.
+    assert copied == [ROWS + 1] * 4 + [4 * 32] * 4 + [8 * 32] * 4
     restored = train(api.restore(job, checkpoint_id=api.list(job, "checkpoints")[1]["id"]))
     monkeypatch.setattr(saver, "LARGEST_DELTA", 0)
-    assert digests(api, job) == digests(api, train(submit(GPU)))
+    assert digests(api, job) == digests(api, train(submit(wide)))
     assert digests(api, restored)[12] == digests(api, job)[12]
-
-
-def test_damage_to_the_copy_under_a_delta_costs_an_attempt_and_no_bit(
-    api, service, submit, train, pretend_gpu
-):
-    pretend_gpu()
-    job, steps = submit(GPU), itertools.count()
-
-    def damage_after_the_first_delta():
-        if next(steps) == 9:
-            blob_id = manifests(api, service, job)[4].variables.blob_id
-            with service.database.write() as session:
-                session.execute(update(Chunk).where(Chunk.blob_id == blob_id).values(data=b"?"))
-
-    assert train(job, should_stop=damage_after_the_first_delta)["status"] == "queued"
-    assert "full copy of step 4 is damaged" in api.list(job, "events")[-1]["message"]
-    assert api.outcome(train(job)) == api.outcome(train(submit(GPU)))
 
 
 def test_lists_warm_starts_and_evaluations_equal_those_of_a_cpu(api, train, pretend_gpu):

@@ -2,22 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from rowwise.arrays import Array
-from rowwise_tasks.errors import Unreachable
-from rowwise_tasks.store import deltas, packs
-from rowwise_tasks.store.blobs import DamagedBlob
-from rowwise_tasks.store.database import Database
+from rowwise_tasks.store import deltas, digests, packs
+from rowwise_tasks.store.deltas import Changes
 from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.training.journal import Journal
-from rowwise_tasks.training.model.snapshot import AnySnapshot, Changes
+from rowwise_tasks.training.model.snapshot import AnySnapshot, Wanted
 from rowwise_tasks.training.start import Start
 
 LARGEST_DELTA = 0.5
@@ -45,6 +42,8 @@ class Saver:
         self.saved = start.checkpoint
         """The newest checkpoint that is committed."""
         self._start, self._learner, self._journal = start, start.learner, journal
+        version = self.saved.digest_version if self.saved else max(digests.VERSIONS)
+        self._digest = digests.VERSIONS[version]()
         self._thread = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
         self._snapshot: AnySnapshot | None = None
@@ -59,18 +58,19 @@ class Saver:
             if saved.state != state:  # An evaluation came after it. The arrays are the same.
                 self._commit(saved.model_copy(update={"state": state, "best": None}))
             return
-        changed, changes = self._learner.changed_rows(), None
+        changed, changes, parts = self._learner.changed_rows(), None, self._learner.variables.parts
         if saved and self._delta_bytes(changed) <= LARGEST_DELTA * saved.variables.size:
             rows = {
                 name: np.flatnonzero(changed[part.stack_index][part.rows]).astype(np.int32)
-                for name, part in self._learner.variables.parts.items()
+                for name, part in parts.items()
                 if part.stack_index is not None
             }
-            changes = Changes(rows, _reader_of(self._journal.database, saved))
+            changes = Changes.of(rows, {name: parts[name].shape for name in rows}, self._digest)
         else:
             for flags in changed:
                 flags[:] = False
-        self._snapshot = self._learner.snapshot(changes)
+        wanted = Wanted(changes.read if changes else {}, self._start.scratch)
+        self._snapshot = self._learner.snapshot(wanted)
         self._begun_at = time.monotonic()  # Copying from a device is not training time.
         self._writing = self._thread.submit(self._write, state, self._snapshot, changes)
 
@@ -121,11 +121,11 @@ class Saver:
                 for name, p in parts.items()
             }
             if saved is None or changes is None:
-                stored["variables"] = packs.write(database, lease, arrays)
+                stored["variables"] = packs.write(database, lease, arrays, self._digest)
             else:
                 base = saved.base_iterations
                 stored["variables"] = saved.variables
-                stored["delta"] = deltas.write(database, lease, arrays, changes.rows, base)
+                stored["delta"] = deltas.write(database, lease, arrays, changes, self._digest, base)
         if saved:
             stored |= {"encoder": saved.encoder, "catalog": saved.catalog}
         else:
@@ -133,7 +133,8 @@ class Saver:
             if (catalog := self._start.catalog).items:
                 stored["catalog"] = packs.write_whole(database, lease, catalog.to_arrays())
         stored |= {"files": self._start.files, "made_with": self._start.made_with}
-        self._commit(Manifest(state=state, step=self._learner.kind, **stored))
+        stored |= {"step": self._learner.kind, "digest_version": self._digest.version}
+        self._commit(Manifest(state=state, **stored))
 
     def _commit(self, manifest: Manifest) -> None:
         if self.saved and self.saved.state.iterations == manifest.state.iterations:
@@ -144,20 +145,6 @@ class Saver:
             how = "as a full copy"
         self._journal.commit(manifest, self._start.spec.training.keep_checkpoints, how)
         self.saved = manifest
-
-
-def _reader_of(database: Database, saved: Manifest) -> Callable[[str], Iterator[Array]]:
-    """Return a reader of the parts of a checkpoint's full copy: its own, or its delta's base."""
-    reader = cache(lambda: packs.PackReader(database, saved.variables))
-
-    def pieces(name: str) -> Iterator[Array]:
-        try:
-            yield from reader().pieces(name)
-        except DamagedBlob as error:  # The next attempt skips the deltas that depend on it.
-            step = saved.base_iterations
-            raise Unreachable(f"The full copy of step {step} is damaged: {error}") from None
-
-    return pieces
 
 
 def _finite(snapshot: AnySnapshot, name: str, state: RunState) -> Iterator[Array]:

@@ -148,4 +148,5 @@ class _Starter:
             self._data.files,
             made_with,
             self._data.rows.notes,
+            self._place.config.folder,
         )

@@ -13,7 +13,13 @@ from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.store.manifest import StepKind
 from rowwise_tasks.training.model.parts import Source
-from rowwise_tasks.training.model.snapshot import AnySnapshot, Changes, HostCopy, Snapshot
+from rowwise_tasks.training.model.snapshot import (
+    EVERYTHING,
+    AnySnapshot,
+    HostCopy,
+    Snapshot,
+    Wanted,
+)
 from rowwise_tasks.training.model.variables import Variables
 from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.runtime_api.base import Devices
@@ -80,17 +86,14 @@ class AnyLearner(ABC):
         """
         return self.variables.changed
 
-    def snapshot(self, changes: Changes | None = None) -> AnySnapshot:
+    def snapshot(self, wanted: Wanted = EVERYTHING) -> AnySnapshot:
         """Return the present weights and slots, for another thread to read.
 
         Close each snapshot before taking the next.
-
-        Args:
-            changes: The rows that differ from an earlier copy. A device then sends only those.
         """
         if not self.variables.devices.is_host:
-            return HostCopy(self.variables, changes)
-        self._snapshot = Snapshot(self.variables)
+            return HostCopy(self.variables, wanted)
+        self._snapshot = Snapshot(self.variables, wanted)
         return self._snapshot
 
     def _before_changing(self, rows: Callable[[], Sequence[Array]]) -> None:

@@ -10,7 +10,6 @@ from sqlalchemy import delete, func, select, update
 from rowwise_tasks.store.schema import Blob, Chunk
 from rowwise_tasks.training.checkpointing import saver
 from rowwise_tasks.training.model import snapshot
-from rowwise_tasks.validation import memory
 from tests.servers import on_both_databases
 from tests.tasks.training.kit import KINDS
 from tests.tasks.training.sparse_jobs import ROWS, digests, manifests
@@ -115,15 +114,22 @@ def test_waiting_for_a_slow_write_does_not_bring_the_next_one_nearer(
     seconds = []
 
     class SlowWrite(threading.Event):
+        has_waited = False
+
         def is_set(self):
-            return False
+            return self.has_waited
 
         def wait(self):
             seconds.append(100)
-            super().wait()
+            self.has_waited = super().wait()
 
-    monkeypatch.setattr(memory, "SET_ASIDE_BYTES", -1)  # Even if the writer has read all.
-    monkeypatch.setattr(snapshot, "threading", SimpleNamespace(Event=SlowWrite))
+    def no_space(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(snapshot, "SetAside", no_space)  # Even if the writer has read all.
+    monkeypatch.setattr(
+        snapshot, "threading", SimpleNamespace(Event=SlowWrite, Lock=threading.Lock)
+    )
     for module in (saver, snapshot):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: sum(seconds)))
     job = submit({"training": {"checkpoint_every_steps": None, "checkpoint_every_seconds": 4}})

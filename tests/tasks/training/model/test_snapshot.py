@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rowwise
 from rowwise.settings.optimizers import YogiSettings
 from rowwise_tasks.training.model import parts
-from rowwise_tasks.validation import memory
+from rowwise_tasks.training.model.snapshot import Wanted
 from tests.tasks.training.kit import (
     FACTORIZATION,
     KINDS,
@@ -74,15 +74,23 @@ def test_a_snapshot_is_whole_though_another_thread_trains_all_the_while(kind, mo
     np.testing.assert_equal(found, expected)
 
 
-def test_training_waits_rather_than_set_too_much_aside(monkeypatch):
-    monkeypatch.setattr(memory, "SET_ASIDE_BYTES", 1000)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_snapshot_of_some_rows_reads_those_of_its_own_step(kind):
+    learner, name, rows = learner_of(kind), "tables/b/embeddings", np.arange(1, 9000, 3)
+    expected = values(learner.variables.parts)[name][rows]
+    with closing(learner.snapshot(Wanted({name: rows}))) as snapshot:
+        learner.train(next(BATCHES))
+        np.testing.assert_equal(np.concatenate(list(snapshot.slices(name))), expected)
+
+
+def test_training_waits_if_the_disk_cannot_take_the_old_values(tmp_path):
     learner = learner_of("xla")
     learner.train(next(BATCHES))
     expected, trainer = (
         values(learner.variables.parts),
         threading.Thread(target=learner.train, args=[next(BATCHES)]),
     )
-    with closing(learner.snapshot()) as snapshot:
+    with closing(learner.snapshot(Wanted(scratch=tmp_path / "absent"))) as snapshot:
         trainer.start()
         trainer.join(0.3)
         assert trainer.is_alive()

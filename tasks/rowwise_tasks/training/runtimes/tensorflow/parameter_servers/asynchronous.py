@@ -22,7 +22,7 @@ from rowwise.families.architecture import Architecture
 from rowwise.settings.layout import OptimizerLayout
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.training.model.parts import Source
-from rowwise_tasks.training.model.snapshot import BlockingSnapshot, Changes
+from rowwise_tasks.training.model.snapshot import EVERYTHING, BlockingSnapshot, Wanted
 from rowwise_tasks.training.runtimes.tensorflow.devices import NamedDevice, compiled
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.cluster import Cluster
 from rowwise_tasks.training.runtimes.tensorflow.parameter_servers.shards import ShardedVariables
@@ -107,8 +107,8 @@ class ClusterLearner(AnyLearner):
         routes = self.route(host_lookups.prepare(batch, self._readers))
         return self._score(routes, batch.numeric).numpy()[: batch.size]
 
-    def snapshot(self, changes: Changes | None = None) -> BlockingSnapshot:
-        self._open_snapshot = BlockingSnapshot(self.variables.slices)
+    def snapshot(self, wanted: Wanted = EVERYTHING) -> BlockingSnapshot:
+        self._open_snapshot = BlockingSnapshot(self.variables.slices, wanted)
         return self._open_snapshot
 
     def route(self, lookups: Sequence[AnyLookup]) -> Routes:

@@ -21,7 +21,7 @@ from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.job import Tpu
 from rowwise_tasks.training.model.parts import Part, Source
-from rowwise_tasks.training.model.snapshot import BlockingSnapshot, Changes
+from rowwise_tasks.training.model.snapshot import EVERYTHING, BlockingSnapshot, Wanted
 from rowwise_tasks.training.model.variables import Variables
 from rowwise_tasks.training.runtime_api.active import runtime
 from rowwise_tasks.training.runtimes.tensorflow import strategies
@@ -131,14 +131,14 @@ class SparseCoreLearner(AnyLearner):
             scores = computation.scores(host.dense, rows, lookups, tf.constant(batch.numeric))
         return scores.numpy()[: batch.size]
 
-    def snapshot(self, changes: Changes | None = None) -> BlockingSnapshot:
+    def snapshot(self, wanted: Wanted = EVERYTHING) -> BlockingSnapshot:
         self._pull()
         parts = self.variables.parts
 
         def slices(name: str) -> Iterator[Array]:
             yield np.atleast_1d(parts[name].memory())
 
-        self._open_snapshot = BlockingSnapshot(slices)
+        self._open_snapshot = BlockingSnapshot(slices, wanted)
         return self._open_snapshot
 
     def _ids_of(self, batch: Batch) -> list[Bags]:
