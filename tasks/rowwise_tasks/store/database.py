@@ -1,6 +1,7 @@
 """Connections and transactions, on SQLite or PostgreSQL."""
 
 import errno
+import os
 import shutil
 import sqlite3
 import time
@@ -132,6 +133,7 @@ def full_disk(error: BaseException) -> str | None:
         getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         or getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
         or getattr(cause, "sqlstate", None) == _POSTGRESQL_DISK_FULL
+        or os.strerror(errno.ENOSPC) in str(getattr(cause, "message", ""))  # TensorFlow's error.
     ):
         message = " ".join(str(cause).split()).rstrip(".")
         return f"The disk is full: {message}. Add space, or delete jobs and data sets."

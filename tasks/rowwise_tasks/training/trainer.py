@@ -19,7 +19,7 @@ from rowwise_tasks.store import jobs
 from rowwise_tasks.store.database import Database, full_disk
 from rowwise_tasks.store.jobs import Lease, LeaseLost
 from rowwise_tasks.training.journal import Journal
-from rowwise_tasks.worker import processes
+from rowwise_tasks.worker import compiled_code, processes
 
 if TYPE_CHECKING:
     from rowwise_tasks.training.runtime_api.base import Runtime
@@ -104,18 +104,21 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: leave.set())
     runtime.set_threads(threads)
     config = Config.load()
+    compiled = compiled_code.folder_for(config, runtime.name, runtime.version, threads)
     try:
+        runtime.cache_compiled_code(compiled)
         database = Database(config.database, config.lease_seconds)
         attempt(database, config, Lease(job_id, number), leave.is_set, leave.is_set)
     except LeaseLost as lost:
         log.info("%s", lost)
     except Exception as error:
         log.exception("The attempt cannot go on.")
-        if isinstance(error, MemoryError) or runtime.is_out_of_memory(error):
-            log.error("The trainer ran out of memory: %s", " ".join(str(error).split())[:500])
-        elif cause := full_disk(error):
+        if cause := full_disk(error):
             log.error("%s", cause)
+        elif isinstance(error, MemoryError) or runtime.is_out_of_memory(error):
+            log.error("The trainer ran out of memory: %s", " ".join(str(error).split())[:500])
         else:
+            compiled_code.discard(compiled)  # A damaged file there would fail every retry too.
             os._exit(1)
         os._exit(processes.OUT_OF_RESOURCES)
     os._exit(0)  # All is committed, and the runtime's teardown would keep the worker waiting.

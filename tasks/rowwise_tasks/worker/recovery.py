@@ -13,6 +13,7 @@ from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.store import blobs, jobs
 from rowwise_tasks.store.schema import Dataset
 from rowwise_tasks.sweeps import running
+from rowwise_tasks.worker import compiled_code
 
 _LONGEST_PAUSE = 5.0
 _ROUNDS_BETWEEN_TIDYING = 12
@@ -39,6 +40,7 @@ def tidy(service: Service) -> None:
 
     blobs.collect_garbage(service.database)
     Cache(service.config.folder).prune(all_exist)
+    compiled_code.prune(service.config)
     service.broker.forget_delivered()
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rowwise.arrays import Array
@@ -104,6 +105,10 @@ class Runtime(ABC):
     @abstractmethod
     def set_threads(self, count: int) -> None:
         """Set the threads of one operation on a CPU. Call it before the first operation."""
+
+    @abstractmethod
+    def cache_compiled_code(self, folder: Path) -> None:
+        """Keep what is compiled in a folder, and look there first. Call it before any operation."""
 
     @abstractmethod
     def list_devices(self, accelerator: str) -> list[Device]:

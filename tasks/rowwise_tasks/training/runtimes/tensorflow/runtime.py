@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +16,7 @@ from rowwise.backends.portable import Tensor, Variable
 from rowwise.settings.optimizers import Shape
 from rowwise_tasks.store.workers import Device
 from rowwise_tasks.training.runtime_api import base
-from rowwise_tasks.training.runtimes.tensorflow import strategies
+from rowwise_tasks.training.runtimes.tensorflow import caching, strategies
 from rowwise_tasks.training.runtimes.tensorflow.devices import OneDevice
 from rowwise_tasks.worker.hardware import processor
 
@@ -31,6 +32,9 @@ class Runtime(base.Runtime):
 
     def set_threads(self, count: int) -> None:
         tf.config.threading.set_intra_op_parallelism_threads(count)
+
+    def cache_compiled_code(self, folder: Path) -> None:
+        caching.enable(folder)
 
     def list_devices(self, accelerator: str) -> list[Device]:
         if accelerator == "cpu":

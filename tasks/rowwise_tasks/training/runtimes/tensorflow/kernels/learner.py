@@ -15,7 +15,7 @@ from rowwise_tasks.training.step.objective import Objective
 
 _MIN_KERNEL_FLOATS = 1 << 18
 """The fewest floats that a batch must look up for the kernels to be worth their extra calls."""
-_MIN_MLP_PRODUCTS = 1 << 27
+_MIN_PRODUCTS = 1 << 27
 """The fewest multiplications in a batch's first layer for its kernels to beat XLA's."""
 
 
@@ -32,11 +32,10 @@ def fastest_step(architecture: Architecture, layout: OptimizerLayout, batch_size
     if floats < _MIN_KERNEL_FLOATS or not allows(architecture, layout):
         return "xla"
     # Here and below, Numba is loaded only for a job that uses it.
-    from rowwise_tasks.training.runtimes.tensorflow.kernels.mlp_step import MlpStep
+    from rowwise_tasks.training.runtimes.tensorflow.kernels.distinct_step import DistinctStep
 
-    _, units = architecture.dense_shapes().get("dense/hidden_0/kernel", (0, 0))
     return (
-        "mlp" if floats * units >= _MIN_MLP_PRODUCTS and MlpStep.suits(architecture) else "kernels"
+        "distinct" if floats * DistinctStep.units_of(architecture) >= _MIN_PRODUCTS else "kernels"
     )
 
 
@@ -50,13 +49,15 @@ class KernelLearner(AnyLearner):
         initial: Source | None,
         kind: StepKind,
     ) -> None:
-        from rowwise_tasks.training.runtimes.tensorflow.kernels.mlp_step import MlpStep
+        from rowwise_tasks.training.runtimes.tensorflow.kernels.distinct_step import DistinctStep
         from rowwise_tasks.training.runtimes.tensorflow.kernels.step import KernelStep
 
-        self.kind = kind
+        self.kind = "distinct" if kind == "mlp" else kind
         self.variables = Variables.of(architecture, layout, initial, OneDevice("cpu"))
         objective = Objective(architecture, self.variables.stacks, is_large=True)
-        self.step = (MlpStep if kind == "mlp" else KernelStep)(self.variables, objective)
+        self.step = (DistinctStep if self.kind == "distinct" else KernelStep)(
+            self.variables, objective
+        )
 
     def submit(self, batch: Batch) -> list[Outcome]:
         lookups = self.step.prepare(batch)

@@ -1,8 +1,5 @@
 """Vector arithmetic that a kernel calls on matrices small enough to stay in its core's cache."""
 
-import math
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numba
@@ -12,19 +9,19 @@ from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 from rowwise.arrays import Array
-from rowwise_tasks.training.runtimes.tensorflow.kernels.rows import compiled
+from rowwise_tasks.training.runtimes.tensorflow.kernels.compiling import compiled, inlined
 
-ROWS_A_TILE = 8
+ROWS_A_TILE = 4
 """The rows of a result must be a multiple of this."""
-WIDEST_TILE = 32
+COLUMNS_A_TILE = 8
+"""The columns of a result must be a multiple of this."""
 
 _HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
-"""Whether the CPU has 512-bit vector registers."""
-_ROWS, _COLUMNS = (ROWS_A_TILE, WIDEST_TILE) if _HAS_AVX512 else (4, 16)
-"""The tile that fits the vector registers. Each sum runs in order, so its size changes no bit."""
+_ROWS, _COLUMNS = (12, 32) if _HAS_AVX512 else (6, 16)
+"""The largest tile that fits the vector registers."""
 
 
-@compiled
+@inlined
 def whole_tiles(rows: int) -> int:
     """Round a number of rows up to a multiple of `ROWS_A_TILE`."""
     return (rows + ROWS_A_TILE - 1) // ROWS_A_TILE * ROWS_A_TILE
@@ -46,88 +43,91 @@ def clear(matrix: Array) -> None:
         floats[i] = 0
 
 
-@cache
-def multiplying(columns: int, adds: bool) -> Callable[[Array, Array, Array], None]:
-    """Return the kernel `multiply(out, a, b)`, which sets `out` to `a @ b`, or adds that to it.
+@compiled
+def multiply(out: Array, a: Array, b: Array, adds: bool) -> None:
+    """Set `out` to `a @ b`, or add that to it. Only `a` may have gaps within its rows.
 
-    The columns of `out` must be a multiple of `columns`. Only `a` may be strided.
+    Each sum runs in order, so the sizes of the tiles change no bit.
     """
-    step = math.gcd(columns, _COLUMNS)
-    tile = _tile(step, adds)
+    height, width = out.shape
+    tall, wide = height - height % 12, width - width % _COLUMNS
+    for row in range(0, tall, _ROWS):
+        for column in range(0, wide, _COLUMNS):
+            _tile(_ROWS, _COLUMNS, out, a, b, row, column, adds)
+        for column in range(wide, width, COLUMNS_A_TILE):
+            _tile(_ROWS, COLUMNS_A_TILE, out, a, b, row, column, adds)
+    for row in range(tall, height, ROWS_A_TILE):
+        for column in range(0, wide, _COLUMNS):
+            _tile(ROWS_A_TILE, _COLUMNS, out, a, b, row, column, adds)
+        for column in range(wide, width, COLUMNS_A_TILE):
+            _tile(ROWS_A_TILE, COLUMNS_A_TILE, out, a, b, row, column, adds)
 
-    @compiled
-    def multiply(out: Array, a: Array, b: Array) -> None:
-        for row in range(0, len(out), _ROWS):
-            for column in range(0, out.shape[1], step):
-                tile(out, a, b, row, column)
 
-    return multiply
-
-
-@cache
-def adding(columns: int) -> Any:
-    """Return the intrinsic `add_row(out, i, terms, j)`, which adds `terms[j]` to `out[i]`."""
-    vector = ir.VectorType(ir.FloatType(), columns)
+@intrinsic(prefer_literal=True)
+def add_row(typing_context: Any, columns: Any, out: Any, i: Any, terms: Any, j: Any) -> Any:
+    """Add `terms[j]` to `out[i]`. `columns`, their width, must be a constant."""
+    vector = ir.VectorType(ir.FloatType(), columns.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         def row(at: int) -> Any:
             data = context.make_array(signature.args[at])(context, builder, arguments[at]).data
-            start = builder.mul(arguments[at + 1], cgutils.intp_t(columns))
+            start = builder.mul(arguments[at + 1], cgutils.intp_t(vector.count))
             return builder.bitcast(builder.gep(data, [start]), vector.as_pointer())
 
-        out, term = row(0), row(2)
+        out, term = row(1), row(3)
         total = builder.fadd(builder.load(out, align=4), builder.load(term, align=4))
         builder.store(total, out, align=4)
 
-    @intrinsic
-    def add_row(typing_context: Any, out: Any, i: Any, terms: Any, j: Any) -> Any:
-        return numba.void(out, numba.intp, terms, numba.intp), emit
-
-    return add_row
+    return numba.void(columns, out, numba.intp, terms, numba.intp), emit
 
 
-def _tile(columns: int, adds: bool) -> Any:
-    """Return the intrinsic that sums one tile of a product in registers.
+@intrinsic(prefer_literal=True)
+def _tile(
+    typing_context: Any,
+    height: Any,
+    width: Any,
+    out: Any,
+    a: Any,
+    b: Any,
+    row: Any,
+    column: Any,
+    adds: Any,
+) -> Any:
+    """Sum one tile of a product in registers. Its height and width must be constants.
 
     LLVM would not find that optimization in plain loops.
     """
-    vector = ir.VectorType(ir.FloatType(), columns)
-    first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, columns), None)
+    vector = ir.VectorType(ir.FloatType(), width.literal_value)
+    first_lane = ir.Constant(ir.VectorType(cgutils.int32_t, vector.count), None)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         out, a, b = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:3], arguments, strict=False)
+            context.make_array(signature.args[at])(context, builder, arguments[at])
+            for at in (2, 3, 4)
         )
-        first_row, column = arguments[3:]
-        rows = [builder.add(first_row, cgutils.intp_t(offset)) for offset in range(_ROWS)]
-        kind = ir.FunctionType(vector, [vector] * 3)
-        fma = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{columns}f32")
+        first_row, column, adds = arguments[5:]
+        rows = [builder.add(first_row, cgutils.intp_t(i)) for i in range(height.literal_value)]
+        kind, name = ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{vector.count}f32"
+        fma = cgutils.get_or_insert_function(builder.module, kind, name)
 
-        def address(matrix: Any, *indices: Any) -> Any:
+        def address(of: Any, matrix: Any, *indices: Any) -> Any:
             strides = cgutils.unpack_tuple(builder, matrix.strides)
             offset = builder.add(*map(builder.mul, indices, strides))
-            return builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [offset])
+            byte = builder.gep(builder.bitcast(matrix.data, cgutils.voidptr_t), [offset])
+            return builder.bitcast(byte, of.as_pointer())
 
-        def load(of: Any, matrix: Any, *indices: Any) -> Any:
-            pointer = builder.bitcast(address(matrix, *indices), of.as_pointer())
-            return builder.load(pointer, align=4)
-
-        starts = [load(vector, out, row, column) if adds else vector(None) for row in rows]
-        sums = [cgutils.alloca_once_value(builder, start) for start in starts]
-        with cgutils.for_range(builder, builder.extract_value(b.shape, 0)) as loop:
-            terms = load(vector, b, loop.index, column)
+        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
+        with builder.if_then(adds):
             for row, total in zip(rows, sums, strict=True):
-                factor = load(vector.element, a, row, loop.index)
+                builder.store(builder.load(address(vector, out, row, column), align=4), total)
+        with cgutils.for_range(builder, builder.extract_value(b.shape, 0)) as loop:
+            terms = builder.load(address(vector, b, loop.index, column), align=4)
+            for row, total in zip(rows, sums, strict=True):
+                factor = builder.load(address(vector.element, a, row, loop.index), align=4)
                 factors = builder.insert_element(vector(None), factor, cgutils.int32_t(0))
                 factors = builder.shuffle_vector(factors, factors, first_lane)
                 builder.store(builder.call(fma, [factors, terms, builder.load(total)]), total)
         for row, total in zip(rows, sums, strict=True):
-            pointer = builder.bitcast(address(out, row, column), vector.as_pointer())
-            builder.store(builder.load(total), pointer, align=4)
+            builder.store(builder.load(total), address(vector, out, row, column), align=4)
 
-    @intrinsic
-    def tile(typing_context: Any, out: Any, a: Any, b: Any, row: Any, column: Any) -> Any:
-        return numba.void(out, a, b, numba.intp, numba.intp), emit
-
-    return tile
+    return numba.void(height, width, out, a, b, numba.intp, numba.intp, numba.boolean), emit

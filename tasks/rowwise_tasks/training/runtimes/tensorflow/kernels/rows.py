@@ -12,16 +12,15 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 
 from rowwise.arrays import Array
+from rowwise_tasks.training.runtimes.tensorflow.kernels.compiling import inlined, kernel
 
 PREFETCH_DISTANCE = 24
 """How many ids ahead a row is prefetched. A kernel would otherwise wait on memory for each."""
 _FLOATS_A_CACHE_LINE = 16
-
-compiled = numba.njit(nogil=True, error_model="numpy")
-inlined = numba.njit(error_model="numpy", inline="always")
+_EXAMPLES_A_TILE = 8
 
 
 @intrinsic
@@ -49,13 +48,13 @@ def prefetch_row(matrix: Array, row: int) -> None:
 
 @cache
 def pooling(width: int, with_squares: bool) -> Callable[..., None]:
-    """Return the kernel that sums the weighted rows of the bags from `first` to `last`.
+    """Return the kernel that sums the bags of the examples from `first` to `last`.
 
     Bags run feature by feature, and `pooled` is (batch, features, width). `squares`, of the same
     shape, gets the sums of the rows' squares.
     """
 
-    @compiled
+    @kernel
     def pool(
         table: Array,
         rows: Array,
@@ -67,24 +66,37 @@ def pooling(width: int, with_squares: bool) -> Callable[..., None]:
         last: int,
     ) -> None:
         batch, end = len(pooled), len(rows) - 1
-        feature, example = divmod(first, batch)
-        for bag in range(first, last):
-            for j in range(width):
-                pooled[example, feature, j] = 0
-                if with_squares:
-                    squares[example, feature, j] = 0
-            for i in range(starts[bag], starts[bag + 1]):
-                prefetch_row(table, rows[min(i + PREFETCH_DISTANCE, end)])
-                row, weight = rows[i], weights[i]
-                for j in range(width):
-                    pooled[example, feature, j] += weight * table[row, j]
-                    if with_squares:
-                        squares[example, feature, j] += table[row, j] * table[row, j]
-            example += 1
-            if example == batch:
-                feature, example = feature + 1, 0
+        # A few examples at a time, so that the writes lie close together.
+        for tile in range(first, last, _EXAMPLES_A_TILE):
+            for feature in range(pooled.shape[1]):
+                bags, stop = starts[feature * batch :], min(tile + _EXAMPLES_A_TILE, last)
+                ahead = bags[stop] - bags[tile]
+                for example in range(tile, stop):
+                    for j in range(width):
+                        pooled[example, feature, j] = 0
+                        if with_squares:
+                            squares[example, feature, j] = 0
+                    for i in range(bags[example], bags[example + 1]):
+                        prefetch_row(table, rows[min(i + ahead, end)])
+                        row, weight = rows[i], weights[i]
+                        for j in range(width):
+                            pooled[example, feature, j] += weight * table[row, j]
+                            if with_squares:
+                                squares[example, feature, j] += table[row, j] * table[row, j]
 
     return pool
+
+
+def _run_rule(source: str, table: Any, slots: Any, row: Any, g: Any, rate: Any) -> None:
+    """Stand in a kernel for the function whose source `translation` generated."""
+    raise NotImplementedError
+
+
+@overload(_run_rule, inline="always", prefer_literal=True, jit_options={"error_model": "numpy"})
+def _compile_rule(source, table, slots, row, g, rate):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+    generated: dict[str, Any] = {"np": np}
+    exec(source.literal_value, generated)  # It holds operators and numbers, and no user's text.
+    return generated["update"]
 
 
 @cache
@@ -95,11 +107,8 @@ def updating(width: int, rule_source: str, with_l2: bool) -> Callable[..., None]
     in the (batch × features, width) `gradient`. `l2_factors` has the gradient of each bag's L2
     term, as a multiple of the row.
     """
-    generated: dict[str, Any] = {"np": np}
-    exec(rule_source, generated)  # It holds operators and numbers, and no text of a user's.
-    update_row = inlined(generated["update"])
 
-    @compiled
+    @kernel
     def update(
         table: Array,
         slots: tuple[Array, ...],
@@ -131,7 +140,7 @@ def updating(width: int, rule_source: str, with_l2: bool) -> Callable[..., None]
                 if with_l2:
                     for j in range(width):
                         g[j] += l2_factor * table[row, j]
-                update_row(table, slots, row, g, rate)
+                _run_rule(rule_source, table, slots, row, g, rate)
                 changed[row] = True
                 for j in range(width):
                     g[j] = 0

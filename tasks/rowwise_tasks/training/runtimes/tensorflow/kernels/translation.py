@@ -32,9 +32,10 @@ _SAME_VALUES = ("BroadcastTo", "Identity", "Reshape")
 
 
 def row_update_source(optimizer: RowOptimizer[Any], width: int, ranks: Mapping[str, int]) -> str:
-    """Return the source of `update(table, slots, row, g, rate)`, which changes a row in place.
+    """Return the source of a function that changes one row in place.
 
-    `slots` is a tuple of matrices, in the order of `ranks`. A slot of rank 1 has one column.
+    It is `update(source, table, slots, row, g, rate)`, and ignores its first argument. `slots` is a
+    tuple of matrices, in the order of `ranks`. A slot of rank 1 has one column.
     """
     with tf.Graph().as_default():
         trace = _Trace(width)
@@ -79,7 +80,7 @@ class _Trace:
             *(f"    {line}" for line in (*each.values(), *filter(_is_by_column, stores))),
             *(line for line in stores if not _is_by_column(line)),
         ]
-        return "\n    ".join(["def update(table, slots, row, g, rate):", *lines])
+        return "\n    ".join(["def update(source, table, slots, row, g, rate):", *lines])
 
     def _name(self, tensor: Tensor, each: dict[str, str]) -> str:
         """Return the local that holds this value, and add any lines for the loop to `each`."""

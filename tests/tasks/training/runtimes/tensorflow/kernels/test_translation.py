@@ -59,7 +59,7 @@ def test_the_loop_over_a_row_does_what_the_optimizer_does(make, width):
         optimizer.learning_rate = 0.0 if rows == [1, 2] else 0.1  # A schedule may pass through 0.
         rate = optimizer.rule_rate(tf.identity(optimizer.learning_rate)).numpy()
         for row, gradient in zip(rows, gradients, strict=True):
-            generated["update"](weights, matrices, row, gradient, rate)
+            generated["update"](None, weights, matrices, row, gradient, rate)
         optimizer.apply([sparse(gradients, rows, variable.shape)], [variable])
         for ours, its in zip((weights, *matrices), (variable, *slots.values()), strict=True):
             np.testing.assert_allclose(ours, its.numpy().reshape(4, -1), rtol=1e-5, atol=1e-6)

@@ -1,0 +1,37 @@
+"""The decorators that compile the kernels with Numba."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from filelock import FileLock
+from numba.core import caching, config
+
+compiled = numba.njit(nogil=True, error_model="numpy")
+"""Compiles a function that kernels call."""
+inlined = numba.njit(error_model="numpy", inline="always")
+"""Compiles a function into each of its callers."""
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and cache its code if a folder is set for that.
+
+    Its closure is in the cache's key, and so must hold only numbers and text.
+    """
+    dispatcher = compiled(function)
+    if config.CACHE_DIR:
+        dispatcher._cache = _SharedCache(function)
+    return dispatcher
+
+
+class _SharedCache(caching.FunctionCache):
+    """Numba's cache, made safe for trainers that compile at the same time.
+
+    Without the lock, two of them could give one file name to different code.
+    """
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError), FileLock(Path(self.cache_path, "lock")):
+            super().save_overload(*arguments)
