@@ -77,7 +77,9 @@ def index_of(texts: pa.Array, text: str) -> int:
 def holds(cells: pa.Array, mark: bytes) -> bool:
     """Return whether any text in an array may contain `mark`, as a quick test before a slow one."""
     data = cells.buffers()[2]
-    return data is not None and mark in data.to_pybytes()
+    if data is None or not (np.frombuffer(data, np.uint8) == mark[0]).any():
+        return False
+    return mark in data.to_pybytes()
 
 
 def shortened_id(texts: pa.Array) -> str | None:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from rowwise.arrays import Array
 from rowwise.encoding.bags import MultiValued
 from rowwise.encoding.encoder import mismatch
-from rowwise_tasks.data import cells, labels
+from rowwise_tasks.data import cells, labels, threads
 from rowwise_tasks.data.amounts import numbers
 from rowwise_tasks.data.notations import Evidence, Setting
 from rowwise_tasks.data.times import times
@@ -25,6 +25,9 @@ class ConvertibleRows(Protocol):
     def convert(self, column: str, meaning: Callable[[pa.Array], Any]) -> Any:
         """Apply a function to a column's cells, and give any bad cell its place in the file."""
 
+    def distinct(self, column: str) -> tuple["ConvertibleRows", pa.Array | None]:
+        """Return a text column's distinct cells as rows, and each cell's index among them."""
+
     def evidence(self, column: str, setting: Setting = "decimal") -> Evidence:
         """Return what the file has shown so far of how a column is written."""
 
@@ -33,6 +36,7 @@ _PRINTED = (
     "The cell is a list as a program prints it. Join its ids by the separator, or save as Parquet."
 )
 _BAG = pa.list_(pa.struct({"id": pa.string(), "weight": pa.float64()}))
+_CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class Columns:
     """The text labels, if the spec sets `positive_label`."""
     time_kinds: list[bool] = field(default_factory=list, repr=False)
     """Whether the first time that was read was a number, or empty until then. See `times`."""
+    codes_ids: bool = field(default=False, repr=False)
+    """Whether single ids come as dictionary arrays, whose texts may repeat or go unused."""
 
     @classmethod
     def of(cls, spec: JobSpec) -> Self:
@@ -109,12 +115,10 @@ class Columns:
 
         Fields are named by position, since one column may serve as both an id and a number.
         """
+        single = _CODED if self.codes_ids else pa.string()
         return pa.schema(
             [
-                *(
-                    (f"id_{i}", _BAG if c in self.multi else pa.string())
-                    for i, c in enumerate(self.ids)
-                ),
+                *((f"id_{i}", _BAG if c in self.multi else single) for i, c in enumerate(self.ids)),
                 *((f"numeric_{index}", pa.float64()) for index in range(len(self.numeric))),
                 *(
                     (name, pa.float64())
@@ -125,17 +129,27 @@ class Columns:
         )
 
     def typed(self, rows: ConvertibleRows, missing: Sequence[str]) -> list[pa.Array]:
-        """Convert a file's rows to the arrays of `schema`."""
+        """Convert a file's rows to the arrays of `schema`. Each distinct text is converted once."""
+        names = list({*self.ids, *self.numeric, self.label} & self.names - self.multi.keys())
+        distinct = dict(zip(names, threads.each(rows.distinct, names), strict=True))
 
         def read(column: str, meaning: Callable[..., pa.Array], **more: Any) -> pa.Array:
-            return rows.convert(
-                column, lambda x: meaning(x, rows.evidence(column), missing, **more)
+            some, indices = distinct.get(column, (rows, None))
+            values = some.convert(
+                column, lambda x: meaning(x, some.evidence(column), missing, **more)
             )
+            return values if indices is None else values.take(indices)
+
+        def single_ids(column: str) -> pa.Array:
+            some, indices = distinct.get(column, (rows, None))
+            texts = some.convert(column, partial(self._ids, column, missing))
+            if indices is None:
+                return texts.dictionary_encode() if self.codes_ids else texts
+            coded = pa.DictionaryArray.from_arrays(indices, texts, safe=False)
+            return coded if self.codes_ids else coded.dictionary_decode()
 
         arrays = [
-            self._bags(rows, column, missing)
-            if column in self.multi
-            else rows.convert(column, partial(self._ids, column, missing))
+            self._bags(rows, column, missing) if column in self.multi else single_ids(column)
             for column in self.ids
         ]
         arrays += [read(column, numbers) for column in self.numeric]
@@ -201,6 +215,11 @@ class Columns:
 def flat_ids(column: Any) -> Any:
     """Return a parsed column's ids end to end, whether it has one in each row or bags."""
     return pc.struct_field(pc.list_flatten(column), "id") if column.type == _BAG else column
+
+
+def id_texts(column: Any) -> Any:
+    """Return the texts that a parsed column's ids are among: its dictionary, if it has one."""
+    return column.dictionary if column.type == _CODED else flat_ids(column)
 
 
 def _sample_weights(given: pa.Array, evidence: Evidence, missing: Sequence[str]) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from rowwise_tasks.data import threads
 from rowwise_tasks.data.data_file import DataFile, EmptyFile, Raw
 from rowwise_tasks.data.header import LongLine, Record, find_header, is_quoted, records
 from rowwise_tasks.data.quotes import swallowing_rows
@@ -23,6 +24,7 @@ from rowwise_tasks.spec.data import Format
 
 BLOCK_BYTES = 1 << 20
 """How much PyArrow reads at a time, and therefore the longest that a row may be."""
+_ENOUGH_ROWS = 1 << 16
 _UNIT_SEPARATOR = "\x1f"
 _SKIP_IT = " If that line is a title or a header, set data.format.skip_rows."
 _FIX_QUOTE = (
@@ -129,9 +131,12 @@ class CsvFile(DataFile):
         done, size, last, self.blank_rows = 0, 0, None, 0
         self.totals = Totals(self.name, self.note)
         try:
-            with self._reader() as (reader, total):
-                for batch in reader:
-                    size += BLOCK_BYTES
+            with (
+                self._reader() as (reader, total),
+                closing(threads.ahead(_joined(reader, self.blocks_a_batch))) as batches,
+            ):
+                for batch, blocks in batches:
+                    size += blocks * BLOCK_BYTES
                     last = batch[-1][-1].as_py() if batch.num_rows else last
                     self._check_quotes(batch, done)
                     kept = self._kept(batch, done)
@@ -267,6 +272,18 @@ class CsvFile(DataFile):
             "Shorten it, or save the file as Parquet. If the file is not delimited text, set "
             "data.format.type or data.format.compression."
         )
+
+
+def _joined(blocks: Iterator[pa.RecordBatch], most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """Yield runs of up to `most` blocks, each as one batch and with its number of blocks."""
+    run: list[pa.RecordBatch] = []
+    for block in blocks:
+        run.append(block)
+        if len(run) == most or sum(map(len, run)) >= _ENOUGH_ROWS:
+            yield pa.concat_batches(run), len(run)
+            run = []
+    if run:
+        yield pa.concat_batches(run), len(run)
 
 
 def _is_name(column: pa.Array, name: str) -> pa.Array:

@@ -5,10 +5,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rowwise.settings.checks import suggest
 from rowwise_tasks.data import cells
-from rowwise_tasks.data.columns import Columns, flat_ids
+from rowwise_tasks.data.columns import Columns, id_texts
 from rowwise_tasks.data.notations import Evidence, FileEvidence, Setting
 from rowwise_tasks.data.sources import BadFile
 from rowwise_tasks.data.totals import Totals
@@ -60,6 +61,8 @@ class DataFile:
     """Whether every cell is text, so that the format's decimal mark holds for all numbers."""
     usual_decimal: str | None = None
     """The decimal mark that such a file is likely to have."""
+    blocks_a_batch = 1
+    """How many megabytes of delimited text to convert at once. More go faster, in more memory."""
     totals: Totals | None = None
     """The detector of total rows, for the formats that a spreadsheet may have written."""
 
@@ -129,7 +132,7 @@ class DataFile:
             arrays = columns.typed(FileRows(self, raw, evidence), self.missing)
             typed = pa.record_batch(arrays, schema=schema)
             for index, column in enumerate(columns.ids):
-                if warning := warning_on_ids(self.name, column, flat_ids(typed[f"id_{index}"])):
+                if warning := warning_on_ids(self.name, column, id_texts(typed[f"id_{index}"])):
                     self.note(f"ids of {column}", warning)
             if self.totals:
                 self.totals.add(columns.quantities(typed))
@@ -211,6 +214,23 @@ class FileRows(NamedTuple):
             raise self.file.bad_cell(self.raw.place(error.index), column, str(error)) from None
         except pa.ArrowNotImplementedError as error:
             raise BadFile(f"{self.file.name}, column {column!r}: {error}.") from None
+
+    def distinct(self, column: str) -> tuple["FileRows", pa.Array | None]:
+        """Return a text column's distinct cells as rows, and the index of each cell among them.
+
+        They keep the order and the place of their first occurrences. A column of another type is
+        returned as it is, with no indices.
+        """
+        raw, position = self.raw, self.file.positions(column)[0]
+        if raw.columns[position].type not in (pa.binary(), pa.string()):
+            return self, None
+        coded = raw.columns[position].dictionary_encode(null_encoding="encode")
+        rows = raw._replace(
+            columns={position: coded.dictionary},
+            rows=len(coded.dictionary),
+            place=lambda index: raw.place(pc.index(coded.indices, index).as_py()),
+        )
+        return self._replace(raw=rows), coded.indices
 
     def evidence(self, column: str, setting: Setting = "decimal") -> Evidence:
         """Return a column's evidence, set up to name places among these rows."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from rowwise.encoding.encoder import Encoder
 from rowwise.encoding.spelling import WHOLE_WITH_POINT
 from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.inference.vectors import texts_of
-from rowwise_tasks.data import cells, example_file
+from rowwise_tasks.data import cells, example_file, threads
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.ids import rows_by_piece
@@ -46,18 +47,13 @@ def encode(
             rows: Parsed = getattr(splits, split)
             respell = split != "train" or is_warm
             ids = [encoded_column(rows, column, encoder, respell) for column in encoder.features]
-            numbers = [name for name in rows.schema.names if not name.startswith("id_")] or ["id_0"]
             if item := spec.data.item if spec.task.ranks_items else None:
                 log_shares = np.log(
                     np.maximum(counts_of(rows, item, encoder, respell), 1) / max(1, len(rows))
                 )
             mean_weight = _mean_weight(rows)
             with example_file.writing(folder / split, encoder) as writer:
-                for batch, *columns in zip(rows.batches(*numbers), *ids, strict=True):
-                    codes = np.empty((len(batch), len(encoder.numeric)), np.float32)
-                    for index, transform in enumerate(encoder.numeric.values()):
-                        values = batch[f"numeric_{index}"].to_numpy(zero_copy_only=False)
-                        codes[:, index] = transform.code(values)
+                for batch, columns, codes in threads.ahead(_coded(rows, ids, encoder)):
                     if item:
                         labels = log_shares[columns[list(encoder.features).index(item)]]
                     else:
@@ -73,6 +69,21 @@ def encode(
         [splits.key, fingerprint.hexdigest(), is_warm], splits.dataset_ids, fill, progress
     )
     return Encoded(*(ExampleFile(folder / split, encoder) for split in SPLITS))
+
+
+def _coded(
+    rows: Parsed, ids: list[Iterator[Any]], encoder: Encoder
+) -> Iterator[tuple[pa.RecordBatch, list[Any], Array]]:
+    """Yield each batch's columns other than ids, its encoded ids, and its numeric inputs' codes."""
+    transforms = list(encoder.numeric.values())
+
+    def code(batch: pa.RecordBatch, index: int) -> Array:
+        return transforms[index].code(batch[f"numeric_{index}"].to_numpy(zero_copy_only=False))
+
+    others = [name for name in rows.schema.names if not name.startswith("id_")]
+    for batch in rows.batches(*others or ["id_0"]):
+        codes = threads.each(partial(code, batch), range(len(transforms)))
+        yield batch, threads.each(next, ids), np.array(codes, np.float32).reshape(-1, len(batch)).T
 
 
 def unknown_id_warnings(encoded: Encoded) -> Iterator[str]:
@@ -136,7 +147,11 @@ def _mean_weight(rows: Parsed) -> float | None:
 
 
 def raw_column(rows: Parsed, column: str, encoder: Encoder) -> Iterator[pa.Array]:
-    """Yield a parsed id column in pieces, before its ids are looked up."""
+    """Yield a single-valued id column's texts in pieces, before they are looked up."""
+    return (piece.dictionary_decode() for piece in _pieces(rows, column, encoder))
+
+
+def _pieces(rows: Parsed, column: str, encoder: Encoder) -> Iterator[pa.Array]:
     return rows.column(f"id_{list(encoder.features).index(column)}")
 
 
@@ -145,7 +160,7 @@ def encoded_column(rows: Parsed, column: str, encoder: Encoder, respell: bool) -
 
     With `respell`, an unknown id is also tried in its other spellings.
     """
-    pieces, how = raw_column(rows, column, encoder), encoder.multi.get(column)
+    pieces, how = _pieces(rows, column, encoder), encoder.multi.get(column)
     for bags, ids in rows_by_piece(encoder.known_in(column), pieces, respell):
         if how is None:
             yield ids

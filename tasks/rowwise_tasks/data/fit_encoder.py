@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,8 @@ from rowwise.encoding.numbering import Numbering
 from rowwise.encoding.transforms import Transform, signed_log
 from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.tasks import TASKS, Scale
+from rowwise_tasks.data import threads
+from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.columns import flat_ids
 from rowwise_tasks.data.ids import grown, numbers_of, vocabulary_of
 from rowwise_tasks.data.parsed import Parsed
@@ -21,6 +24,8 @@ from rowwise_tasks.data.splits import Splits
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import Data, TransformSpec
 from rowwise_tasks.spec.job import JobSpec, TableSpec
+
+_FILE = "encoder.npz"
 
 
 def fit(
@@ -47,7 +52,9 @@ def fit(
                 yield flat_ids(piece)
                 advance(len(piece))
 
-    known = {name: _known(ids_of(name), table) for name, table in spec.embedding.all_tables.items()}
+    tables = spec.embedding.all_tables
+    each_table = threads.each(lambda name: _known(ids_of(name), tables[name]), tables)
+    known = dict(zip(tables, each_table, strict=True))
     given = Encoder(
         features,
         known,
@@ -69,12 +76,28 @@ def fit(
             classes=sorted({*parent.classes, *given.classes}),
             notations={**given.notations, **parent.notations},
         )
-    numeric = {}
-    for index, column in enumerate(data.numeric):
-        numeric[column] = _transform(column, train, f"numeric_{index}", data.transform_of(column))
+
+    def transform(index: int, column: str) -> Transform:
         advance(len(train))
+        return _transform(column, train, f"numeric_{index}", data.transform_of(column))
+
+    transforms = threads.each(lambda x: transform(*x), enumerate(data.numeric))
+    numeric = dict(zip(data.numeric, transforms, strict=True))
     label = _scale(data.label, lambda: _labels(train)) if data.label else given.label
     return replace(given, numeric=numeric, label=label)
+
+
+def cached(cache: Cache, spec: JobSpec, splits: Splits, progress: Progress) -> Encoder:
+    """Return what `fit` does, from the cache if a job with the same rows and ids has left it."""
+
+    def fill(folder: Path) -> None:
+        np.savez(folder / _FILE, allow_pickle=False, **fit(spec, splits, progress).to_arrays())
+
+    tables = spec.embedding.all_tables.items()
+    ids = [(name, x.ids, x.vocabulary_size, x.min_count) for name, x in tables]
+    key = [splits.key, spec.data.model_dump(), ids, list(spec.embedding.table_of.items())]
+    with np.load(cache.folder(key, splits.dataset_ids, fill, progress) / _FILE) as arrays:
+        return Encoder.from_arrays(arrays.__getitem__)
 
 
 def _grown(before: KnownIds, new: KnownIds) -> KnownIds:

@@ -13,14 +13,17 @@ from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.architecture import UNKNOWN_ROW
 from rowwise.inference.vectors import texts_of
 from rowwise_tasks.data import cells
-from rowwise_tasks.data.columns import flat_ids
+from rowwise_tasks.data.columns import id_texts
 
 _FEWEST_TO_MERGE = 1 << 20
+_ROWS_A_RUN = 1 << 18
 
 
 def numbers_of(kind: Kind, size: int, ids: pa.Array) -> Array:
     """Return each id's integer value or hash bucket, or -1 for a blank."""
     if kind == "integer":
+        if pa.types.is_dictionary(ids.type):
+            return numbers_of(kind, size, ids.dictionary)[ids.indices]
         return cells.integers(ids, size).fill_null(-1).to_numpy()
     coded = ids.dictionary_encode()
     distinct = cells.normalized(coded.dictionary).to_pylist()
@@ -34,7 +37,11 @@ def vocabulary_of(pieces: Iterable[pa.Array], min_count: int = 1) -> Vocabulary:
     """
     parts, unmerged = [pa.schema({"id": pa.large_string(), "n": pa.int64()}).empty_table()], 0
     for ids in pieces:
-        values, counts = pc.value_counts(ids).flatten()
+        coded = ids.dictionary_encode()
+        values, counts = (
+            coded.dictionary,
+            np.bincount(coded.indices, minlength=len(coded.dictionary)),
+        )
         parts.append(pa.table({"id": values.cast(pa.large_string()), "n": counts}))
         if (unmerged := unmerged + len(values)) > max(len(parts[0]), _FEWEST_TO_MERGE):
             parts, unmerged = [_merged(parts)], 0
@@ -81,15 +88,19 @@ def rows_by_piece(
     # Each lookup builds a hash table of the vocabulary, so look up enough ids to pay for it.
     left, wanted = iter(pieces), 1 if isinstance(known, Numbering) else 2 * len(known) + 1
     while True:
-        run, size = [], 0
-        while size < wanted and (piece := next(left, None)) is not None:
+        run, texts, text_count, row_count = [], [], 0, 0
+        while text_count < wanted and row_count < max(wanted, _ROWS_A_RUN):
+            if (piece := next(left, None)) is None:
+                break
             run.append(piece)
-            size += len(flat_ids(piece))
+            texts.append(id_texts(piece))
+            text_count, row_count = text_count + len(texts[-1]), row_count + len(piece)
         if not run:
             return
-        texts = list(map(flat_ids, run))
         rows = rows_in(known, pa.chunked_array(texts), respell)
-        yield from zip(run, np.split(rows, np.cumsum([len(x) for x in texts])[:-1]), strict=True)
+        each = np.split(rows, np.cumsum([len(x) for x in texts])[:-1])
+        for piece, own in zip(run, each, strict=True):
+            yield piece, own.take(piece.indices) if pa.types.is_dictionary(piece.type) else own
 
 
 def rows_in(known: KnownIds, ids: pa.ChunkedArray, respell: bool) -> Array:

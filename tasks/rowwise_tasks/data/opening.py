@@ -10,6 +10,7 @@ import pyarrow as pa
 from fsspec.utils import infer_compression
 
 from rowwise_tasks.data import unpacking
+from rowwise_tasks.data.checked import Checked
 from rowwise_tasks.data.csv_file import CsvFile
 from rowwise_tasks.data.data_file import DataFile
 from rowwise_tasks.data.folders import partitions_of
@@ -37,6 +38,7 @@ def opened(
     at_most: int | None = None,
     scratch: Path | None = None,
     on_progress: Callable[[float], object] = lambda _: None,
+    sha256: str | None = None,
 ) -> Iterator[DataFile]:
     """Open a source for reading, by way of an uncompressed copy in a temporary folder.
 
@@ -48,15 +50,17 @@ def opened(
             then read in place, with no copy.
         scratch: Where to make the temporary folder.
         on_progress: Is called with the share of the source that has been copied.
+        sha256: The hash that the source must have, which is checked as it is copied.
     """
     path = source.name.partition("?")[0] if "://" in source.name else source.name
     with ExitStack() as stack:
         # Otherwise each thread would hold on to the most memory that it ever used.
         stack.callback(pa.default_memory_pool().release_unused)
         copy = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), "copy")
-        file = _open(
-            stack, source, PurePosixPath(path).name, form, columns, copy, at_most, on_progress
-        )
+        name, checked = PurePosixPath(path).name, Checked(source) if sha256 else None
+        file = _open(stack, checked or source, name, form, columns, copy, at_most, on_progress)
+        if checked and checked.sha256() != sha256:
+            raise BadFile(f"{source.name} changed while it was read. Submit the job again.")
         partitions = partitions_of(path)
         if not at_most:  # A sample shows every partition column. A job needs only its own.
             wanted = {column.strip().casefold() for column in columns}
@@ -76,7 +80,7 @@ def type_of(*names: str) -> str:
 
 def _open(
     stack: ExitStack,
-    source: Source,
+    source: Source | Checked,
     name: str,
     form: Format,
     columns: Collection[str],

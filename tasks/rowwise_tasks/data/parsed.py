@@ -1,6 +1,10 @@
-"""Stores parsed rows in an Arrow file, which is read a few columns at a time and never whole."""
+"""Stores parsed rows in an Arrow file, which is read a few columns at a time and never whole.
 
-from collections.abc import Iterator
+Such a file allows a column only one dictionary, and each batch of ids has its own. So a batch is
+stored as a single row, with a list for each column and a further list for each dictionary.
+"""
+
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rowwise.arrays import Array
+from rowwise.arrays import Array, starts_of
 from rowwise_tasks.data.order import SPLIT_ROWS
 
 _SAMPLE_ROWS = 1 << 20
@@ -22,26 +26,34 @@ class ParsedWriter:
     """
 
     def __init__(self, file: Any, schema: pa.Schema) -> None:
-        self._file, self._waiting = file, schema.empty_table()
+        self._file, self._schema = file, schema
         self._size = SPLIT_ROWS // (16 if len(schema) > _MANY_COLUMNS else 1)
+        self._waiting: list[pa.RecordBatch] = []
+        self._rows_waiting = 0
 
     def write(self, batch: pa.RecordBatch) -> None:
         """Append rows, and write each batch that they complete."""
-        self._waiting = pa.concat_tables([self._waiting, pa.Table.from_batches([batch])])
-        while len(self._waiting) >= self._size:
-            self.flush()
+        while len(batch):
+            count = min(len(batch), self._size - self._rows_waiting)
+            columns = list(map(_without_many_unused, batch[:count].columns))
+            self._waiting.append(pa.record_batch(columns, schema=self._schema))
+            self._rows_waiting, batch = self._rows_waiting + count, batch[count:]
+            if self._rows_waiting == self._size:
+                self.flush()
 
     def flush(self) -> None:
-        """Write the next batch of the waiting rows, even if it is short."""
-        if len(rows := self._waiting[: self._size]):
-            self._file.write(pa.concat_batches(rows.to_batches()))
-        self._waiting = self._waiting[self._size :]
+        """Write the waiting rows, even if they are not a whole batch."""
+        if self._waiting:
+            columns = zip(*(batch.columns for batch in self._waiting), strict=True)
+            self._file.write(pa.record_batch(list(map(_packed, columns)), self._schema.names))
+        self._waiting, self._rows_waiting = [], 0
 
 
 @contextmanager
 def writing(path: Path, schema: pa.Schema) -> Iterator[ParsedWriter]:
     """Create a file of parsed rows, and write its last batch once the caller is done."""
-    with pa.ipc.new_file(str(path), schema) as file:
+    stored = pa.schema((field.name, _packed([pa.array([], field.type)]).type) for field in schema)
+    with pa.ipc.new_file(str(path), stored) as file:
         yield (writer := ParsedWriter(file, schema))
         writer.flush()
 
@@ -53,10 +65,12 @@ class Parsed:
         self._path = str(path)
         with pa.OSFile(self._path) as file:
             reader = pa.ipc.open_file(file)
-            self.schema, last = reader.schema, reader.num_record_batches - 1
+            fields, last = reader.schema, reader.num_record_batches - 1
+            self.schema = pa.schema((x.name, _unpacked(pa.nulls(0, x.type)).type) for x in fields)
             self.rows = 0
             if last >= 0:
-                self.rows = last * len(reader.get_batch(0)) + len(reader.get_batch(last))
+                first, final = (len(_unpacked(reader.get_batch(i)[0])) for i in (0, last))
+                self.rows = last * first + final
 
     def __len__(self) -> int:
         return self.rows
@@ -67,7 +81,8 @@ class Parsed:
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
         with pa.OSFile(self._path) as file:
             reader = pa.ipc.open_file(file, options=options)
-            yield from map(reader.get_batch, range(reader.num_record_batches))
+            for batch in map(reader.get_batch, range(reader.num_record_batches)):
+                yield pa.record_batch(list(map(_unpacked, batch.columns)), batch.schema.names)
 
     def column(self, name: str) -> Iterator[pa.Array]:
         """Yield one column in pieces."""
@@ -85,3 +100,28 @@ class Parsed:
             start += len(piece)
         values = np.concatenate(pieces)
         return values[~np.isnan(values)]
+
+
+def _without_many_unused(column: pa.Array) -> pa.Array:
+    """Shrink a dictionary that is longer than its column, as a few rows of a batch leave it."""
+    if not pa.types.is_dictionary(column.type) or len(column.dictionary) <= len(column):
+        return column
+    used = column.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices, column.dictionary.take(used.dictionary))
+
+
+def _packed(pieces: Sequence[pa.Array]) -> pa.Array:
+    """Join a column's pieces into one stored value. Their dictionaries are put end to end."""
+    if not pa.types.is_dictionary(pieces[0].type):
+        values = pa.concat_arrays(pieces)
+        return pa.ListArray.from_arrays([0, len(values)], values)
+    texts = [piece.dictionary for piece in pieces]
+    firsts = starts_of(np.array(list(map(len, texts)))).tolist()
+    indices = [pa.array(x.indices.to_numpy() + at) for x, at in zip(pieces, firsts, strict=True)]
+    return pa.StructArray.from_arrays([_packed(indices), _packed(texts)], ["indices", "texts"])
+
+
+def _unpacked(stored: pa.Array) -> pa.Array:
+    if not pa.types.is_struct(stored.type):
+        return stored.values
+    return pa.DictionaryArray.from_arrays(*map(_unpacked, stored.flatten()), safe=False)

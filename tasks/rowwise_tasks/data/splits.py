@@ -19,7 +19,7 @@ from rowwise_tasks.data.notations import FileEvidence, Notations
 from rowwise_tasks.data.opening import opened
 from rowwise_tasks.data.parsed import Parsed, ParsedWriter, writing
 from rowwise_tasks.data.progress import Progress, no_progress
-from rowwise_tasks.data.sources import BadFile, Sources
+from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import SPLITS, Format, Split, is_dataset_id
 from rowwise_tasks.spec.job import JobSpec
@@ -27,6 +27,7 @@ from rowwise_tasks.spec.job import JobSpec
 _SUMMARY = "found.json"
 _COPYING = 0.15
 """About the share of a file's time that goes by before its first row is parsed."""
+_BLOCKS_A_BATCH = 16
 
 
 class Splits(NamedTuple):
@@ -86,7 +87,7 @@ def load(
         trained_classes: For an evaluation, the model's text labels. If they are given, even as an
             empty list, only the test files are read.
     """
-    data, columns = spec.data, Columns.of(spec)
+    data, columns = spec.data, replace(Columns.of(spec), codes_ids=True)
     wanted: tuple[Split, ...] = SPLITS if trained_classes is None else ("test",)
 
     notations, notes = Notations(data.notations), list[str]()
@@ -97,9 +98,10 @@ def load(
         source = sources.get(name)
         stage = partial(_part, progress, f"reading {source.name}")
         copied = partial(stage, 0, _COPYING)
-        with opened(source, form, needed.names, scratch=scratch, on_progress=copied) as file:
-            if name in files and source.sha256(partial(stage, _COPYING, _COPYING)) != files[name]:
-                raise BadFile(f"{name} changed while it was read. Submit the job again.")
+        with opened(
+            source, form, needed.names, scratch=scratch, on_progress=copied, sha256=files.get(name)
+        ) as file:
+            file.blocks_a_batch = _BLOCKS_A_BATCH
             evidence = notations.of_file((name, form.model_dump_json()))
             for batch, share in _batches(file, needed, evidence, may_lack_weights=split != "train"):
                 writer.write(batch)

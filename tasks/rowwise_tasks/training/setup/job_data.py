@@ -2,7 +2,7 @@
 
 from rowwise.encoding.encoder import Encoder
 from rowwise_tasks.config import Config
-from rowwise_tasks.data import encoding, splits
+from rowwise_tasks.data import encoding, fit_encoder, splits
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.order import RowOrder
 from rowwise_tasks.data.progress import Progress
@@ -45,6 +45,12 @@ class JobData:
     def planned_steps(self) -> int:
         """The job's length in steps if no gradient is dropped. Schedules are based on it."""
         return self._spec.training.total_steps(max(1, self.order.steps_per_epoch))
+
+    def fit(self, parent: Encoder | None) -> Encoder:
+        """Return the encoder of the training rows, which in a warm start grows the parent's."""
+        if parent:
+            return fit_encoder.fit(self._spec, self.rows, self._progress, parent)
+        return fit_encoder.cached(self._cache, self._spec, self.rows, self._progress)
 
     def encode(self, encoder: Encoder) -> encoding.Encoded:
         """Return each split's examples, from the cache if they are there."""

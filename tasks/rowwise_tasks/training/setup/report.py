@@ -26,21 +26,23 @@ def made_with(kind: StepKind, devices: str) -> dict[str, str]:
 
 
 def report_start(journal: Journal, start: Start, total_steps: int) -> None:
-    """Rewind the job to its checkpoint, and store its sizes, baselines and warnings."""
+    """Rewind the job to its checkpoint, and store its sizes, baselines and warnings.
+
+    What takes a pass over the rows or the vocabularies is left to the first attempt that gets here.
+    """
+    with journal.held() as (_, job):
+        is_first, baselines = not job.tables, (job.baseline_metrics, job.test_baseline_metrics)
     (train, validation, test), checkpoint = start.examples, start.checkpoint
-    baselines = start.validation.baseline(), start.test.baseline()
     counts = f"{len(train):,} training and {len(validation):,} validation rows"
     counts += f", and {len(test):,} to test on" * bool(len(test))
     known = start.encoder.vocabularies
     sizes = ", ".join(f"{name} {len(ids):,}" for name, ids in known.items())
-    warnings = [
-        *start.notes,
-        *encoding.unknown_id_warnings(start.examples),
-        *encoding.spelling_warnings(start.encoder),
-        *start.validation.warnings("validation"),
-        *start.test.warnings("test"),
-        *map(str, warmup_advice(start.spec, total_steps)),
-    ]
+    warnings = [*start.notes, *encoding.unknown_id_warnings(start.examples)]
+    if is_first:
+        baselines = start.validation.baseline(), start.test.baseline()
+        warnings += encoding.spelling_warnings(start.encoder)
+        warnings += [*start.validation.warnings("validation"), *start.test.warnings("test")]
+    warnings += map(str, warmup_advice(start.spec, total_steps))
     with journal.held() as (session, job):
         checkpoints.rewind(session, job, checkpoint)
         job.total_iterations, job.preparation = start.total_steps, None

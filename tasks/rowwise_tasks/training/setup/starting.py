@@ -13,7 +13,7 @@ from rowwise.encoding.encoder import Encoder
 from rowwise.families.initial_weights import InitialWeights
 from rowwise.inference.catalog import Catalog
 from rowwise_tasks.config import Config
-from rowwise_tasks.data import encoding, fit_encoder
+from rowwise_tasks.data import encoding
 from rowwise_tasks.data.cataloguing import Inheritance, catalog_of
 from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.errors import Refusal
@@ -84,7 +84,7 @@ class _Starter:
         """Start at step 0, from initial weights or from those of a warm start's parent."""
         spec, rows, progress, inheritance = self._spec, self._data.rows, self._progress, None
         earlier = trained.encoder_of(self._database, parent) if parent else None
-        encoder = fit_encoder.fit(spec, rows, progress, earlier)
+        encoder = self._data.fit(earlier)
         examples = self._data.encode(encoder)
         state = RunState(steps_per_epoch=self._data.order.steps_per_epoch)
         if parent and earlier:

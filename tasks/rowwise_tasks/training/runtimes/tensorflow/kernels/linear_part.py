@@ -19,7 +19,7 @@ _TRIAL_BATCH = 8
 
 
 class Watcher:
-    """Stands in for `keras.ops`, and hands each product of the embeddings and weights to a function.
+    """A stand-in for `keras.ops`, which hands products of embeddings and weights to a function.
 
     It sees `ops.matmul` of the embeddings, alone or concatenated with other columns, and a matrix
     that does not depend on the batch.
