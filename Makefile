@@ -34,7 +34,7 @@ test-tensorflow: $(VENV)/.dev $(VENV)/jax/.installed
 # The same tests of all that needs a runtime, in an environment with JAX and no TensorFlow.
 RUNTIME_TESTS := tests/tasks/training tests/tasks/store/test_stored.py tests/benchmarks \
 	$(patsubst %,tests/app/test_%.py,evaluate model recommend sweeps) \
-	$(patsubst %,tests/acceptance/test_%.py,devices movielens_on_jax threads)
+	$(patsubst %,tests/acceptance/test_%.py,compiled_code devices movielens_on_jax threads)
 test-service-jax: $(VENV)/service-jax/.installed
 	KERAS_BACKEND=jax $(<D)/bin/pytest -p no:cacheprovider $(RUNTIME_TESTS)
 

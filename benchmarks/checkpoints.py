@@ -54,6 +54,13 @@ class _Run:
         self.saver.wait()
         return self.saver.saved
 
+    def seconds_to_save(self, is_full: bool) -> float:
+        if is_full:
+            self.touch_all()
+        begun = time.perf_counter()
+        assert (self.save().delta is None) == is_full
+        return time.perf_counter() - begun
+
     def save_while_training(self) -> tuple[float, float]:
         """The seconds that training lost in all, and its longest wait."""
         usual = statistics.fmean(self.step() for _ in range(40))
@@ -76,6 +83,27 @@ class _Run:
     def touch_all(self) -> None:
         """As five minutes of steps would, near enough."""
         self.start.learner.changed_rows()[0][:] = True
+
+
+def large(rounds: int) -> Findings:
+    """Measures the same with 1,000,000 rows in each table, where a full copy takes 6.7 GB."""
+    with TemporaryDirectory() as folder, ExitStack() as resources:
+        run = _Run(Path(folder), Workload(rows=1_000_000), resources)
+        run.step()
+        fulls = [run.touch_all() or run.save_while_training() for _ in range(2)]
+        full_seconds = run.seconds_to_save(is_full=True)
+        run.step()
+        touched, delta_seconds = run.touched(), run.seconds_to_save(is_full=False)
+    lost, longest_wait = map(max, zip(*fulls, strict=True))
+    share = 100 * lost / Training().checkpoint_every_seconds
+    figures = [
+        Figure("Training lost to a full copy, at worst", lost, " s"),
+        Figure("That, of the default interval", share, "%", at_most=5),
+        Figure("Its longest wait meanwhile", longest_wait, " s", at_most=5),
+        Figure("Writing a full copy, with no training", full_seconds, " s"),
+        Figure(f"Writing a delta of {touched:.2%} of the rows", delta_seconds, " s"),
+    ]
+    return Findings(figures=figures)
 
 
 def measure(rounds: int) -> Findings:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from benchmarks.race import Timing
 from benchmarks.report import Figure, Findings
+from benchmarks.service import idle_trainer, seconds_between
 from examples import movielens
 from rowwise.encoding.encoder import Encoder
 from rowwise.encoding.roles import Roles
@@ -30,6 +31,7 @@ from rowwise_tasks.data.ids import vocabulary_of
 _ITEMS, _WIDTH, _K, _SEEN = 1_000_000, 64, 10, 100
 _ALS_SETTINGS = [(32, 0.05, 1), (32, 10, 2), (64, 10, 2), (64, 30, 4), (128, 50, 5)]
 """Factors, regularization and alpha."""
+_TIMED_ALS = _ALS_SETTINGS[3]
 
 
 def _large_model(family: str) -> TrainedModel:
@@ -92,24 +94,27 @@ def _movielens() -> Iterator[tuple[Client, Path]]:
             yield client, folder
 
 
-def _als_ndcg(
+def _als(
     train: pd.DataFrame, held_out: pd.DataFrame, factors: int, l2: float, alpha: float
-) -> float:
+) -> tuple[float, float]:
+    """Return the NDCG of ALS, and the seconds that it took from the pairs to the lists."""
     from implicit.als import AlternatingLeastSquares
     from scipy.sparse import csr_matrix
     from threadpoolctl import threadpool_limits
 
+    begun = time.perf_counter()
     (users, user_ids), (items, item_ids) = (pd.factorize(train[x]) for x in ("userId", "movieId"))
     had = csr_matrix((np.ones(len(train), np.float32), (users, items)))
     with threadpool_limits(1, "blas"):  # As `implicit` asks.
         model = AlternatingLeastSquares(factors, l2, alpha, random_state=0)
         model.fit(had, show_progress=False)
     lists, _ = model.recommend(np.arange(len(user_ids)), had, _K)
+    seconds = time.perf_counter() - begun
     gains, scores = 1 / np.log2(np.arange(_K) + 2), []
     for user, wanted in held_out.groupby("userId")["movieId"]:
         hits = item_ids[lists[user_ids.get_loc(user)]].isin(wanted)
         scores.append(gains[hits].sum() / gains[: wanted.nunique()].sum())
-    return float(np.mean(scores))
+    return float(np.mean(scores)), seconds
 
 
 def retrieval(rounds: int) -> Findings:
@@ -117,9 +122,12 @@ def retrieval(rounds: int) -> Findings:
         spec = Uploads(client, folder).upload_sources(
             spec_file.read(folder / "movie-recommendations.json")
         )
+        idle_trainer()
         job = client.wait(client.submit(spec)["id"], show=False)
+        seconds = seconds_between(client, job, "running", "succeeded")
         splits = [pd.read_csv(folder / f"ratings-{name}.csv") for name in ("train", "validation")]
-    als = max(_als_ndcg(*splits, *settings) for settings in _ALS_SETTINGS)
+    results = {settings: _als(*splits, *settings) for settings in _ALS_SETTINGS}
+    als, als_seconds = max(results.values())[0], results[_TIMED_ALS][1]
     return Findings(
         figures=[
             Figure(
@@ -128,6 +136,9 @@ def retrieval(rounds: int) -> Findings:
             Figure("Recall@10 at the last step", 100 * job["metrics"]["recall_at_10"], "%"),
             Figure(f"NDCG@10 of implicit's ALS, the best of {len(_ALS_SETTINGS)}", 100 * als, "%"),
             Figure("NDCG@10 of the most popular", 100 * job["baseline_metrics"]["ndcg_at_10"], "%"),
+            Figure("The job, from claimed to succeeded", seconds, " s"),
+            Figure("ALS with 64 factors and 15 rounds", als_seconds, " s"),
+            Figure("The job's time against that", seconds / als_seconds, at_most=6),
         ]
     )
 

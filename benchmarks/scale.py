@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from benchmarks.parts import run_apart
 from benchmarks.report import Figure, Findings
-from benchmarks.service import idle_trainer, peak_memory
+from benchmarks.service import idle_trainer, peak_memory, seconds_between
 from rowwise_app.server import embedded
 from rowwise_tasks.config import Config
 
@@ -38,6 +39,22 @@ def _write(path: Path, rows: int) -> None:
             csv.write_csv(table, file, options)
 
 
+def polars_seconds(log: Path) -> float:
+    """Return the time that Polars takes to read a log, number its ids and standardize its counts."""
+    import polars as pl
+
+    begun = time.perf_counter()
+    schema = dict.fromkeys(["click", *_COUNTS], pl.Float64) | dict.fromkeys(_CATEGORIES, pl.String)
+    rows = pl.read_csv(log, separator="\t", has_header=False, schema=schema)
+    logs = pl.col(_COUNTS).sign() * pl.col(_COUNTS).abs().log1p()
+    rows.select(
+        pl.col("click").cast(pl.Float32),
+        ((logs - logs.mean()) / logs.std()).fill_null(0).cast(pl.Float32),
+        pl.col(_CATEGORIES).cast(pl.Categorical).to_physical(),
+    )
+    return time.perf_counter() - begun
+
+
 def measure(rounds: int) -> Findings:
     data = {
         "train": "log.tsv",
@@ -63,10 +80,9 @@ def measure(rounds: int) -> Findings:
                 trainer, begun = idle_trainer(), time.perf_counter()
                 peak = peak_memory(client, trainer, job := client.submit(spec))
                 whole, job = time.perf_counter() - begun, client.job(job["id"])
-                moments = {
-                    e["kind"]: np.datetime64(e["created_at"][:-1]) for e in client.events(job["id"])
-                }
-            prepared = (moments["prepared"] - moments["running"]) / np.timedelta64(1, "s")
+                prepared = seconds_between(client, job, "running", "prepared")
+            if rows == _ROWS[0]:
+                polars = run_apart("scale:polars_seconds", log)
             figures.append((prepared, whole, peak))
             found.figures += [
                 Figure(f"{rows:,} rows: the file", log.stat().st_size / 1e9, " GB"),
@@ -77,7 +93,9 @@ def measure(rounds: int) -> Findings:
             ]
     prepared, whole, peak = np.divide(figures[1], figures[0]).tolist()
     found.figures += [
-        Figure("Ten times the rows: preparing", prepared, at_most=12),
+        Figure(f"Polars on {_ROWS[0]:,} rows", polars, " s"),
+        Figure("Preparing those, against Polars", figures[0][0] / polars, at_most=1.5),
+        Figure("Ten times the rows: preparing", prepared, at_most=11),
         Figure("Ten times the rows: the whole job", whole, at_most=12),
         Figure("Ten times the rows: peak memory", peak, at_most=1.15),
     ]

@@ -2,9 +2,11 @@
 
 import math
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -71,6 +73,12 @@ def peak_memory(client: Client, trainer: psutil.Process, job: Json) -> float:
     return highest / 1e9
 
 
+def seconds_between(client: Client, job: Json, first: str, last: str) -> float:
+    """Return the time between a job's latest events of two kinds."""
+    moments = {x["kind"]: datetime.fromisoformat(x["created_at"]) for x in client.events(job["id"])}
+    return (moments[last] - moments[first]).total_seconds()
+
+
 def _progress(client: Client, job: Json, steps: int) -> tuple[float, int]:
     """When the job was first seen to have taken this many steps, and how many it had taken."""
     for now in client.watch(job["id"]):
@@ -122,6 +130,22 @@ def start(rounds: int) -> Findings:
             _cancel(client, job)
     longest = Figure("The longest wait from submit to first step", max(waits), " s", at_most=10)
     return Findings({"Submit to first step": Timing.of(waits)}, [longest])
+
+
+def restart(rounds: int) -> Findings:
+    """Times a job of one step on the reference model, with and without its compiled code."""
+    workload, seconds = Workload(rows=10_000), {"A first job": [], "The same job again": []}
+    with serving(workload, 20) as (client, data, config):
+        for _ in range(max(2, rounds // 4)):
+            shutil.rmtree(config.folder / "compiled", ignore_errors=True)
+            for each in seconds.values():
+                idle_trainer()
+                job = client.submit(click_log.spec(workload, data, max_steps=1))
+                client.wait(job["id"], show=False)
+                each.append(seconds_between(client, job, "prepared", "checkpoint"))
+    found = Findings({name: Timing.of(each) for name, each in seconds.items()})
+    found.ratio("The first step's speed with the code in the cache", *seconds)
+    return found
 
 
 def memory(rounds: int) -> Findings:

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -165,3 +167,15 @@ def test_an_id_typed_in_two_ways_is_warned_of(api, prepare, twin):
     encoder, *_ = prepare(files(api, f"Zoë,a,1,1\n{twin},b,1,2\nZoe,a,1,2\n", "a,a,1,0\n"))
     (warning,) = spelling_warnings(encoder)
     assert "1 of the ids" in warning and ascii(twin) in warning
+
+
+def test_a_later_job_on_the_same_rows_fits_no_encoder_and_a_retry_no_baseline(
+    api, train, monkeypatch
+):
+    job, steps = api.submit(), itertools.count()
+    baseline = train(job, should_stop=lambda: next(steps) == 2)["baseline_metrics"]
+    with monkeypatch.context() as patch:
+        patch.delattr("rowwise_tasks.training.evaluation.held_out.HeldOut.baseline")
+        assert train(job)["baseline_metrics"] == baseline != {}
+    monkeypatch.delattr("rowwise_tasks.data.fit_encoder.fit")
+    assert api.outcome(train(api.submit())) == api.outcome(job)

@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 
 from rowwise_tasks.config import Config
 from rowwise_tasks.data.roots import Roots
+from rowwise_tasks.data.sources import File
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.store import jobs
 from rowwise_tasks.worker.declining import declines
@@ -118,6 +119,25 @@ def test_a_job_keeps_the_files_of_its_glob_and_notices_a_change(api, root, train
     (root / "days/2.csv").write_bytes(ratings_csv())
     uploads = reading([api.upload(ratings_csv()) for _ in "12"])
     assert api.outcome(train(api.restore(job))) == api.outcome(train(api.submit(uploads)))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "zip"])
+def test_a_file_is_checked_as_it_is_parsed_with_no_further_pass(
+    api, root, train, monkeypatch, suffix
+):
+    def save(rows):
+        pd.read_csv(io.BytesIO(ratings_csv(rows))).to_csv(root / f"b.{suffix}", index=False)
+
+    def hash_and_then_change(*arguments):
+        hashed.append(sha256(*arguments))
+        save(999)
+        return hashed[-1]
+
+    save(998)
+    hashed, sha256, job = [], File.sha256, api.submit(reading(f"b.{suffix}"))
+    monkeypatch.setattr(File, "sha256", hash_and_then_change)
+    assert "changed while it was read" in train(job)["error"]
+    assert len(hashed) == 1
 
 
 def test_a_glob_takes_each_file_once_and_no_hidden_one(api, root):
