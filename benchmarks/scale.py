@@ -40,7 +40,7 @@ def _write(path: Path, rows: int) -> None:
 
 
 def polars_seconds(log: Path) -> float:
-    """Return the time that Polars takes to read a log, number its ids and standardize its counts."""
+    """Time Polars as it reads a log, numbers its ids and standardizes its counts."""
     import polars as pl
 
     begun = time.perf_counter()

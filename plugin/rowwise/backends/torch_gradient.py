@@ -73,6 +73,16 @@ class RowGradient(torch.Tensor):
 
     # The methods below do not pass through `__torch_dispatch__`.
 
+    @property
+    def data(self) -> Tensor:
+        """An alias that shares the values. Assigning to it replaces them."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        given = value.contents if isinstance(value, RowGradient) else _Contents(value)
+        self.contents.rows, self.contents.ids = given.rows, given.ids
+
     def numpy(self, *, force: bool = False) -> Any:
         return self.as_dense(for_good=True).numpy(force=force)
 
@@ -123,7 +133,7 @@ def _keep_sparse(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ten
 
 
 def _makes_empty_twin(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-    """Return whether this is the first half of autograd's copy of a shared gradient."""
+    """Return whether autograd is allocating a copy of a gradient, which `copy_` will then fill."""
     if op is not aten.new_empty_strided.default:
         return False
     x, shape, strides = args

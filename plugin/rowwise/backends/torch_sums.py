@@ -18,7 +18,7 @@ class RepeatedSums(DistinctRows):
     def __init__(self, values: Tensor, indices: Tensor, dense_shape: Any, ranks: Tensor) -> None:
         super().__init__(values, indices, dense_shape)
         self.ranks = ranks
-        """For each id, a position in `values` that only the repeats of that id share."""
+        """A number below `len(values)` for each entry. Only entries of one id have the same."""
 
     def with_values(self, values: Tensor) -> Self:
         return type(self)(values, self.indices, self.dense_shape, self.ranks)

@@ -23,7 +23,7 @@ class PaddedIds(NamedTuple):
     """One feature's ids and weights for a batch."""
 
     ids: Tensor
-    """A vector of batch × bag rows of the table's variable, with -1 where there is none to read."""
+    """The row number to read for each position of each bag, in one vector. Padding is -1."""
     weights: Tensor
     """The weights, of shape (batch, bag), with 0 for padding and NaN for an id out of range."""
     is_plain: bool = False
@@ -126,7 +126,7 @@ class IdReader:
         return _fit_length(weights, length, 0) if length else weights
 
 
-def without_padding(lookups: Sequence[Tensor]) -> list[Tensor]:
+def fill_padding(lookups: Sequence[Tensor]) -> list[Tensor]:
     """Replace the padding in each vector of ids by the largest id in it.
 
     Padding then reads a row that the batch looks up anyway, so no other row seems looked up.

@@ -11,7 +11,7 @@ from rowwise.backends.grouping import grouped
 from rowwise.backends.portable import Tensor, Variable
 from rowwise.embedding import bags
 from rowwise.embedding.bags import IdReader
-from rowwise.embedding.stack import Stack
+from rowwise.embedding.stack import StackLayer
 from rowwise.settings.tables import FeatureConfig, TableConfig
 
 Inputs = Mapping[str, Tensor] | Tensor
@@ -64,7 +64,7 @@ class EmbeddingCollection(keras.Layer):
             )
         self._is_stacked, self.supports_masking = bool(stacked), bool(mask_padding)
         groups = grouped(self._tables, lambda table: table.embedding_dim if stacked else table.name)
-        stacks = [Stack(tables, dtype=self.dtype_policy) for tables in groups]
+        stacks = [StackLayer(tables, dtype=self.dtype_policy) for tables in groups]
         self._stack_names = tuple(stack.name for stack in stacks)
         for stack in stacks:
             if self._stack_names.count(stack.name) > 1:
@@ -102,7 +102,7 @@ class EmbeddingCollection(keras.Layer):
             raise ValueError(f"{self.name} has no variables yet. Call it, or its `build()`.")
         return stacks[name].get_table(name)
 
-    def _stacks(self) -> list[Stack]:
+    def _stacks(self) -> list[StackLayer]:
         return [getattr(self, f"table_{name}") for name in self._stack_names]
 
     def build(self, input_shape: Any = None) -> None:
@@ -152,7 +152,7 @@ class EmbeddingCollection(keras.Layer):
         reader = IdReader(first_rows, stacks[0].embeddings.dtype, bool(training))
         if not isinstance(inputs, Mapping):
             matrix = reader.read_matrix(self._features, inputs)
-            rows = backend.look_up(stacks[0].embeddings, *bags.without_padding([matrix.ids]))
+            rows = backend.look_up(stacks[0].embeddings, *bags.fill_padding([matrix.ids]))
             return ops.cast(bags.weighted(matrix, rows), self.compute_dtype)
         padded = reader.read(self._features, inputs, weights)
         rows = self._look_up({name: bag.ids for name, bag in padded.items()})
@@ -168,7 +168,7 @@ class EmbeddingCollection(keras.Layer):
         readers = [
             [f.name for f in self._features if f.table.name in s.table_names] for s in stacks
         ]
-        lookups = bags.without_padding([backend.join([ids[n] for n in names]) for names in readers])
+        lookups = bags.fill_padding([backend.join([ids[n] for n in names]) for names in readers])
         for stack, names, lookup in zip(stacks, readers, lookups, strict=True):
             found = backend.look_up(stack.embeddings, lookup)
             # The gradient of a split would be a copy, even with one part.

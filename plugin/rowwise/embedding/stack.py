@@ -19,7 +19,7 @@ _MAX_STACKED_ROWS = 2**31 - 1
 """A table's offset is added to its ids, which may have only 32 bits."""
 
 
-class Stack(keras.Layer):
+class StackLayer(keras.Layer):
     """The layer that owns the variable `<name>/embeddings`, with its tables' rows in order.
 
     It takes the name of its table if it has only one, and is otherwise `stack_<width>`.

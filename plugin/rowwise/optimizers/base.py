@@ -28,7 +28,7 @@ class _Bookkeeping:
 
     variables: dict[Hashable, Variable] = field(default_factory=dict)
     orders: dict[tuple[Hashable, ...], None] = field(default_factory=dict)
-    """Each list of variables that a call gave. Only these tell which comes first in the model."""
+    """Each list of variables that a call gave, from which the model's order is known."""
     latest: list[Variable] = field(default_factory=list)
     """The variables of the last call. A call with the same ones needs no `build`."""
     pending_state: dict[str, Any] | None = None
@@ -45,9 +45,12 @@ class Optimizer(HookedOptimizer):
         self._bookkeeping = _Bookkeeping()
         backend.count_atomically(keras_hooks.step_counter(self))
 
-    def take(self, variables: list[Variable]) -> None:
+    def create_state(self, variables: list[Variable]) -> None:
         """Create any missing state for `variables`, which are all the variables so far."""
         raise NotImplementedError
+
+    def require_owners(self, variables: list[Variable]) -> None:
+        """Raise `ValueError` if no optimizer here would train one of these known variables."""
 
     def leaves(self) -> list[Any]:
         """Return the optimizers, at any depth, that hold slots and a learning rate."""
@@ -88,20 +91,33 @@ class Optimizer(HookedOptimizer):
 
     def build(self, variables: Sequence[Variable]) -> None:
         """Create the slots of any of these variables that are new, and load any pending state."""
-        books, given = (
-            self._bookkeeping,
-            {self.key_of(variable): variable for variable in variables},
-        )
-        merged = given if books.variables.keys() <= given.keys() else books.variables | given
-        if not self.built or list(merged) != list(books.variables):
+        for variable in variables:
+            if not hasattr(variable, "assign"):
+                raise TypeError(
+                    f"{self.name} trains Keras variables, not a {type(variable).__name__}. Wrap a "
+                    "PyTorch parameter once, as `keras.Variable(parameter)`."
+                )
+        known, given = self._bookkeeping, {self.key_of(v): v for v in variables}
+        merged = given if known.variables.keys() <= given.keys() else known.variables | given
+        if not self.built or list(merged) != list(known.variables):
             stacks.refuse_clipnorm(self, variables)
-            self.take(list(merged.values()))
-            books.variables, self.built = merged, True
-        books.orders[tuple(given)], books.latest = None, list(variables)
-        if books.pending_state is not None:
+            self.create_state(list(merged.values()))
+            known.variables, self.built = merged, True
+        known.orders[tuple(given)], known.latest = None, list(variables)
+        if known.pending_state is not None:
             with backend.outside_trace():
-                state.load_slots(self, books.pending_state)
-            books.pending_state = None
+                state.load_slots(self, known.pending_state)
+            known.pending_state = None
+
+    def is_empty_call(self, grads: Sequence[Tensor]) -> bool:
+        """Return whether `apply` got no gradient, and warn if the optimizer never had one."""
+        if len(grads) == 0 and not self.built:
+            warnings.warn(
+                f"{self.name} got no variables, and trains nothing. A layer has none until it is "
+                "built, so call it, or its `build()`, before you take its `trainable_weights`.",
+                stacklevel=3,
+            )
+        return len(grads) == 0
 
     def pair_up(self, grads: Sequence[Tensor], variables: Sequence[Variable] | None) -> Pairs:
         """Check the arguments of `apply`, build for them, and return (gradient, variable) pairs."""
@@ -148,7 +164,7 @@ class Optimizer(HookedOptimizer):
         for leaf in self.leaves():
             if leaf.built:
                 finalize = keras.optimizers.Optimizer if isinstance(leaf, Optimizer) else type(leaf)
-                with keras_hooks.corrected(leaf):
+                with keras_hooks.workarounds(leaf):
                     finalize.finalize_variable_values(leaf, keras_hooks.built_for(leaf))
                     for variable in keras_hooks.built_for(leaf) if leaf.use_ema else ():
                         # On JAX it now shares its average's buffer, which a step cannot take twice.

@@ -89,7 +89,7 @@ class CompositeOptimizer(Wrapper):
         super().__init__([optimizer for optimizer, _ in pairs], name=name, **kwargs)
         self._layout = _Layout([Selector(selector) for _, selector in pairs])
 
-    def take(self, variables: list[Variable]) -> None:
+    def create_state(self, variables: list[Variable]) -> None:
         layout = self._layout
         loaded = {
             self.key_of(variable): (layout.saved or [])[index]["owner"]
@@ -105,13 +105,13 @@ class CompositeOptimizer(Wrapper):
         known = {self.key_of(variable): variable for variable in (*variables, *named)}
         for index, child in enumerate(self._children):
             if owned := [v for key, v in known.items() if layout.owners.get(key) == index]:
-                self.hand_over(child, owned)
+                self.build_child(child, owned)
 
     @backend.keeps_updates_sparse
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[Variable] | None = None
     ) -> None:
-        if len(grads) == 0:
+        if self.is_empty_call(grads):
             return
         pairs = self.pair_up(grads, trainable_variables)
         if all(gradient is None for gradient in grads):
@@ -127,6 +127,10 @@ class CompositeOptimizer(Wrapper):
                 if any(gradient is not None for gradient, _ in owned):
                     self.apply_child(child, owned)
         self.iterations.assign_add(1)
+
+    def require_owners(self, variables: list[Variable]) -> None:
+        self._check_owned(variables)
+        super().require_owners(variables)
 
     def _owner(self, variable: Variable) -> int | None:
         return self._layout.owners.get(self.key_of(variable))

@@ -81,8 +81,8 @@ class DropStaleGradientOptimizer(Wrapper):
     def counters(self) -> list[Variable]:
         return [self.iterations, self.stale_count]
 
-    def take(self, variables: list[Variable]) -> None:
-        self.hand_over(self._children[0], variables)
+    def create_state(self, variables: list[Variable]) -> None:
+        self.build_child(self._children[0], variables)
 
     def read_step(self) -> Tensor:
         """Return the number of steps applied so far, as a copy that later steps do not change.
@@ -113,7 +113,7 @@ class DropStaleGradientOptimizer(Wrapper):
             computed_at: What `read_step` returned before the gradients were computed. Without it,
                 they are always applied.
         """
-        if len(grads) == 0:
+        if self.is_empty_call(grads):
             return
         pairs = self.pair_up(grads, trainable_variables)
         step = partial(self.apply_child, self._children[0], pairs)

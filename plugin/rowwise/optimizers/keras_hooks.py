@@ -82,7 +82,7 @@ def grow(optimizer: Any, variables: Sequence[Variable], build: Callable[[Any], N
 
 
 @contextmanager
-def corrected(optimizer: Any) -> Iterator[None]:
+def workarounds(optimizer: Any) -> Iterator[None]:
     """Work around two faults in Keras' optimizer while one of its methods runs.
 
     Both are in one context manager, since `torch.compile` cannot trace two that are nested.

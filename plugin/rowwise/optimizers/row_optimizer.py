@@ -117,7 +117,7 @@ class RowOptimizer(Optimizer, Generic[S]):
         state = self._states.by_key.values()
         return [Slot(each.variable, *slot) for each in state for slot in each.slots.items()]
 
-    def take(self, variables: list[Variable]) -> None:
+    def create_state(self, variables: list[Variable]) -> None:
         keras_hooks.grow(self, variables, lambda all_: keras.optimizers.Optimizer.build(self, all_))
         for variable in variables:
             if self.key_of(variable) in self._states.by_key:
@@ -144,7 +144,7 @@ class RowOptimizer(Optimizer, Generic[S]):
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[Variable] | None = None
     ) -> None:
-        if len(grads) == 0:
+        if self.is_empty_call(grads):
             return
         variables = [variable for _, variable in self.pair_up(grads, trainable_variables)]
         with backend.summed_over_replicas(grads) as grads:
@@ -152,7 +152,7 @@ class RowOptimizer(Optimizer, Generic[S]):
             grads = backend.sum_all_repeats(grads, variables)
         if self.gradient_accumulation_steps:
             grads = list(map(backend.to_dense, grads, variables))
-        with keras_hooks.corrected(self):
+        with keras_hooks.workarounds(self):
             super().apply(grads, variables)
 
     def update_step(self, gradient: Tensor, variable: Variable, learning_rate: Tensor) -> None:

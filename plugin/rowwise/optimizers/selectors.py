@@ -17,6 +17,11 @@ class Selector:
     def __init__(self, given: Any) -> None:
         self._parts = _flatten(given)
         for part in self._parts:
+            if hasattr(part, "named_parameters") and not isinstance(part, keras.Layer):
+                raise TypeError(
+                    f"A PyTorch {type(part).__name__} is not a selector. Wrap its parameters in "
+                    "`keras.Variable`, and give those."
+                )
             if not (isinstance(part, str) or _is_variable(part) or callable(part)):
                 raise TypeError(
                     "A selector is a glob, a layer, a variable, a callable that returns "

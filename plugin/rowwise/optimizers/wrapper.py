@@ -49,6 +49,12 @@ class Wrapper(Optimizer):
         """
         return UserList(self.leaves())
 
+    def require_owners(self, variables: list[Variable]) -> None:
+        for child in self._children:
+            if isinstance(child, Optimizer):
+                given = set(map(self.key_of, child.known_variables()))
+                child.require_owners([v for v in variables if self.key_of(v) in given])
+
     def leaves(self) -> list[Any]:
         return [
             leaf
@@ -103,7 +109,7 @@ class Wrapper(Optimizer):
         for leaf in self.leaves():
             leaf.exclude_from_weight_decay(var_list, var_names)
 
-    def hand_over(self, child: Any, variables: list[Variable]) -> None:
+    def build_child(self, child: Any, variables: list[Variable]) -> None:
         """Build a child for its variables, if any is new to it."""
         if isinstance(child, Optimizer):
             child.build(variables)
@@ -119,5 +125,5 @@ class Wrapper(Optimizer):
             return
         with backend.summed_over_replicas(grads) as grads:
             grads = list(map(backend.for_stock_optimizer, grads, variables))
-        with keras_hooks.corrected(child):
+        with keras_hooks.workarounds(child):
             child.apply(grads, variables)

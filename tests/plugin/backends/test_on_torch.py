@@ -296,3 +296,22 @@ def test_a_tensors_id_past_32_bits_does_not_wrap_into_range(as_matrix):
     ids = torch.tensor([[1], [2**32 + 1]])
     with pytest.raises(ValueError, match="'f' takes ids from 0 to 4, not 4294967297"):
         layer(ids if as_matrix else {"f": ids})
+
+
+def test_assigning_to_a_gradients_data_replaces_it():
+    model = Clicks(tables=1)
+    model(torch.tensor([[1], [1]])).sum().backward()
+    (table,) = model.parameters()
+    table.grad.data = table.grad.data * 2
+    assert table.grad.ids.tolist() == [1, 1]
+    expected = table.grad.clamp(-0.01, 0.01)
+    table.grad.data = expected.clone()
+    assert table.grad.tolist() == expected.tolist() and expected.any()
+
+
+def test_pytorchs_own_objects_are_refused_with_the_way_to_wrap_them():
+    embedding = torch.nn.Embedding(3, 2)
+    with pytest.raises(TypeError, match="Wrap a PyTorch parameter"):
+        rowwise.Yogi().apply([torch.ones(3, 2)], [embedding.weight])
+    with pytest.raises(TypeError, match="A PyTorch Embedding is not a selector"):
+        rowwise.CompositeOptimizer([(rowwise.Yogi(), embedding)])

@@ -158,6 +158,46 @@ def test_layers_may_be_unfrozen_and_frozen_between_fits(kind):
     assert listed == [variable.path for variable in made.model.weights]
 
 
+def two_layers():
+    first, second = (keras.layers.Dense(2, name=name) for name in ("first", "second"))
+    return keras.Sequential([keras.Input((2,)), first, second]), first, second
+
+
+@pytest.mark.parametrize("was_frozen", [False, True])
+def test_a_variable_with_no_owner_is_refused_and_no_weight_is_lost(was_frozen):
+    (model, first, second), x = two_layers(), np.ones((4, 2))
+    optimizer = rowwise.CompositeOptimizer([(rowwise.Yogi(), second)])
+    if was_frozen:
+        first.trainable = False
+        model.compile(optimizer, "mse")
+        model.fit(x, x, verbose=0)
+        first.trainable = True
+    model.compile(optimizer, "mse")
+    before = model.get_weights()
+    with pytest.raises(ValueError, match=r"No optimizer owns .*first/kernel"):
+        model.fit(x, x, verbose=0)
+    np.testing.assert_equal(model.get_weights(), before)
+
+
+def test_layers_of_one_shape_may_take_turns():
+    (model, first, second), x = two_layers(), np.ones((4, 2))
+    pairs = [(rowwise.Yogi(0.1), first), (keras.optimizers.SGD(0.0), second)]
+    model.compile(rowwise.CompositeOptimizer(pairs), "mse")
+    for frozen in (None, first, second):
+        first.trainable, second.trainable = frozen is not first, frozen is not second
+        if BACKEND == "tensorflow":  # Only there does Keras' old step have to be thrown away.
+            model.compile(model.optimizer, "mse")
+        before = value(first.kernel)
+        model.fit(x, x, verbose=0)
+        assert np.array_equal(value(first.kernel), before) == (frozen is first)
+
+
+def test_an_optimizer_warns_if_it_gets_an_unbuilt_layers_empty_list():
+    for optimizer in (rowwise.Yogi(), rowwise.CompositeOptimizer([(rowwise.Yogi(), "*")])):
+        with pytest.warns(UserWarning, match="got no variables, and trains nothing"):
+            optimizer.apply([], keras.layers.Dense(1).trainable_weights)
+
+
 @pytest.mark.parametrize("cause", [None, "weight_decay", "its regularizer"])
 def test_a_setting_that_makes_a_tables_step_dense_warns_once(cause):
     made = Recommender()
