@@ -77,8 +77,10 @@ def _sorted(texts: pa.Array) -> Vocabulary:
 
 
 def _merged(parts: list[pa.Table]) -> pa.Table:
-    sums = pa.concat_tables(parts).group_by("id", use_threads=False).aggregate([("n", "sum")])
-    return pa.table({"id": sums["id"], "n": sums["n_sum"]})
+    joined = pa.concat_tables(parts)
+    coded = joined["id"].combine_chunks().dictionary_encode()
+    sums = np.bincount(coded.indices, joined["n"].to_numpy(), len(coded.dictionary))
+    return pa.table({"id": coded.dictionary, "n": sums.astype(np.int64)})
 
 
 def rows_by_piece(

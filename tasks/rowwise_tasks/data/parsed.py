@@ -4,6 +4,7 @@ Such a file allows a column only one dictionary, and each batch of ids has its o
 stored as a single row, with a list for each column and a further list for each dictionary.
 """
 
+import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,12 +63,12 @@ class Parsed:
     """One split's parsed rows on disk, with the fields of `Columns.schema`."""
 
     def __init__(self, path: Path) -> None:
-        self._path = str(path)
-        with pa.OSFile(self._path) as file:
+        self._path = path
+        with pa.OSFile(str(path)) as file:
             reader = pa.ipc.open_file(file)
             fields, last = reader.schema, reader.num_record_batches - 1
             self.schema = pa.schema((x.name, _unpacked(pa.nulls(0, x.type)).type) for x in fields)
-            self.rows = 0
+            self.rows, self._batch_count = 0, last + 1
             if last >= 0:
                 first, final = (len(_unpacked(reader.get_batch(i)[0])) for i in (0, last))
                 self.rows = last * first + final
@@ -79,9 +80,11 @@ class Parsed:
         """Yield the rows in batches, with these columns or, if none is named, with all."""
         fields = [self.schema.get_field_index(name) for name in names]
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        with pa.OSFile(self._path) as file:
-            reader = pa.ipc.open_file(file, options=options)
-            for batch in map(reader.get_batch, range(reader.num_record_batches)):
+        with self._path.open("rb") as file:
+            for index in range(self._batch_count):
+                # A mapping reads only these columns. Each batch has its own, and frees it.
+                mapped = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                batch = pa.ipc.open_file(mapped, options=options).get_batch(index)
                 yield pa.record_batch(list(map(_unpacked, batch.columns)), batch.schema.names)
 
     def column(self, name: str) -> Iterator[pa.Array]:
