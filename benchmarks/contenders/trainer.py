@@ -9,8 +9,8 @@ from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import KernelLea
 def learner(workload: Workload, threads: int, rule: str = "sparse_adagrad") -> KernelLearner:
     runtime.set_threads(threads)
     architecture, layout = workload.architecture(), workload.layout(rule)
-    kind = fastest_step(architecture, layout, workload.batch_size)
-    return KernelLearner(architecture, layout, workload.initial_weights(), kind)
+    assert fastest_step(architecture, layout, workload.batch_size) == "kernels"
+    return KernelLearner(architecture, layout, workload.initial_weights())
 
 
 def step(workload: Workload, threads: int, rule: str = "sparse_adagrad") -> Round:

@@ -1,14 +1,14 @@
-"""Stores parsed rows in an Arrow file, which is read a few columns at a time and never whole.
+"""Stores parsed rows in a file that is read a few columns at a time, and never whole.
 
-Such a file allows a column only one dictionary, and each batch of ids has its own. So a batch is
-stored as a single row, with a list for each column and a further list for each dictionary.
+The file is a series of Arrow messages, each with one column of one batch, and a second file has
+their offsets. Arrow's own file format would allow a column only one dictionary, and takes memory
+for a whole batch to read one of its columns.
 """
 
-import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -24,13 +24,19 @@ class ParsedWriter:
     """Writes parsed rows in batches of one size, apart from the last.
 
     The rounding of a sum then does not depend on how the rows were divided among files and blocks.
+
+    Attributes:
+        rows: The number of rows that are in the file.
+        ends: A 0, and then where each message ends. Each column of a batch has two: its values or
+            indices, and its dictionary, which may take no bytes.
     """
 
-    def __init__(self, file: Any, schema: pa.Schema) -> None:
+    def __init__(self, file: BinaryIO, schema: pa.Schema) -> None:
         self._file, self._schema = file, schema
         self._size = SPLIT_ROWS // (16 if len(schema) > _MANY_COLUMNS else 1)
         self._waiting: list[pa.RecordBatch] = []
         self._rows_waiting = 0
+        self.rows, self.ends = 0, [0]
 
     def write(self, batch: pa.RecordBatch) -> None:
         """Append rows, and write each batch that they complete."""
@@ -44,19 +50,23 @@ class ParsedWriter:
 
     def flush(self) -> None:
         """Write the waiting rows, even if they are not a whole batch."""
-        if self._waiting:
-            columns = zip(*(batch.columns for batch in self._waiting), strict=True)
-            self._file.write(pa.record_batch(list(map(_packed, columns)), self._schema.names))
+        for pieces in zip(*(batch.columns for batch in self._waiting), strict=True):
+            for array in _joined(pieces):
+                if array is not None:
+                    self._file.write(pa.record_batch([array], [""]).serialize())
+                self.ends.append(self._file.tell())
+        self.rows += self._rows_waiting
         self._waiting, self._rows_waiting = [], 0
 
 
 @contextmanager
 def writing(path: Path, schema: pa.Schema) -> Iterator[ParsedWriter]:
-    """Create a file of parsed rows, and write its last batch once the caller is done."""
-    stored = pa.schema((field.name, _packed([pa.array([], field.type)]).type) for field in schema)
-    with pa.ipc.new_file(str(path), stored) as file:
+    """Create a file of parsed rows, and write its last batch and index once the caller is done."""
+    with path.open("wb") as file:
         yield (writer := ParsedWriter(file, schema))
         writer.flush()
+    fields = np.frombuffer(schema.serialize(), np.uint8)
+    np.savez(path.with_suffix(".npz"), schema=fields, rows=writer.rows, ends=writer.ends)
 
 
 class Parsed:
@@ -64,28 +74,21 @@ class Parsed:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        with pa.OSFile(str(path)) as file:
-            reader = pa.ipc.open_file(file)
-            fields, last = reader.schema, reader.num_record_batches - 1
-            self.schema = pa.schema((x.name, _unpacked(pa.nulls(0, x.type)).type) for x in fields)
-            self.rows, self._batch_count = 0, last + 1
-            if last >= 0:
-                first, final = (len(_unpacked(reader.get_batch(i)[0])) for i in (0, last))
-                self.rows = last * first + final
+        with np.load(path.with_suffix(".npz")) as index:
+            self.schema = pa.ipc.read_schema(pa.py_buffer(index["schema"]))
+            self.rows, self._ends = int(index["rows"]), index["ends"]
 
     def __len__(self) -> int:
         return self.rows
 
     def batches(self, *names: str) -> Iterator[pa.RecordBatch]:
         """Yield the rows in batches, with these columns or, if none is named, with all."""
-        fields = [self.schema.get_field_index(name) for name in names]
-        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        with self._path.open("rb") as file:
-            for index in range(self._batch_count):
-                # A mapping reads only these columns. Each batch has its own, and frees it.
-                mapped = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-                batch = pa.ipc.open_file(mapped, options=options).get_batch(index)
-                yield pa.record_batch(list(map(_unpacked, batch.columns)), batch.schema.names)
+        wanted = list(names) or self.schema.names
+        fields = [self.schema.get_field_index(name) for name in wanted]
+        with pa.OSFile(str(self._path)) as file:
+            for first in range(0, len(self._ends) - 1, 2 * len(self.schema)):
+                columns = [self._read(file, first + 2 * index, index) for index in fields]
+                yield pa.record_batch(columns, wanted)
 
     def column(self, name: str) -> Iterator[pa.Array]:
         """Yield one column in pieces."""
@@ -104,6 +107,17 @@ class Parsed:
         values = np.concatenate(pieces)
         return values[~np.isnan(values)]
 
+    def _read(self, file: Any, message: int, field: int) -> pa.Array:
+        def array(number: int, kind: pa.DataType) -> pa.Array:
+            start, end = self._ends[number : number + 2].tolist()
+            file.seek(start)
+            return pa.ipc.read_record_batch(file.read_buffer(end - start), pa.schema({"": kind}))[0]
+
+        if not pa.types.is_dictionary(kind := self.schema.field(field).type):
+            return array(message, kind)
+        indices, texts = array(message, kind.index_type), array(message + 1, kind.value_type)
+        return pa.DictionaryArray.from_arrays(indices, texts, safe=False)
+
 
 def _without_many_unused(column: pa.Array) -> pa.Array:
     """Shrink a dictionary that is longer than its column, as a few rows of a batch leave it."""
@@ -113,18 +127,14 @@ def _without_many_unused(column: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(used.indices, column.dictionary.take(used.dictionary))
 
 
-def _packed(pieces: Sequence[pa.Array]) -> pa.Array:
-    """Join a column's pieces into one stored value. Their dictionaries are put end to end."""
+def _joined(pieces: Sequence[pa.Array]) -> tuple[pa.Array, pa.Array | None]:
+    """Join a column's pieces into its values, or into its indices and its dictionary.
+
+    The dictionaries are put end to end, so a text may occur twice.
+    """
     if not pa.types.is_dictionary(pieces[0].type):
-        values = pa.concat_arrays(pieces)
-        return pa.ListArray.from_arrays([0, len(values)], values)
+        return pa.concat_arrays(pieces), None
     texts = [piece.dictionary for piece in pieces]
     firsts = starts_of(np.array(list(map(len, texts)))).tolist()
-    indices = [pa.array(x.indices.to_numpy() + at) for x, at in zip(pieces, firsts, strict=True)]
-    return pa.StructArray.from_arrays([_packed(indices), _packed(texts)], ["indices", "texts"])
-
-
-def _unpacked(stored: pa.Array) -> pa.Array:
-    if not pa.types.is_struct(stored.type):
-        return stored.values
-    return pa.DictionaryArray.from_arrays(*map(_unpacked, stored.flatten()), safe=False)
+    indices = [x.indices.to_numpy() + at for x, at in zip(pieces, firsts, strict=True)]
+    return pa.array(np.concatenate(indices)), pa.concat_arrays(texts)

@@ -1,4 +1,4 @@
-"""Parses a job's files once, into one Arrow file for each of training, validation and test."""
+"""Parses a job's files once, into one file for each of training, validation and test."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping

@@ -12,8 +12,8 @@ from rowwise_tasks.errors import Conflict
 
 FORMAT_VERSION = 7
 
-StepKind = Literal["xla", "kernels", "distinct", "mlp"]
-"""Which implementation of the training step a run uses. A stored `mlp` goes on as `distinct`."""
+StepKind = Literal["xla", "kernels", "mlp"]
+"""Which implementation of the training step a run uses. A stored `mlp` goes on as `kernels`."""
 
 
 class RunState(BaseModel):

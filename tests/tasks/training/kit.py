@@ -90,7 +90,7 @@ def learner_for(architecture, settings, kind="xla", **options):
         return Learner(*model, **options)
     from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import KernelLearner
 
-    return KernelLearner(*model, kind)
+    return KernelLearner(*model)
 
 
 def learner_on(distribution, architecture, layout):

@@ -1,6 +1,6 @@
 """Computes a batch's scores and loss from its looked-up rows. Nothing here reads a table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keras import ops, tree
@@ -45,14 +45,10 @@ class Objective:
         labels: Tensor,
         is_real: Tensor = None,
         dtype: str = "float32",
-        ops_for: Callable[[dict[str, Any]], Any] = lambda inputs: ops,
     ) -> Tensor:
-        """Return each example's loss, without the L2 term. The model computes in `dtype`.
-
-        `ops_for` takes the family's inputs, and returns what the family gets as `keras.ops`.
-        """
+        """Return each example's loss, without the L2 term. The model computes in `dtype`."""
         dense, inputs = self._inputs(dense, looked_up, numeric, dtype)
-        outputs = self.architecture.outputs(ops_for(inputs), dense, **inputs)
+        outputs = self.architecture.outputs(ops, dense, **inputs)
         return self.architecture.task.losses(ops, outputs, labels, is_real)
 
     def penalized(self, looked_up: Sequence[Tensor]) -> list[Tensor]:

@@ -94,7 +94,7 @@ class Placement(placement.Placement):
         if devices.is_host and precision == "float32" and kernels.allows(architecture, layout):
             kind = kind or kernels.fastest_step(architecture, layout, spec.training.batch_size)
             if kind != "xla":
-                return kernels.KernelLearner(architecture, layout, initial, kind)
+                return kernels.KernelLearner(architecture, layout, initial)
         return super().make_learner(architecture, layout, initial, kind, sample)
 
     @cached_property

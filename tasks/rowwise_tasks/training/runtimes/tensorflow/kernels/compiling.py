@@ -1,4 +1,4 @@
-"""The decorators that compile the kernels with Numba."""
+"""The decorator that compiles a kernel with Numba, and caches its code."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,18 +9,13 @@ import numba
 from filelock import FileLock
 from numba.core import caching, config
 
-compiled = numba.njit(nogil=True, error_model="numpy")
-"""Compiles a function that kernels call."""
-inlined = numba.njit(error_model="numpy", inline="always")
-"""Compiles a function into each of its callers."""
-
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and cache its code if a folder is set for that.
 
     Its closure is in the cache's key, and so must hold only numbers and text.
     """
-    dispatcher = compiled(function)
+    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
     if config.CACHE_DIR:
         dispatcher._cache = _SharedCache(function)
     return dispatcher

@@ -15,8 +15,6 @@ from rowwise_tasks.training.step.objective import Objective
 
 _MIN_KERNEL_FLOATS = 1 << 18
 """The fewest floats that a batch must look up for the kernels to be worth their extra calls."""
-_MIN_PRODUCTS = 1 << 27
-"""The fewest multiplications in a batch's first layer for its kernels to beat XLA's."""
 
 
 def allows(architecture: Architecture, layout: OptimizerLayout) -> bool:
@@ -29,35 +27,23 @@ def allows(architecture: Architecture, layout: OptimizerLayout) -> bool:
 def fastest_step(architecture: Architecture, layout: OptimizerLayout, batch_size: int) -> StepKind:
     """Return the kind of step that should be fastest for this model and batch size."""
     floats = batch_size * architecture.embedded_width
-    if floats < _MIN_KERNEL_FLOATS or not allows(architecture, layout):
-        return "xla"
-    # Here and below, Numba is loaded only for a job that uses it.
-    from rowwise_tasks.training.runtimes.tensorflow.kernels.distinct_step import DistinctStep
-
-    return (
-        "distinct" if floats * DistinctStep.units_of(architecture) >= _MIN_PRODUCTS else "kernels"
-    )
+    return "kernels" if floats >= _MIN_KERNEL_FLOATS and allows(architecture, layout) else "xla"
 
 
 class KernelLearner(AnyLearner):
     """Takes one step at a time on a CPU, with the tables read and written by Numba."""
 
+    kind = "kernels"
+
     def __init__(
-        self,
-        architecture: Architecture,
-        layout: OptimizerLayout,
-        initial: Source | None,
-        kind: StepKind,
+        self, architecture: Architecture, layout: OptimizerLayout, initial: Source | None
     ) -> None:
-        from rowwise_tasks.training.runtimes.tensorflow.kernels.distinct_step import DistinctStep
+        # Numba is loaded only for a job that uses it.
         from rowwise_tasks.training.runtimes.tensorflow.kernels.step import KernelStep
 
-        self.kind = "distinct" if kind == "mlp" else kind
         self.variables = Variables.of(architecture, layout, initial, OneDevice("cpu"))
         objective = Objective(architecture, self.variables.stacks, is_large=True)
-        self.step = (DistinctStep if self.kind == "distinct" else KernelStep)(
-            self.variables, objective
-        )
+        self.step = KernelStep(self.variables, objective)
 
     def submit(self, batch: Batch) -> list[Outcome]:
         lookups = self.step.prepare(batch)

@@ -15,9 +15,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from rowwise.arrays import Array
-from rowwise_tasks.training.runtimes.tensorflow.kernels.compiling import inlined, kernel
+from rowwise_tasks.training.runtimes.tensorflow.kernels.compiling import kernel
 
-PREFETCH_DISTANCE = 24
+_PREFETCH_DISTANCE = 24
 """How many ids ahead a row is prefetched. A kernel would otherwise wait on memory for each."""
 _FLOATS_A_CACHE_LINE = 16
 _EXAMPLES_A_TILE = 8
@@ -38,8 +38,8 @@ def _prefetch(typing_context: Any, matrix: Any, index: Any) -> Any:
     return numba.void(matrix, numba.intp), emit
 
 
-@inlined
-def prefetch_row(matrix: Array, row: int) -> None:
+@numba.njit(error_model="numpy", inline="always")
+def _prefetch_row(matrix: Array, row: int) -> None:
     """Start loading a row into the cache."""
     width = matrix.shape[1]
     for column in range(0, width, _FLOATS_A_CACHE_LINE):
@@ -77,7 +77,7 @@ def pooling(width: int, with_squares: bool) -> Callable[..., None]:
                         if with_squares:
                             squares[example, feature, j] = 0
                     for i in range(bags[example], bags[example + 1]):
-                        prefetch_row(table, rows[min(i + ahead, end)])
+                        _prefetch_row(table, rows[min(i + ahead, end)])
                         row, weight = rows[i], weights[i]
                         for j in range(width):
                             pooled[example, feature, j] += weight * table[row, j]
@@ -125,11 +125,11 @@ def updating(width: int, rule_source: str, with_l2: bool) -> Callable[..., None]
         g = np.zeros(width, np.float32)
         l2_factor = np.float32(0)
         for k in range(first, last):
-            upcoming = keys[min(k + PREFETCH_DISTANCE, last - 1)]
-            prefetch_row(table, upcoming >> 32)
+            upcoming = keys[min(k + _PREFETCH_DISTANCE, last - 1)]
+            _prefetch_row(table, upcoming >> 32)
             for slot in slots:
-                prefetch_row(slot, upcoming >> 32)
-            prefetch_row(gradient, places[upcoming & 0xFFFFFFFF])
+                _prefetch_row(slot, upcoming >> 32)
+            _prefetch_row(gradient, places[upcoming & 0xFFFFFFFF])
             row, position = keys[k] >> 32, keys[k] & 0xFFFFFFFF
             place, weight = places[position], weights[position]
             for j in range(width):

@@ -11,25 +11,21 @@ _DIGIT_BITS = 11
 _DIGITS = 1 << _DIGIT_BITS
 
 
-def by_row(bags: Bags, positions: Array | None = None) -> tuple[Array, Array]:
-    """Return the sorted keys `row << 32 | position`, and each position's bag.
-
-    Given `positions`, in rising order, only those get a key.
-    """
-    wanted = np.arange(len(bags.ids), dtype=np.int32) if positions is None else positions
-    return sorted_keys(bags.ids, wanted), bag_numbers(bags)
+def by_row(bags: Bags) -> tuple[Array, Array]:
+    """Return the sorted keys `row << 32 | position`, and each position's bag."""
+    return sorted_keys(bags.ids), bag_numbers(bags)
 
 
 @kernel
-def sorted_keys(rows: Array, positions: Array) -> Array:
-    """Return the keys `row << 32 | position` of these positions, sorted.
+def sorted_keys(rows: Array) -> Array:
+    """Return the keys `row << 32 | position`, sorted.
 
     It is a radix sort, since NumPy's takes eight times as long on some CPUs.
     """
-    keys, spare = np.empty(len(positions), np.int64), np.empty(len(positions), np.int64)
+    keys, spare = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
     highest = 0
-    for index, position in enumerate(positions):
-        keys[index] = np.int64(rows[position]) << 32 | position
+    for position in range(len(rows)):
+        keys[position] = np.int64(rows[position]) << 32 | position
         highest = max(highest, rows[position])
     shift = 32
     while highest >> shift - 32:

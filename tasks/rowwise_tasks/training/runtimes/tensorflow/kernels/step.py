@@ -1,7 +1,7 @@
 """The kernel step: Numba pools the rows, XLA runs the dense part, and Numba updates the rows."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -20,14 +20,11 @@ from rowwise_tasks.training.runtimes.tensorflow.devices import compiled
 from rowwise_tasks.training.runtimes.tensorflow.kernels import rows, sorting
 from rowwise_tasks.training.runtimes.tensorflow.kernels.translation import row_update_source
 from rowwise_tasks.training.runtimes.tensorflow.runtime import memory_of
-from rowwise_tasks.training.step.objective import Dense, Objective
+from rowwise_tasks.training.step.objective import Objective
 from rowwise_tasks.training.step.stack_ids import stack_bags
 
 _IDS_A_THREAD = 4096
 """The fewest ids that are worth a thread. Fewer are done before another thread has woken."""
-
-SortedIds = tuple[Array, Array]
-"""The result of `sorting.by_row`."""
 
 
 class StackKernels:
@@ -77,39 +74,47 @@ class KernelStep:
     def train(self, batch: Batch, lookups: Sequence[Bags]) -> float:
         """Take one step, and return the batch's loss before it."""
         pooled, squares = self.gather(lookups)
-        sorted_ids = self._sort(lookups)
+        distinct = {id(bags): bags for bags in lookups}
+        by_row = {key: self._others.submit(sorting.by_row, bags) for key, bags in distinct.items()}
+        loss_weights = batch.loss_weights
         scalars, gradients = self.dense_step(
-            pooled, squares, batch.numeric, batch.labels, batch.loss_weights
+            pooled, squares, batch.numeric, batch.labels, loss_weights
         )
         loss, *rates = scalars.numpy()
-        self._update_tables(batch, lookups, sorted_ids, list(map(memory_of, gradients)), rates)
+        for stack, bags, gradient, rate in zip(
+            self._stacks, lookups, gradients, rates, strict=True
+        ):
+            l2 = self._objective.l2
+            l2_factors = (
+                np.repeat(loss_weights * np.float32(2 * l2), len(bags.lengths))
+                if l2
+                else loss_weights
+            )
+            keys, places = by_row[id(bags)].result()
+            self._update(stack, keys, places, bags.weights, memory_of(gradient), l2_factors, rate)
         return float(loss)
 
     def score(self, batch: Batch) -> Array:
         """Return the score of each example in the batch, padding included."""
         return self._score(self.gather(self.prepare(batch))[0], batch.numeric).numpy()
 
-    def gather(
-        self, lookups: Sequence[Bags], skipped: Collection[int] = ()
-    ) -> tuple[list[Tensor], list[Tensor]]:
+    def gather(self, lookups: Sequence[Bags]) -> tuple[list[Tensor], list[Tensor]]:
         """Return each stack's pooled bags and, under L2, the summed squares of their rows.
 
-        The next call overwrites them. The `skipped` stacks' buffers are not filled.
+        The next call overwrites them.
         """
         results = []
         for index, (stack, bags) in enumerate(zip(self._stacks, lookups, strict=True)):
-            shape = *bags.lengths.T.shape, stack.width
+            shape, starts = (*bags.lengths.T.shape, stack.width), bags.offsets()
             key = index, shape[0]
             if key not in self._buffers:
                 squares = shape if self._objective.l2 else (1, 1, 1)
                 self._buffers[key] = tf.fill(shape, 0.0), tf.fill(squares, 0.0)
             results.append(self._buffers[key])
-            if index not in skipped:
-                out = map(memory_of, self._buffers[key])
-                pool = partial(
-                    stack.pool, stack.table, bags.ids, bags.weights, bags.offsets(), *out
-                )
-                self._run_evenly(pool, shape[0], len(bags.ids) // _IDS_A_THREAD)
+            cuts = self._even_cuts(len(bags.ids)) * shape[0] // max(1, len(bags.ids))
+            out = map(memory_of, self._buffers[key])
+            pool = partial(stack.pool, stack.table, bags.ids, bags.weights, starts, *out)
+            self._run_in_parallel(pool, cuts, shape[0])
         return [pooled for pooled, _ in results], [squares for _, squares in results]
 
     def _dense_step(
@@ -124,37 +129,22 @@ class KernelStep:
 
         That is a vector of the loss and each stack's rate, and the gradients of the pooled bags.
         """
-        dense = self._variables.dense
+        objective, dense = self._objective, self._variables.dense
         with tf.GradientTape() as tape:
             tape.watch(pooled)
-            loss = self._loss(dense, pooled, squares, numeric, labels, loss_weights)
+            losses = objective.losses(dense, pooled, numeric, labels)
+            if objective.l2:  # The kernel adds this term's gradient.
+                losses += objective.l2 * tf.add_n([tf.reduce_sum(x, (1, 2)) for x in squares])
+            loss = tf.reduce_sum(losses * loss_weights)
         sources = list(pooled), [variable.value for variable in dense.values()]
         pooled_gradients, dense_gradients = tape.gradient(
             loss, sources, unconnected_gradients="zero"
         )
-        scalars = tf.stack([loss, *self._rates()])
+        # The rates are read before the step is counted.
+        rates = [s.owner.rule_rate(tf.identity(s.owner.learning_rate)) for s in self._stacks]
+        scalars = tf.stack([loss, *rates])
         self._train_dense(dense_gradients)
         return scalars, pooled_gradients
-
-    def _loss(
-        self,
-        dense: Dense,
-        pooled: Sequence[Tensor],
-        squares: Sequence[Tensor],
-        numeric: Tensor,
-        labels: Tensor,
-        loss_weights: Tensor,
-        **options: Any,
-    ) -> Tensor:
-        """Return the batch's loss. The options are those of `Objective.losses`."""
-        losses = self._objective.losses(dense, pooled, numeric, labels, **options)
-        if l2 := self._objective.l2:  # The kernel adds this term's gradient.
-            losses += l2 * tf.add_n([tf.reduce_sum(x, (1, 2)) for x in squares])
-        return tf.reduce_sum(losses * loss_weights)
-
-    def _rates(self) -> list[Tensor]:
-        """Return each stack's learning rate, for the step that has not been counted yet."""
-        return [s.owner.rule_rate(tf.identity(s.owner.learning_rate)) for s in self._stacks]
 
     def _train_dense(self, gradients: Sequence[Tensor]) -> None:
         """Update the dense variables, and count the step for optimizers that own only tables."""
@@ -164,46 +154,25 @@ class KernelStep:
         for name in sorted(variables.optimizers.children.keys() - have_applied):
             variables.optimizers.children[name].iterations.assign_add(1)
 
-    def _sort(
-        self, lookups: Sequence[Bags], skipped: Collection[int] = ()
-    ) -> dict[int, Future[SortedIds]]:
-        """Start sorting each stack's ids on other threads, and return the results by stack."""
-        wanted = {index: bags for index, bags in enumerate(lookups) if index not in skipped}
-        distinct = {id(bags): bags for bags in wanted.values()}
-        by_row = {key: self._others.submit(sorting.by_row, bags) for key, bags in distinct.items()}
-        return {index: by_row[id(bags)] for index, bags in wanted.items()}
-
-    def _update_tables(
+    def _update(
         self,
-        batch: Batch,
-        lookups: Sequence[Bags],
-        sorted_ids: Mapping[int, Future[SortedIds]],
-        gradients: Sequence[Array],
-        rates: Sequence[float],
+        stack: StackKernels,
+        keys: Array,
+        places: Array,
+        weights: Array,
+        gradient: Array,
+        l2_factors: Array,
+        rate: float,
     ) -> None:
-        """Apply each stack's rule, given the gradient of its pooled bags."""
-        for index, (stack, bags) in enumerate(zip(self._stacks, lookups, strict=True)):
-            l2_factors = batch.loss_weights
-            if l2 := self._objective.l2:
-                l2_factors = np.repeat(l2_factors * np.float32(2 * l2), len(bags.lengths))
-            keys, places = sorted_ids[index].result()
-            # A row's ids stay with one thread.
-            even = self._even_cuts(len(keys), len(keys) // _IDS_A_THREAD)
-            cuts = np.searchsorted(keys, keys[even] >> 32 << 32)
-            update = partial(stack.update, stack.table, stack.slots, stack.changed, keys, places)
-            arguments = bags.weights, gradients[index].reshape(-1, stack.width), l2_factors
-            self._run_in_parallel(partial(update, *arguments, rates[index]), cuts, len(keys))
+        # A row's ids stay with one thread.
+        cuts = np.searchsorted(keys, keys[self._even_cuts(len(keys))] >> 32 << 32)
+        update = partial(stack.update, stack.table, stack.slots, stack.changed)
+        arguments = keys, places, weights, gradient.reshape(-1, stack.width), l2_factors, rate
+        self._run_in_parallel(partial(update, *arguments), cuts, len(keys))
 
-    def _even_cuts(self, count: int, most_parts: int) -> Array:
-        parts = max(1, min(self._threads, count, most_parts))
-        return np.arange(1, parts) * count // parts
-
-    def _run_evenly(
-        self, kernel: Callable[[int, int], None], count: int, most_parts: int | None = None
-    ) -> None:
-        """Run a kernel over the range from 0 to `count`, in equal parts."""
-        parts = count if most_parts is None else most_parts
-        self._run_in_parallel(kernel, self._even_cuts(count, parts), count)
+    def _even_cuts(self, ids: int) -> Array:
+        parts = max(1, min(self._threads, ids // _IDS_A_THREAD))
+        return np.arange(1, parts) * ids // parts
 
     def _run_in_parallel(self, kernel: Callable[[int, int], None], cuts: Array, end: int) -> None:
         """Run a kernel over the range from 0 to `end`, split among threads at `cuts`."""

@@ -44,5 +44,5 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch):
 
 @given(st.lists(st.integers(0, 9) | st.integers(0, 2**31 - 2), min_size=1))
 def test_reads_are_sorted_by_row_and_then_by_position(rows):
-    keys = sorted_keys(np.int32(rows), np.arange(len(rows), dtype=np.int32))
+    keys = sorted_keys(np.int32(rows))
     assert [divmod(key, 1 << 32) for key in keys] == sorted((r, i) for i, r in enumerate(rows))
