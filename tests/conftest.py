@@ -9,7 +9,12 @@ from hypothesis import settings
 gc.set_threshold(100_000)  # Tracing makes millions of objects, which each collection would walk.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Most tests compile a step and run it a few times. Acceptance tests use XLA as users do.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+)
+# Many tests compile the same programs, so they share a cache that lasts for this run.
+_compiled = tempfile.TemporaryDirectory()
+os.environ.setdefault("TEST_COMPILED_CODE", _compiled.name)
 # No test may look for a TPU, which would ask a cloud's metadata server.
 os.environ |= {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1", "TPU_LOAD_LIBRARY": "0"}
 os.environ.pop("TPU_NAME", None)
@@ -30,9 +35,7 @@ if BACKEND == "tensorflow":
     replicas = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], replicas)
 elif BACKEND == "jax":
-    # Many tests compile the same programs, so they share a cache that lasts for this run.
-    _compiled = tempfile.TemporaryDirectory()
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = _compiled.name
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["TEST_COMPILED_CODE"] + "/in-process"
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     if find_spec("fastapi"):
         import jax

@@ -15,9 +15,12 @@ from tests.api import Api, until
 ROWWISE = Path(sys.executable).with_name("rowwise")
 
 
-def environment(folder, **settings):
+def environment(folder, shares_code=True, **settings):
+    if shares_code and not (link := folder / "home/compiled").exists():
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.environ["TEST_COMPILED_CODE"])
     named = {f"ROWWISE_{name.upper()}": str(value) for name, value in settings.items() if value}
-    # As for users, each process optimizes its programs and compiles them itself.
+    # As for users, each process optimizes its programs, and only a trainer caches them.
     shortcuts = "XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR"
     inherited = {name: value for name, value in os.environ.items() if name not in shortcuts}
     return inherited | {"ROWWISE_HOME": str(folder / "home")} | named

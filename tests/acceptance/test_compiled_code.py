@@ -26,7 +26,7 @@ def test_a_restore_and_a_new_rate_compile_nothing_and_damage_costs_no_bit(tmp_pa
     def restored(job):
         return api.wait(api.restore(job, checkpoint_id=api.list(job, "checkpoints")[0]["id"]))
 
-    with serving(tmp_path, environment(tmp_path), workers=1) as (_, api):
+    with serving(tmp_path, environment(tmp_path, shares_code=False), workers=1) as (_, api):
         for sizes in ({}, WIDE) if BACKEND == "tensorflow" else ({},):
             earlier, job = compiled(), api.wait(api.submit(OFTEN, sizes))
             before, expected = compiled(), api.outcome(job)

@@ -187,7 +187,7 @@ class EmbeddingCollection(keras.Layer):
         if backend.is_wide_on_host(inputs) and inputs.shape[1:] == (len(self._features),):
             by_name = {f.name: column for f, column in zip(self._features, inputs.T, strict=True)}
         for feature in self._features:
-            if backend.is_wide_on_host(ids := by_name.get(feature.name)):
+            if backend.is_wide_on_host(ids := by_name.get(feature.name, ())):
                 wrong = ids[(ids < bags.PADDING) | (ids >= feature.table.vocabulary_size)]
                 if len(wrong):
                     raise ValueError(f"{bags.range_message(feature)} {int(wrong[0])}.")

@@ -130,7 +130,7 @@ class Columns:
 
     def typed(self, rows: ConvertibleRows, missing: Sequence[str]) -> list[pa.Array]:
         """Convert a file's rows to the arrays of `schema`. Each distinct text is converted once."""
-        names = list({*self.ids, *self.numeric, self.label} & self.names - self.multi.keys())
+        names = list({*self.ids, *self.numeric, *filter(None, [self.label])} - self.multi.keys())
         distinct = dict(zip(names, threads.each(rows.distinct, names), strict=True))
 
         def read(column: str, meaning: Callable[..., pa.Array], **more: Any) -> pa.Array:

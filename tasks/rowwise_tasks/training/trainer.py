@@ -13,6 +13,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from sqlalchemy.exc import DBAPIError
+
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal, Unreachable
 from rowwise_tasks.store import jobs
@@ -98,15 +100,16 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False  # A library may give the root a handler.
+    config = Config.load()
+    compiled = compiled_code.folder_for(config, os.environ["KERAS_BACKEND"])
+    os.environ.update(compiled_code.environment(compiled))
     runtime = load()
     job_id, number, threads = json.loads(told.get())
     leave = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: leave.set())
     runtime.set_threads(threads)
-    config = Config.load()
-    compiled = compiled_code.folder_for(config, runtime.name, runtime.version, threads)
+    runtime.cache_compiled_code(compiled, threads)
     try:
-        runtime.cache_compiled_code(compiled)
         database = Database(config.database, config.lease_seconds)
         attempt(database, config, Lease(job_id, number), leave.is_set, leave.is_set)
     except LeaseLost as lost:
@@ -118,7 +121,8 @@ def main() -> None:
         elif isinstance(error, MemoryError) or runtime.is_out_of_memory(error):
             log.error("The trainer ran out of memory: %s", " ".join(str(error).split())[:500])
         else:
-            compiled_code.discard(compiled)  # A damaged file there would fail every retry too.
+            if not isinstance(error, DBAPIError):
+                compiled_code.discard(compiled)  # A damaged file there would fail every retry too.
             os._exit(1)
         os._exit(processes.OUT_OF_RESOURCES)
     os._exit(0)  # All is committed, and the runtime's teardown would keep the worker waiting.

@@ -107,8 +107,11 @@ class Runtime(ABC):
         """Set the threads of one operation on a CPU. Call it before the first operation."""
 
     @abstractmethod
-    def cache_compiled_code(self, folder: Path) -> None:
-        """Keep what is compiled in a folder, and look there first. Call it before any operation."""
+    def cache_compiled_code(self, folder: Path, threads: int) -> None:
+        """Keep what is compiled in a folder, and look there first. Call it before any operation.
+
+        XLA's code depends on the number of threads, so each number gets entries of its own.
+        """
 
     @abstractmethod
     def list_devices(self, accelerator: str) -> list[Device]:

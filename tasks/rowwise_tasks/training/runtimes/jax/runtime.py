@@ -31,9 +31,9 @@ class Runtime(base.Runtime):
     def set_threads(self, count: int) -> None:
         os.environ["PJRT_NPROC"] = str(count)  # XLA reads it as it starts. JAX has no such setting.
 
-    def cache_compiled_code(self, folder: Path) -> None:
+    def cache_compiled_code(self, folder: Path, threads: int) -> None:
         if not jax.config.jax_compilation_cache_dir:  # An operator's own cache wins.
-            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_compilation_cache_dir", str(folder / f"jax-{threads}"))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
     def list_devices(self, accelerator: str) -> list[Device]:

@@ -1,5 +1,6 @@
 """TensorFlow's part in a step: differentiation, precision, and finding devices."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.client import device_lib
+from tensorflow.python.framework import ops as framework
 
 from rowwise.arrays import Array
 from rowwise.backends.on_tensorflow import DistinctRows
@@ -16,9 +18,11 @@ from rowwise.backends.portable import Tensor, Variable
 from rowwise.settings.optimizers import Shape
 from rowwise_tasks.store.workers import Device
 from rowwise_tasks.training.runtime_api import base
-from rowwise_tasks.training.runtimes.tensorflow import caching, strategies
+from rowwise_tasks.training.runtimes.tensorflow import strategies
 from rowwise_tasks.training.runtimes.tensorflow.devices import OneDevice
 from rowwise_tasks.worker.hardware import processor
+
+_FAR_ABOVE_ANY_COUNT = 10**12
 
 
 class Runtime(base.Runtime):
@@ -33,8 +37,11 @@ class Runtime(base.Runtime):
     def set_threads(self, count: int) -> None:
         tf.config.threading.set_intra_op_parallelism_threads(count)
 
-    def cache_compiled_code(self, folder: Path) -> None:
-        caching.enable(folder)
+    def cache_compiled_code(self, folder: Path, threads: int) -> None:
+        # TensorFlow got the folder from its flags. Its keys hold the functions' names,
+        # which end in the next value of a counter. That also counts eager tensors, whose number
+        # differs between a new job and a restored one, so the names get a counter of their own.
+        framework.uid = itertools.count(threads * _FAR_ABOVE_ANY_COUNT).__next__
 
     def list_devices(self, accelerator: str) -> list[Device]:
         if accelerator == "cpu":
