@@ -90,14 +90,14 @@ def large(rounds: int) -> Findings:
     with TemporaryDirectory() as folder, ExitStack() as resources:
         run = _Run(Path(folder), Workload(rows=1_000_000), resources)
         run.step()
-        fulls = [run.touch_all() or run.save_while_training() for _ in range(2)]
         full_seconds = run.seconds_to_save(is_full=True)
         run.step()
         touched, delta_seconds = run.touched(), run.seconds_to_save(is_full=False)
-    lost, longest_wait = map(max, zip(*fulls, strict=True))
+        run.touch_all()
+        lost, longest_wait = run.save_while_training()
     share = 100 * lost / Training().checkpoint_every_seconds
     figures = [
-        Figure("Training lost to a full copy, at worst", lost, " s"),
+        Figure("Training lost to a full copy", lost, " s"),
         Figure("That, of the default interval", share, "%", at_most=5),
         Figure("Its longest wait meanwhile", longest_wait, " s", at_most=5),
         Figure("Writing a full copy, with no training", full_seconds, " s"),

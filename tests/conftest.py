@@ -1,17 +1,15 @@
 import gc
 import os
 import tempfile
+from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 gc.set_threshold(100_000)  # Tracing makes millions of objects, which each collection would walk.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-# Most tests compile a step and run it a few times. Acceptance tests use XLA as users do.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
-)
 # Many tests compile the same programs, so they share a cache that lasts for this run.
 _compiled = tempfile.TemporaryDirectory()
 os.environ.setdefault("TEST_COMPILED_CODE", _compiled.name)
@@ -26,6 +24,12 @@ settings.load_profile("seeded")
 
 # The same tests run in several environments, each with one backend. See the Makefile.
 BACKEND = os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+# Most tests compile a step and run it a few times. Acceptance tests use XLA as users do.
+_QUICK_TO_COMPILE = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+_PINS = (Path(__file__).parents[1] / "constraints.txt").read_text().split()
+if BACKEND == "jax" and f"jaxlib=={metadata.version('jaxlib')}" in _PINS:
+    _QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"  # Newer versions refuse this flag.
+os.environ.setdefault("XLA_FLAGS", _QUICK_TO_COMPILE)
 OTHERS = {"tensorflow", "jax", "torch"} - {BACKEND}
 collect_ignore_glob = [glob for x in OTHERS for glob in (f"*_on_{x}.py", f"*/runtimes/{x}")]
 if BACKEND == "tensorflow":
