@@ -12,7 +12,7 @@ _TITLES = {
     "bags": "A training step, with about 20 ids a feature",
     "fit": "A step of plain model.fit",
 }
-_OURS = "Rowwise", "EmbeddingCollection", "swapped"
+_OURS = "Rowwise", "EmbeddingCollection", "stacked", "swapped"
 
 
 def draw(found: Mapping[str, Findings], path: Path) -> bool:

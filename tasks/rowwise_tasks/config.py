@@ -69,8 +69,8 @@ class Config(BaseSettings):
     )
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("rowwise"))
-    """The folder for the SQLite files and for `cache/`, which may be deleted when no job is
-    starting. By default the platform's user data folder."""
+    """The folder for the SQLite files, and for `cache/` and `compiled/`, which may be deleted when
+    no job is starting. By default the platform's user data folder."""
     url: HttpUrl | None = None
     """The address of the service that commands and the client call. If it is not set, a command
     starts a service of its own."""
