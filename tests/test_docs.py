@@ -130,7 +130,7 @@ def test_each_source_path_in_the_manual_exists():
     found = (x for top in FOLDERS for x in (ROOT / top).rglob("*"))
     files = [x.relative_to(ROOT) for x in found if x.is_file() and x.suffix != ".pyc"]
     tree = {f"/{path}" for file in files for path in (file, *file.parents)}
-    not_in_the_repository = {"cache/", "catalog/", "encoder/", "weights/"}
+    not_in_the_repository = {"cache/", "catalog/", "compiled/", "encoder/", "weights/"}
     named = {
         path
         for page in PAGES

@@ -53,7 +53,8 @@ def test_a_sweep_outlasts_failed_trials_and_chooses_by_the_validation_rows(api, 
     )
     assert (sweep["status"], sweep["best_job_id"]) == ("succeeded", best["id"])
     assert best["spec"]["optimizer"]["tables"]["type"] == sweep["best_values"][TYPE]
-    assert len(list((service.config.folder / "cache").iterdir())) == 2  # Parsed, and encoded.
+    # The trials share one parsed file, one encoder and one set of encoded rows.
+    assert len(list((service.config.folder / "cache").iterdir())) == 3
     api.call("DELETE", f"/v1/jobs/{best['id']}", 204)
     assert state(api, service, sweep)["best_metrics"] == best["best_metrics"]
 

@@ -122,6 +122,7 @@ def test_a_new_composite_with_another_layout_reads_a_checkpoint(tmp_path):
     assert [int(child.iterations) for child in new.optimizers] == [0, 8]
 
 
+@pytest.mark.long
 def test_a_checkpoint_is_read_in_a_new_process_and_exports_need_no_rowwise(tmp_path):
     made = Recommender().compile().fit()
     checkpoint_of(made).write(tmp_path / "c")

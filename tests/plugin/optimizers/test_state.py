@@ -98,6 +98,7 @@ def test_state_goes_by_variable_and_not_by_position():
     assert_close(*([each.get_slot(v, "m") for v in (a, b)] for each in (saved, loaded)))
 
 
+@pytest.mark.long
 def test_a_new_process_loads_and_resumes_after_only_importing_rowwise(tmp_path):
     class Crash(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):

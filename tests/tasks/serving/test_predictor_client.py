@@ -10,6 +10,7 @@ from tests.api import until
 ROWS = [{"user": "001", "item": "i1", "age": 40}]
 
 
+@pytest.mark.long
 def test_the_process_answers_as_its_code_does_and_is_replaced_after_a_kill(api, service, train):
     job = train(api.submit({"training": {"epochs": 1}}))
     lists = api.recommend(job, [{"user": "001", "age": 40}], exclude_seen=False)

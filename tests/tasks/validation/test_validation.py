@@ -149,7 +149,8 @@ def test_memory_counts_the_slots(api):
     wide = {"embedding": {"tables": {n: {"embedding_dim": 1000} for n in ("users", "items")}}}
     sgd = tables(type="sparse_sgd", initial_accumulator=None)
     saved = api.validate(wide)["memory_bytes"] - api.validate(wide, sgd)["memory_bytes"]
-    assert saved == 2 * 4 * (21 + 31) * 1001  # A checkpoint may set all of a small table aside.
+    slots = 4 * (21 + 31) * 1001
+    assert saved == slots + slots // 16  # Writing a checkpoint takes a sixteenth more.
 
 
 def test_a_table_shows_the_memory_of_its_slots_and_of_other_optimizers(api):

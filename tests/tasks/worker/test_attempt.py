@@ -71,6 +71,7 @@ def test_a_trainer_that_ends_just_as_its_worker_leaves_has_its_job_handed_back(a
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="Needs Linux's prlimit.")
+@pytest.mark.long
 def test_a_trainer_that_runs_out_of_memory_says_so(api, service):
     def cap(process):
         process.rlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))

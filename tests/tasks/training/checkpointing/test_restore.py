@@ -32,6 +32,7 @@ def damage(service, checkpoint):
         session.execute(update(Chunk).where(Chunk.blob_id == blob_id).values(data=flipped))
 
 
+@pytest.mark.long
 def test_a_restore_from_any_checkpoint_ends_as_the_unbroken_job(api, train):
     patience = {"training": {"epochs": 30, "early_stopping_patience": 2, "eval_every_steps": 7}}
     unbroken = train(api.submit(EVERY_KIND, KEEP_ALL, patience))
@@ -147,6 +148,7 @@ def test_a_checkpoint_of_a_later_format_is_refused(api, service, train):
     assert "format 99" in api.call("POST", f"/v1/jobs/{job['id']}/restore", 409)["detail"]
 
 
+@pytest.mark.long
 def test_every_table_rule_is_a_job_type_that_learns_and_restores(api, train):
     arguments = {
         "sparse_sgd": {"learning_rate": 1},
