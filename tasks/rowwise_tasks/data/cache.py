@@ -75,6 +75,9 @@ class Cache:
         try:
             fill(draft)
             (draft / _SOURCES).write_text(json.dumps(dataset_ids))
+            for file in draft.iterdir():  # Or a power cut could leave an entry of damaged files.
+                with file.open("rb") as written:
+                    os.fsync(written)
             draft.rename(entry)
         finally:
             shutil.rmtree(draft, ignore_errors=True)

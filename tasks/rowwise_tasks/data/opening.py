@@ -12,7 +12,7 @@ from fsspec.utils import infer_compression
 from rowwise_tasks.data import unpacking
 from rowwise_tasks.data.checked import Checked
 from rowwise_tasks.data.csv_file import CsvFile
-from rowwise_tasks.data.data_file import DataFile
+from rowwise_tasks.data.data_file import DataFile, EmptyFile
 from rowwise_tasks.data.folders import partitions_of
 from rowwise_tasks.data.json_file import JsonFile
 from rowwise_tasks.data.parquet_file import ParquetFile
@@ -58,9 +58,17 @@ def opened(
         stack.callback(pa.default_memory_pool().release_unused)
         copy = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), "copy")
         name, checked = PurePosixPath(path).name, Checked(source) if sha256 else None
-        file = _open(stack, checked or source, name, form, columns, copy, at_most, on_progress)
-        if checked and checked.sha256() != sha256:
-            raise BadFile(f"{source.name} changed while it was read. Submit the job again.")
+
+        def check() -> None:
+            if checked and checked.sha256() != sha256:
+                raise BadFile(f"{source.name} changed while it was read. Submit the job again.")
+
+        try:
+            file = _open(stack, checked or source, name, form, columns, copy, at_most, on_progress)
+        except EmptyFile:
+            check()  # An empty part is passed over, but this one may be in the middle of a rewrite.
+            raise
+        check()
         partitions = partitions_of(path)
         if not at_most:  # A sample shows every partition column. A job needs only its own.
             wanted = {column.strip().casefold() for column in columns}

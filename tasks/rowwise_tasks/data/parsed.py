@@ -85,10 +85,11 @@ class Parsed:
         """Yield the rows in batches, with these columns or, if none is named, with all."""
         wanted = list(names) or self.schema.names
         fields = [self.schema.get_field_index(name) for name in wanted]
-        with pa.OSFile(str(self._path)) as file:
-            for first in range(0, len(self._ends) - 1, 2 * len(self.schema)):
+        for first in range(0, len(self._ends) - 1, 2 * len(self.schema)):
+            # Thousands of columns may be read side by side, so none keeps the file open.
+            with pa.OSFile(str(self._path)) as file:
                 columns = [self._read(file, first + 2 * index, index) for index in fields]
-                yield pa.record_batch(columns, wanted)
+            yield pa.record_batch(columns, wanted)
 
     def column(self, name: str) -> Iterator[pa.Array]:
         """Yield one column in pieces."""

@@ -21,7 +21,7 @@ _NODE = 600_000_000
 _BYTES_AN_ID = 32
 _LIVE_ACTIVATIONS = 6
 EVALUATION_BATCH = 2048
-_STATE_PER_BYTE_TO_SAVE = 16
+_STATE_PER_BYTE_TO_SAVE, _BYTES_A_ROW_TO_SAVE = 16, 24
 """Saving takes memory for the digest's checksums, and to find the rows that are set aside."""
 _COMPARED = {
     "sm3": SM3Settings(),
@@ -64,7 +64,9 @@ def job_bytes(
         return _RUNTIME + state * (distribution.local_workers + 1) + working  # One is for saving.
     if distribution.strategy == "sharded" and spec.accelerator == "cpu":
         return _RUNTIME + 2 * tables + dense * (distribution.local_workers + 1) + working
-    return _RUNTIME + state + state // _STATE_PER_BYTE_TO_SAVE + working
+    rows = sum(table.rows for table in architecture.tables.values())
+    saving = max(state // _STATE_PER_BYTE_TO_SAVE, _BYTES_A_ROW_TO_SAVE * rows)
+    return _RUNTIME + state + saving + working
 
 
 def state_bytes(architecture: Architecture, layout: OptimizerLayout) -> tuple[int, int]:

@@ -19,7 +19,7 @@ from rowwise_tasks.store import blobs, jobs
 from rowwise_tasks.store.jobs import Lease, LeaseLost
 from rowwise_tasks.store.schema import Job
 from rowwise_tasks.sweeps import running
-from rowwise_tasks.worker import backends
+from rowwise_tasks.worker import backends, compiled_code
 from rowwise_tasks.worker.declining import declines
 from rowwise_tasks.worker.heartbeat import Heartbeat
 from rowwise_tasks.worker.output import Output
@@ -31,6 +31,7 @@ _LONGEST_PAUSE = 2.0
 """The most seconds between renewals of the lease, each of which also saves the log."""
 _SECONDS_TO_EXIT = 1
 _LEASES_TO_HANG = 5
+_NATIVE_CRASHES = {signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGSEGV}
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,8 @@ def run_job(
             trainer.kill()
             heartbeat.job_id = None
             output.close(_exit_message(trainer.wait()))
+    if -trainer.returncode in _NATIVE_CRASHES:
+        compiled_code.discard_all(service.config)  # Damaged code would crash every retry too.
     _requeue_if_died(service, lease, hang or _cause(trainer.returncode, output), leaving)
     output.save()
     if trainer.returncode == OUT_OF_RESOURCES:

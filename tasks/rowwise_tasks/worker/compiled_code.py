@@ -18,14 +18,17 @@ from rowwise_tasks.machine import usable_cores
 
 _SECONDS_A_PERIOD = 30 * 86400
 """Trainers begin a new folder this often, so that none grows for ever."""
+_ROOM = 256 << 20
+"""The free bytes that a disk needs for TensorFlow to cache its code there."""
+_KERNELS = Path(__file__).parents[1] / "training/runtimes/tensorflow/kernels"
 
 
 def folder_for(config: Config, backend: str) -> Path:
-    """Return the folder for code that this installation of a runtime compiles on this machine."""
-    package = find_spec(backend)
-    installed = (
-        package and package.origin and [package.origin, Path(package.origin).stat().st_mtime]
-    )
+    """Return the folder for code that this installation compiles on this machine."""
+    # Numba notices changed sources too, but then gives its old files' names to other code.
+    packages = filter(None, map(find_spec, (backend, "numba")))
+    sources = [*(Path(x.origin) for x in packages if x.origin), *sorted(_KERNELS.glob("*.py"))]
+    installed = [(str(source), source.stat().st_mtime) for source in sources]
     processor = set[str]()
     with suppress(OSError):  # Only Linux has it.
         described = Path("/proc/cpuinfo").read_text()
@@ -38,15 +41,19 @@ def folder_for(config: Config, backend: str) -> Path:
 def environment(folder: Path) -> dict[str, str]:
     """Return the variables that point TensorFlow and Numba at a folder, before they are loaded.
 
-    TensorFlow's cache is used only for a CPU.
+    TensorFlow's cache is used only for a CPU, and only if the folder can take more files, since
+    TensorFlow fails a step whose code it cannot save.
     """
+    numba = {"NUMBA_CACHE_DIR": str(folder / "numba")}
+    if not _has_room(folder):
+        return numba
     quoted = json.dumps(str(folder / "xla"), ensure_ascii=False)
     flags = (
         f"--tf_xla_persistent_cache_directory={quoted}",
         "--tf_xla_persistent_cache_device_types=CPU",
         os.environ.get("TF_XLA_FLAGS", ""),  # Of two values for one flag, the later counts.
     )
-    return {"TF_XLA_FLAGS": " ".join(flags), "NUMBA_CACHE_DIR": str(folder / "numba")}
+    return numba | {"TF_XLA_FLAGS": " ".join(flags)}
 
 
 def prune(config: Config) -> None:
@@ -59,6 +66,20 @@ def prune(config: Config) -> None:
 def discard(folder: Path) -> None:
     """Delete a folder, if it is there."""
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def discard_all(config: Config) -> None:
+    """Delete the folders of every runtime and period."""
+    for folder in _root(config).glob("[0-9]*"):
+        discard(folder)
+
+
+def _has_room(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > _ROOM
+    except OSError:
+        return False
 
 
 def _root(config: Config) -> Path:

@@ -4,6 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import psutil
 import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
@@ -35,3 +36,11 @@ def test_rows_come_back_in_even_batches_and_only_their_own_ids_are_counted(batch
     assert [known[index].decode() for index in range(len(known))] == wanted
     rows = [row for _, found in ids.rows_by_piece(known, pieces, False) for row in found]
     assert rows == [wanted.index(text) + 1 if text in wanted else 0 for text in texts]
+
+
+def test_columns_that_are_read_side_by_side_hold_no_file_open(tmp_path):
+    with parsed.writing(tmp_path / "rows", SCHEMA) as writer:
+        writer.write(pa.record_batch([["a"], [1.0]], schema=SCHEMA))
+    columns = [parsed.Parsed(tmp_path / "rows").column(name) for name in SCHEMA.names]
+    assert [next(column).to_pylist() for column in columns] == [["a"], [1.0]]
+    assert str(tmp_path / "rows") not in [file.path for file in psutil.Process().open_files()]

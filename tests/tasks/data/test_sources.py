@@ -140,6 +140,18 @@ def test_a_file_is_checked_as_it_is_parsed_with_no_further_pass(
     assert len(hashed) == 1
 
 
+def test_a_part_that_is_emptied_as_it_is_read_is_not_passed_over(api, root, train, monkeypatch):
+    def hash_and_then_empty(file, *arguments):
+        found = sha256(file, *arguments)
+        if file.name.endswith("2.csv"):
+            (root / "days/2.csv").write_bytes(b"")
+        return found
+
+    sha256, job = File.sha256, api.submit(reading("days/*.csv"))
+    monkeypatch.setattr(File, "sha256", hash_and_then_empty)
+    assert "2.csv changed while it was read" in train(job)["error"]
+
+
 def test_a_glob_takes_each_file_once_and_no_hidden_one(api, root):
     (root / "days/latest.csv").symlink_to(root / "days/2.csv")
     (root / "days/again").symlink_to(root / "days")

@@ -48,8 +48,10 @@ def test_a_trainer_that_hangs_or_crashes_is_tried_again_and_then_fails_the_job(a
     job = api.submit()
     run_attempt(service, job, psutil.Process.suspend, lease_seconds=0.2)
     assert "hung" in api.list(job, "events")[-1]["message"]
+    (maybe_damaged := service.config.folder / "compiled/1").mkdir(parents=True)
     for _ in range(5):
         run_attempt(service, job, lambda process: process.send_signal(signal.SIGABRT))
+    assert not maybe_damaged.exists()
     job = api.get(job)
     assert (job["status"], job["attempt"]) == ("failed", 4)
     assert job["error"].startswith("4 attempts in a row died. The last: ")

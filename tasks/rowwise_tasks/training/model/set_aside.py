@@ -1,12 +1,14 @@
 """Keeps the old values of weights and slots in a temporary file, while a snapshot is read."""
 
+import errno
 import math
 import os
+import shutil
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import accumulate
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,8 @@ import numpy as np
 from rowwise.arrays import Array, distinct
 from rowwise_tasks.training.model.parts import Part
 from rowwise_tasks.training.model.variables import Variables
+
+_SPARE_BYTES = 256 << 20
 
 
 class _Table(NamedTuple):
@@ -32,7 +36,8 @@ class SetAside:
     memory, but has no limit that would hold training up. One thread adds, and another reads.
 
     Raises:
-        OSError: If the file cannot be made or written.
+        OSError: If the file cannot be made or written, or would leave its disk no room for the
+            checkpoint, which SQLite may be writing there.
     """
 
     def __init__(self, variables: Variables, folder: Path | None) -> None:
@@ -40,6 +45,7 @@ class SetAside:
         sizes = (np.dtype(x.dtype).itemsize * math.prod(x.shape) for x in self._parts.values())
         *offsets, size = accumulate(sizes, initial=0)
         self._offsets = dict(zip(self._parts, offsets, strict=True))
+        self._room = shutil.disk_usage(folder or gettempdir()).free - size - _SPARE_BYTES
         self._file = TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
         self._file.truncate(size)
         self._places = [np.zeros(len(flags), np.int32) for flags in variables.changed]
@@ -88,6 +94,9 @@ class SetAside:
     def _write(self, name: str, first_row: int, values: Array) -> None:
         row_bytes = values.itemsize * math.prod(values.shape[1:])
         at, left = self._offsets[name] + first_row * row_bytes, values.reshape(-1).view(np.uint8)
+        self._room -= len(left)
+        if self._room < 0:
+            raise OSError(errno.ENOSPC, "The disk needs its free space for the checkpoint")
         while len(left):
             written = os.pwrite(self._file.fileno(), left.data, at)
             at, left = at + written, left[written:]

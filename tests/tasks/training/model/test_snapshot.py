@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import rowwise
 from rowwise.settings.optimizers import YogiSettings
-from rowwise_tasks.training.model import parts
+from rowwise_tasks.training.model import parts, set_aside
 from rowwise_tasks.training.model.snapshot import Wanted
 from tests.tasks.training.kit import (
     FACTORIZATION,
@@ -83,14 +83,18 @@ def test_a_snapshot_of_some_rows_reads_those_of_its_own_step(kind):
         np.testing.assert_equal(np.concatenate(list(snapshot.slices(name))), expected)
 
 
-def test_training_waits_if_the_disk_cannot_take_the_old_values(tmp_path):
+@pytest.mark.parametrize(("folder", "spare"), [("absent", 0), (".", 1 << 60)])
+def test_training_waits_if_the_disk_cannot_take_the_old_values(
+    tmp_path, monkeypatch, folder, spare
+):
+    monkeypatch.setattr(set_aside, "_SPARE_BYTES", spare)
     learner = learner_of("xla")
     learner.train(next(BATCHES))
     expected, trainer = (
         values(learner.variables.parts),
         threading.Thread(target=learner.train, args=[next(BATCHES)]),
     )
-    with closing(learner.snapshot(Wanted(scratch=tmp_path / "absent"))) as snapshot:
+    with closing(learner.snapshot(Wanted(scratch=tmp_path / folder))) as snapshot:
         trainer.start()
         trainer.join(0.3)
         assert trainer.is_alive()
