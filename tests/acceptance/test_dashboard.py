@@ -190,7 +190,8 @@ def test_lists_a_long_curve_and_an_outage(tmp_path):
         expect(table(page, "Queues")).to_be_visible()
 
         cluster.server.kill()
-        expect(page.get_by_role("alert")).to_contain_text("does not answer")
+        # A request that the kill cuts short shows an alert of its own.
+        expect(page.get_by_role("alert").filter(has_text="does not answer")).to_be_visible()
         expect(table(page, "Queues")).to_be_visible()
         cluster.start_server()
         expect(page.get_by_role("alert")).to_have_count(0)

@@ -21,7 +21,7 @@ def test_nothing_stands_in_for_a_missing_tpu(tmp_path):
 
 
 def test_the_doctor_runs_every_rule_and_names_what_is_wrong(tmp_path):
-    env = environment(tmp_path, broker_url="nonsense://:secret@here")
+    env = environment(tmp_path, shares_code=False, broker_url="nonsense://:secret@here")
     ran = rowwise(env | {"CUDA_VISIBLE_DEVICES": "-1"}, "doctor", "--json")
     findings = {each["subject"]: each for each in json.loads(ran.stdout)}
     assert {subject: each["status"] for subject, each in findings.items()} == {
