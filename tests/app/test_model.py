@@ -97,6 +97,7 @@ def test_a_model_gives_the_same_numbers_however_it_is_used(api, train, tmp_path)
         assert {(row["action"], row["day"]) for row in scored} == {("'=1+1", "-5")}
 
 
+@pytest.mark.long
 def test_a_job_with_bags_and_a_schedule_is_restored_exactly(api, train):
     spec = log_spec(api.upload(as_csv(ROWS))) | {"model": {"type": "dlrm", "hidden_units": []}}
     schedule = {"type": "cosine", "warmup_steps": 3}

@@ -1,11 +1,14 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.servers import on_both_databases
 
 ROWS = [{"user": "001", "item": f"i{item}", "age": 40} for item in range(9)]
 
 
 @on_both_databases
+@pytest.mark.long
 def test_a_name_switches_goes_back_and_always_answers_from_one_model(api, train):
     jobs = [train(api.submit({"training": {"max_steps": steps}})) for steps in (1, 2, 3)]
     expected = {job["id"]: api.predict(job, ROWS) for job in jobs}

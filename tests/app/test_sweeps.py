@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from fastapi.testclient import TestClient
 
 from rowwise_app.api.application import create_app
@@ -32,6 +33,7 @@ def waiting(sweep):
     return [{"id": t["job_id"]} for t in sweep["trials"] if t["status"] == "running"]
 
 
+@pytest.mark.long
 def test_a_sweep_outlasts_failed_trials_and_chooses_by_the_validation_rows(api, service, train):
     layouts = {
         TYPE: {"choices": ["sparse_adagrad", "sparse_adam"]},

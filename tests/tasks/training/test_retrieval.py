@@ -55,6 +55,7 @@ def test_the_loss_is_a_corrected_softmax_and_only_its_rows_move():
 
 
 @pytest.mark.parametrize("patches", [(), (SIDE_FEATURES, TWO_TOWER)], ids=["pairs", "towers"])
+@pytest.mark.long
 def test_the_figures_are_those_of_the_served_lists_and_a_restore_is_exact(api, train, patches):
     seen, held_out = ROWS[100:], ROWS[:100] + STRANGERS
     validation = api.upload(as_csv(held_out))

@@ -209,6 +209,7 @@ JUNK = st.recursive(
 
 @settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
+@pytest.mark.long
 def test_junk_in_any_field_never_crashes_the_service(api, data):
     spec = copy.deepcopy(api.validate()["spec"])
     for _ in range(data.draw(st.integers(1, 3))):

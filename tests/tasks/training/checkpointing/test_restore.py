@@ -130,6 +130,7 @@ def test_a_child_outlives_its_parent_and_deleting_both_frees_everything(api, ser
 
 
 @pytest.mark.parametrize("damaged", [[33], [11, 15, 22, 30, 33]])
+@pytest.mark.long
 def test_recovery_passes_over_damaged_checkpoints_and_says_so(api, service, train, damaged):
     job, steps = api.submit(KEEP_ALL), itertools.count()
     train(job, should_stop=lambda: next(steps) == 33)

@@ -59,6 +59,7 @@ def test_a_delta_has_the_digest_predictions_and_future_of_a_full_copy(
 
 
 @on_both_databases
+@pytest.mark.long
 def test_retention_and_deleting_the_parent_break_no_chain(api, service, submit, train):
     length = {"max_steps": 90, "checkpoint_every_steps": 10}
     unbroken = train(submit({"training": length}))
@@ -92,6 +93,7 @@ def test_rows_that_changed_unread_stay_in_the_deltas_after_an_override(api, subm
     [("delta", GARBLE, [8]), ("delta", delete(Chunk), [8]), ("full copy", GARBLE, [])],
     ids=["damaged delta", "missing delta", "damaged full copy"],
 )
+@pytest.mark.long
 def test_recovery_passes_over_all_that_rests_on_damaged_bytes(
     api, service, submit, train, part, harm, goes_on_from
 ):

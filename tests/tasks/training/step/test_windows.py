@@ -39,6 +39,7 @@ def trained(steps, stops):
 @pytest.mark.parametrize("kind", STEPS)
 @settings(max_examples=8)
 @given(stops=st.sets(st.integers(0, 38), max_size=6))
+@pytest.mark.long
 def test_how_steps_are_grouped_changes_no_bit(kind, stops):
     one_by_one = trained(STEPS[kind], range(len(STEPS[kind])))
     with pytest.MonkeyPatch.context() as patch:
