@@ -17,6 +17,11 @@ from rowwise_tasks.errors import Refusal
 
 _BUSY_SECONDS = 60
 _BUSY_POLL_SECONDS = 0.11
+_WRITER = "rowwise writer"
+_END_STALLED = sa.text("""
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user AND application_name = :writer
+    AND wait_event = 'ClientRead' AND state_change < now() - :ms * interval '1 millisecond'""")
 _SHORTEST_STALL = 5
 _PAGES_A_SHRINK = 4096
 _MIGRATION_LOCK = 0x726F7777
@@ -46,14 +51,26 @@ class Database:
         snapshot = {} if self._is_sqlite else {"isolation_level": "REPEATABLE READ"}
         self._reads = sessionmaker(self.engine.execution_options(**snapshot))
         self._writes = sessionmaker(self._writer, expire_on_commit=False)
+        self._stall_ms = 0
         if lease_seconds and not self._is_sqlite:
-            limit = min(round(1000 * max(lease_seconds, _SHORTEST_STALL)), 2**31 - 1)
+            self._stall_ms = min(round(1000 * max(lease_seconds, _SHORTEST_STALL)), 2**31 - 1)
 
             @sa.event.listens_for(self._writes, "after_begin")
             def limit_stalls(_: Session, __: Any, connection: sa.Connection) -> None:
                 connection.exec_driver_sql(
-                    f"SET LOCAL idle_in_transaction_session_timeout = {limit}"
+                    f"SET LOCAL idle_in_transaction_session_timeout = {self._stall_ms};"
+                    f"SET LOCAL application_name = '{_WRITER}'"
                 )
+
+    def end_stalled_writes(self) -> None:
+        """End the transactions of writers that froze in the middle of a batch of statements.
+
+        PostgreSQL counts those as active, so its timeout for idle transactions never frees their
+        locks.
+        """
+        if self._stall_ms:
+            with self.read() as session:
+                session.execute(_END_STALLED, {"writer": _WRITER, "ms": self._stall_ms})
 
     def read(self) -> AbstractContextManager[Session]:
         """Return a session whose statements all see one snapshot."""

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 def recover(service: Service) -> None:
     """Requeue jobs whose lease has expired, resend lost messages, and advance the sweeps."""
+    service.database.end_stalled_writes()  # One of them may have locked an expired job.
     with service.database.write() as session:
         requeued = jobs.requeue_expired(session, service.config.retry_limit)
     service.announce()
