@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,9 +59,7 @@ def environment(folder: Path) -> dict[str, str]:
 
 def prune(config: Config) -> None:
     """Delete the folders from before the previous period, whose trainers may still run."""
-    for folder in _root(config).glob("[0-9]*"):
-        if folder.name not in (str(_period()), str(_period() - 1)):
-            discard(folder)
+    discard_all(config, keep=(str(_period()), str(_period() - 1)))
 
 
 def discard(folder: Path) -> None:
@@ -68,10 +67,11 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def discard_all(config: Config) -> None:
-    """Delete the folders of every runtime and period."""
+def discard_all(config: Config, keep: Collection[str] = ()) -> None:
+    """Delete the folders of every runtime, except in the periods that are named in `keep`."""
     for folder in _root(config).glob("[0-9]*"):
-        discard(folder)
+        if folder.name not in keep:
+            discard(folder)
 
 
 def _has_room(folder: Path) -> bool:

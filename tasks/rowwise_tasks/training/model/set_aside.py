@@ -18,6 +18,7 @@ from rowwise_tasks.training.model.parts import Part
 from rowwise_tasks.training.model.variables import Variables
 
 _SPARE_BYTES = 256 << 20
+"""What must stay free on the disk, beside the room for a full copy of the model."""
 
 
 class _Table(NamedTuple):
@@ -33,7 +34,7 @@ class SetAside:
 
     Each part has its own region in a sparse file, to which rows are appended as they are about to
     change. The file stays in the system's cache while memory allows, so it is about as fast as
-    memory, but has no limit that would hold training up. One thread adds, and another reads.
+    memory, but only the disk limits its size. One thread adds, and another reads.
 
     Raises:
         OSError: If the file cannot be made or written, or would leave its disk no room for the
