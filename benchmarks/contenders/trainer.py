@@ -22,8 +22,4 @@ def dense_part(workload: Workload, threads: int) -> Round:
     """The dense layers and their optimizer in XLA, on rows that were looked up once."""
     kernels = learner(workload, threads).step
     pooled = kernels.gather(kernels.prepare(next(workload.batches())))
-    return step_by_step(
-        lambda b: float(
-            kernels.dense_step(*pooled, b.numeric, b.labels, b.loss_weights)[0].numpy()[0]
-        )
-    )
+    return step_by_step(lambda b: float(kernels.dense_step(*pooled, *b.by_example)[0].numpy()[0]))

@@ -98,6 +98,9 @@ class Config(BaseSettings):
     backend: Backend | None = None
     """The runtime of trainers and of the predictor: `tensorflow` or `jax`. By default JAX for a GPU
     or TPU that it sees, else TensorFlow, else whichever is installed."""
+    builders: Path | None = None
+    """A folder of Python files, each of which is a builder of a Keras model under its file's name.
+    For a command's own service, the default is `builders/` in the home folder."""
     cluster: Annotated[ClusterSpec | None, NoDecode] = None
     """A worker's parameter-server cluster, as JSON with the lists `chief`, `worker` and `ps`."""
 
@@ -194,6 +197,7 @@ class Config(BaseSettings):
             "RETRY_LIMIT": self.retry_limit,
             "DATA_ROOTS": json.dumps(self.data_roots),
             "BACKEND": self.backend or "",
+            "BUILDERS": self.builders or "",
             "CLUSTER": self.cluster.model_dump_json() if self.cluster else "",
         }
         others = {name: value for name, value in os.environ.items() if not name.startswith(_PREFIX)}

@@ -1,4 +1,4 @@
-"""Routes for a job's metrics, events, log and checkpoints. Each lists the oldest first."""
+"""Routes for a job's metrics, report, events, log and checkpoints. Lists begin with the oldest."""
 
 from typing import Annotated, TypeVar
 
@@ -10,7 +10,8 @@ from sqlalchemy.orm import undefer
 from rowwise_app.api import views
 from rowwise_app.api.parameters import AfterNumber, Id, Limit, TheService, page
 from rowwise_tasks.jobs.service import Service
-from rowwise_tasks.store import curves, jobs
+from rowwise_tasks.store import checkpoints, curves, jobs
+from rowwise_tasks.store.report import Report
 from rowwise_tasks.store.schema import Checkpoint, Event, LogLine, Metric
 
 V = TypeVar("V", bound=views.View)
@@ -62,6 +63,22 @@ def get_curves(
         job = jobs.get(session, job_id)
         thinned, newest = curves.thinned(session, job.id, points, after or 0, first_step, last_step)
     return Curves.model_validate({"curves": thinned, "after": newest})
+
+
+class Reports(views.View):
+    """The reliability curves and the segments' metrics of a job's best checkpoint."""
+
+    validation: Report | None = Field(description="Null until it has been evaluated.")
+    test: Report | None = Field(description="Null until it has been scored on `data.test`.")
+
+
+@router.get("/report")
+def get_report(service: TheService, job_id: Id) -> Reports:
+    """Return the best checkpoint's reliability curves, and its metrics by `data.segments`."""
+    with service.database.read() as session:
+        job = jobs.get(session, job_id)
+        best = {} if job.best_iterations is None else checkpoints.best(session, job).manifest
+        return Reports.model_validate({"validation": best.get("report"), "test": job.test_report})
 
 
 @router.get("/events")

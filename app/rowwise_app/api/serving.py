@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, BackgroundTasks, Depends, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictFloat
 
 from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
@@ -40,6 +40,11 @@ class Wanted(Rows):
         max_length=MAX_CANDIDATES,
         description="The ids to choose from. By default, all.",
     )
+    rank_by: str | dict[str, StrictFloat] | None = Field(
+        default=None,
+        description="With several labels, the one to rank by, or weights for a sum of their "
+        "predictions. By default, the sum by the labels' weights in the spec.",
+    )
 
 
 class Evaluation(views.Request):
@@ -59,7 +64,9 @@ class Answer(BaseModel):
 class Predictions(Answer):
     """One prediction for each row, in order."""
 
-    predictions: list[float]
+    predictions: list[float] | list[dict[str, float]] = Field(
+        description="With several labels, each is an object with a number for each label."
+    )
 
 
 class Recommendation(BaseModel):

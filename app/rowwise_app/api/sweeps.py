@@ -44,6 +44,7 @@ class Sweep(views.View):
     parallel: int
     seed: int
     prune: bool
+    monitor: str | None = Field(description="The metric by which the trials are compared.")
     trials: list[Trial] = Field(description="The trials that have started.")
     best_job_id: str | None = Field(description="The best job so far, by validation metrics alone.")
     best_metrics: dict[str, float]
@@ -56,8 +57,9 @@ class Sweep(views.View):
 
 def _view(session: Session, sweep: schema.Sweep) -> Sweep:
     trials, space = sweeps.trials_of(session, sweep), space_of(sweep.space)
-    best = sweeps.best(trials)
+    best = sweeps.best(trials, monitor := sweeps.monitor_of(session, sweep))
     derived = {
+        "monitor": monitor and monitor.name,
         "total_trials": sweep.trials,
         "trials": [
             Trial(

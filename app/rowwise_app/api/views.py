@@ -6,6 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rowwise_tasks.spec.defaults import monitor_in
 from rowwise_tasks.store import schema, workers
 from rowwise_tasks.validation import memory
 from rowwise_tasks.validation.plan import Plan
@@ -48,7 +49,7 @@ class OwnedVariable(BaseModel):
     """One of a model's variables, and the optimizer that owns it."""
 
     path: str
-    owner: str
+    owner: str = Field(description="An optimizer's name, or `(frozen)` or `(state)` for none.")
     shape: list[int] = Field(description="A table's number of rows is an estimate.")
     slot_bytes: int = Field(description="The memory of the state that its owner keeps for it.")
     slot_bytes_by_type: dict[str, int] | None = Field(
@@ -120,6 +121,7 @@ class Job(View):
     steps_per_second: float | None = Field(description="While it runs, over the last few seconds.")
     seconds_left: float | None = Field(description="The time to its last step, at that rate.")
     optimizers: list[OptimizerProgress]
+    monitor: str = Field(description="The metric that picks the best checkpoint.")
     metrics: dict[str, float] = Field(description="The latest evaluation.")
     best_metrics: dict[str, float] = Field(description="The evaluation of the best checkpoint.")
     best_iterations: int | None
@@ -154,6 +156,7 @@ class Job(View):
         steps_left = max(0, (job.total_iterations or 0) - job.iterations)
         derived = {
             "steps_per_second": rate,
+            "monitor": monitor_in(job.spec),
             "seconds_left": steps_left / rate if rate else None,
             "waiting_for": workers.waiting_for(job, live_workers),
             "stale_share": job.stale_count / (job.iterations + 1),

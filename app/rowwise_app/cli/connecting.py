@@ -43,9 +43,10 @@ def connect(workers: int = 0, accelerator: Any = "cpu") -> AbstractContextManage
     """
     if (config := settings()).url:
         return Client(str(config.url), config.token, _RETRY_SECONDS)
+    from rowwise_app.cli import local_builders
     from rowwise_app.server import embedded
 
-    return embedded(config, workers, _known_or_cpu(accelerator))
+    return embedded(local_builders.enable(config), workers, _known_or_cpu(accelerator))
 
 
 def start_workers(client: Client, workers: int, accelerator: Any) -> None:

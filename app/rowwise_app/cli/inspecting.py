@@ -48,9 +48,10 @@ def show(id_: flags.JobOrSweep, as_json: flags.AsJson = False) -> None:
             reports.show(sweep, as_json, reports.sweep_lines(sweep, trials=True))
         else:
             job = client.job(id_)
-            reports.show(
-                job, as_json, reports.job_details(job, client.layout(id_), client.checkpoints(id_))
-            )
+            lines = [*reports.job_details(job, client.layout(id_), client.checkpoints(id_))]
+            if job["spec"]["data"].get("segments"):
+                lines += reports.segment_lines(client.report(id_))
+            reports.show(job, as_json, lines)
 
 
 def watch(id_: flags.JobOrSweep, as_json: flags.AsJson = False) -> None:

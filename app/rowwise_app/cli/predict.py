@@ -1,5 +1,6 @@
 """The commands that use a trained model."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -59,6 +60,13 @@ def recommend(
             help="A file of the ids to choose from, under a header with the listed column's name.",
         ),
     ] = None,
+    rank_by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LABEL[=WEIGHT]",
+            help="Of several labels, one to rank by. Repeat it for a weighted sum.",
+        ),
+    ] = None,
     output: flags.Output = None,
     as_json: flags.AsJson = False,
     *,
@@ -69,7 +77,7 @@ def recommend(
 
     if output and output.is_file() and any(map(output.samefile, (file, candidates or file))):
         raise Refusal(f"The lists would replace {output}, which is read. Give another --output.")
-    options = scoring.RecommendOptions(k, column, exclude_seen, candidates)
+    options = scoring.RecommendOptions(k, column, exclude_seen, candidates, _weights(rank_by))
     with (
         connect() as client,
         local_files.in_terms_of_flags(),
@@ -82,18 +90,31 @@ def recommend(
 def evaluate(
     job_id: flags.JobId,
     file: flags.File,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Another model or job to score on the same rows."),
+    ] = None,
     as_json: flags.AsJson = False,
     *,
     file_format: Json,
 ) -> None:
     """Measure a model's metrics on a labelled file like its training files, as a job."""
     with connect() as client:
-        job = _job(client, job_id)
-        start_workers(client, 1, job["spec"]["accelerator"])
+        names = [job_id, against] if against else [job_id]
+        jobs = [_job(client, name) for name in names]
+        for accelerator in {job["spec"]["accelerator"] for job in jobs}:
+            start_workers(client, 1, accelerator)
         with Uploads(client, Path()) as uploads:
-            source = {"source": str(file), "format": file_format}
-            evaluation = client.evaluate(job["id"], uploads.resolve(source))
-        following.follow(client, evaluation, as_json)
+            source = uploads.resolve({"source": str(file), "format": file_format})
+            evaluations = [client.evaluate(job["id"], source) for job in jobs]
+        if not against:
+            following.follow(client, evaluations[0], as_json)
+            return
+        ended = [client.wait(each["id"]) for each in evaluations]
+    columns = [(name, each["test_metrics"]) for name, each in zip(names, ended, strict=True)]
+    reports.show(ended, as_json, reports.side_by_side(columns)[1:])
+    if any(each["status"] != "succeeded" for each in ended):
+        raise typer.Exit(1)
 
 
 def download(
@@ -137,6 +158,20 @@ def model(
             named = client.roll_back(name) if rollback else client.model(name)
     history = (f"  {x['version']}  {x['job_id']}  {x['created_at']}" for x in named["history"])
     reports.show(named, as_json, [f"{name} points at {named['job_id']}.", *history])
+
+
+def _weights(given: list[str] | None) -> dict[str, float] | None:
+    """Read the `--rank-by` flags. A label with no weight has 1."""
+    weights = {}
+    for text in given or ():
+        label, _, weight = text.rpartition("=") if "=" in text else (text, "", "1")
+        try:
+            weights[label] = float(weight)
+        except ValueError:
+            weights[label] = math.nan
+        if not math.isfinite(weights[label]):
+            raise Refusal(f"--rank-by takes LABEL or LABEL=WEIGHT, as in click=0.5, not {text!r}.")
+    return weights or None
 
 
 def _job(client: Client, job_or_name: str) -> Job:

@@ -11,10 +11,11 @@ from rich.filesize import decimal as in_bytes
 from rich.table import Table
 
 from rowwise_app.client import Json
-from rowwise_app.client.answers import Checkpoint, Job, Sweep, Validation
-from rowwise_app.client.progress import format_metrics, printable, trial_line
+from rowwise_app.client.answers import Checkpoint, Job, Metrics, Sweep, Validation
+from rowwise_app.client.progress import format_metrics, headline, printable, trial_line
 
 _WIDE = 1000
+_METRICS_A_LINE = 2
 
 
 def show(value: Any, as_json: bool, lines: Iterable[str]) -> None:
@@ -39,16 +40,48 @@ def job_lines(job: Job) -> Iterator[str]:
     if job["stale_count"]:
         dropped = f"{job['stale_count']} of {job['stale_count'] + job['iterations']}"
         yield f"Stale gradients dropped: {dropped} (stale_share {job['stale_share']:.3f})"
-    for title, metrics, baseline in (
+    splits = [
         ("Latest validation", job["metrics"], {}),
         ("Best checkpoint", job["best_metrics"], job["baseline_metrics"]),
         ("Test", job["test_metrics"], job["test_baseline_metrics"]),
-    ):
+    ]
+    if any(len(metrics) > _METRICS_A_LINE for _, metrics, _ in splits):
+        pairs = [x for title, own, base in splits for x in ((title, own), ("Baseline", base))]
+        yield from side_by_side([(title, metrics) for title, metrics in pairs if metrics])
+        return
+    for title, metrics, baseline in splits:
         if metrics:
             yield (
                 f"{title}: {format_metrics(metrics)}"
                 + f" (baseline: {format_metrics(baseline)})" * bool(baseline)
             )
+
+
+def side_by_side(columns: list[tuple[str, Metrics]]) -> list[str]:
+    """Return the lines of a table with a row for each metric, and a column for each title."""
+    names = dict.fromkeys(name for _, metrics in columns for name in metrics)
+    rows = ([name, *(_metric(metrics, name) for _, metrics in columns)] for name in names)
+    return _table(["Metric", *(title for title, _ in columns)], rows)
+
+
+def segment_lines(report: Json) -> Iterator[str]:
+    """Yield a table for each column of `data.segments`, on each split."""
+    for split, own in report.items():
+        for column, segments in own["segments"].items() if own else ():
+            names = dict.fromkeys(name for each in segments for name in each["metrics"])
+            rows = (
+                [
+                    {None: "(all others)", "": "(blank)"}.get(each["value"], each["value"]),
+                    each["rows"],
+                    *(_metric(each["metrics"], name) for name in names),
+                ]
+                for each in segments
+            )
+            yield from _table([f"{column} ({split})", "Rows", *names], rows)
+
+
+def _metric(metrics: Metrics, name: str) -> str:
+    return f"{metrics[name]:.4f}" if name in metrics else ""
 
 
 def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterator[str]:
@@ -97,7 +130,7 @@ def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterat
                 x["id"],
                 x["iterations"],
                 _size(x["stored_bytes"]),
-                format_metrics(x["metrics"]) + " (best)" * x["best"],
+                headline(x["metrics"], job.get("monitor")) + " (best)" * x["best"],
             ]
             for x in checkpoints
         ),
@@ -110,7 +143,7 @@ def job_table(jobs: list[Job]) -> list[str]:
     def cells(job: Job) -> list[Any]:
         total = job["total_iterations"]
         created = datetime.fromisoformat(job["created_at"]).astimezone()
-        scores = format_metrics(job["best_metrics"] or job["test_metrics"])
+        scores = headline(job["best_metrics"] or job["test_metrics"], job.get("monitor"))
         steps = f"{job['iterations']}/{total}" if total else ""
         kind, when = job["kind"].replace("_", " "), f"{created:%Y-%m-%d %H:%M}"
         return [job["id"], job["name"], kind, job["status"], steps, scores, when]
@@ -124,7 +157,7 @@ def sweep_lines(sweep: Sweep, trials: bool = False) -> Iterator[str]:
     begun = f"{len(sweep['trials'])} of {sweep['total_trials']} trials"
     yield f"{sweep['name']} ({sweep['id']}) {sweep['status']}, with {begun}."
     if trials:
-        yield from map(trial_line, sweep["trials"])
+        yield from (trial_line(trial, sweep.get("monitor")) for trial in sweep["trials"])
         yield from filter(None, [sweep["error"]])
     if sweep["best_metrics"]:
         best = sweep["best_job_id"] or "a deleted job"
@@ -156,7 +189,7 @@ def _table(headings: list[str], rows: Iterable[list[Any]]) -> list[str]:
 
     The console is very wide, so that no id is ever cut or wrapped.
     """
-    table = Table(*headings, box=None, pad_edge=False)
+    table = Table(*map(printable, headings), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*(printable(str(cell)).replace("\n", " ") for cell in row))
     console = Console(width=_WIDE, markup=False, emoji=False, color_system=None)

@@ -38,18 +38,21 @@ class RecommendOptions(NamedTuple):
     column: str | None = None
     exclude_seen: bool = True
     candidates: Path | None = None
+    rank_by: dict[str, float] | None = None
 
 
 def score(client: Client, job: Job, path: Path, flags: Json, sheet: Sheet) -> None:
     """Write each row of a file or folder with its prediction. `flags` give the file's format."""
     spec, unknown, count = JobSpec.model_validate(job["spec"]), Counter[str](), 0
-    columns = _inputs(spec)
+    columns, labels = _inputs(spec), sorted(spec.data.labels or ())
+    added = [f"prediction/{label}" for label in labels] or ["prediction"]
     for file, records in _reading(client, job["id"], spec, path, flags, columns):
-        headings, rows = _headings(file, "prediction"), records(columns)
+        headings, rows = _headings(file, *added), records(columns)
         while batch := list(islice(rows, _ROWS_PER_REQUEST)):
             answer = client.predict(job["id"], [row for row, _ in batch])
-            pairs = zip(batch, answer["predictions"], strict=True)
-            sheet.write(headings, ((*given, prediction) for (_, given), prediction in pairs))
+            predicted = ([x[label] for label in labels] or [x] for x in answer["predictions"])
+            pairs = zip(batch, predicted, strict=True)
+            sheet.write(headings, ((*given, *own) for (_, given), own in pairs))
             unknown.update(answer["unknown_ids"])
             count += len(batch)
     say(f"Scored {count:,} rows.{_unknown_ids_note(unknown)}")
@@ -77,7 +80,13 @@ def recommend(
         while batch := list(islice(users, size)):
             rows = [row for row, _ in batch]
             answer = client.recommend(
-                job["id"], rows, options.k, column, options.exclude_seen, candidates
+                job["id"],
+                rows,
+                options.k,
+                column,
+                options.exclude_seen,
+                candidates,
+                options.rank_by,
             )
             lines = (
                 (*given, rank, each["id"], each["score"])
@@ -94,7 +103,7 @@ def recommend(
 
 def _inputs(spec: JobSpec) -> Columns:
     """Return the columns that the model reads to make a prediction."""
-    return replace(Columns.of(spec), label=None, weight=None, time=None)
+    return replace(Columns.of(spec), labels=(), groups=(), weight=None, time=None)
 
 
 def _reading(
@@ -146,7 +155,7 @@ def _column(file: DataFile, inputs: Columns, wanted: str | None, item: str | Non
 
 
 def _candidates(path: Path, column: str) -> list[str]:
-    ids = Columns((column,), (), None, False)
+    ids = Columns((column,), ())
     with opened(sources_of(path)[0], Format(), ids.names) as file:
         if not file.positions(column):
             raise Refusal(f"{path} needs a header line that names the column {column!r}.")

@@ -17,6 +17,14 @@ from rowwise_app.client.progress import say
 from rowwise_tasks.errors import Refusal
 
 Spec = Annotated[Path, typer.Argument(help="A job spec, in JSON or YAML.")]
+Builder = Annotated[
+    Path | None,
+    typer.Option(
+        exists=True,
+        dir_okay=False,
+        help="A Python file whose function build() returns the Keras model. Not with ROWWISE_URL.",
+    ),
+]
 
 
 @flags.with_format_flags
@@ -30,6 +38,9 @@ def init(
         str | None, typer.Option(help="The column of users. With --item and no label: retrieval.")
     ] = None,
     item: Annotated[str | None, typer.Option(help="The column of items.")] = None,
+    time: Annotated[
+        str | None, typer.Option(help="A column of times, by which the latest rows are held out.")
+    ] = None,
     output: flags.Output = None,
     as_json: flags.AsJson = False,
     *,
@@ -50,7 +61,12 @@ def init(
     with local_files.in_terms_of_flags():
         form = Format(**file_format)
         goal = Goal(
-            label=label, positive_label=positive_label or None, user=user, item=item, format=form
+            label=label,
+            positive_label=positive_label or None,
+            user=user,
+            item=item,
+            time=time,
+            format=form,
         )
         suggestion = suggest(local_files.sources_of(file), file.absolute().name, location, goal)
     for warning in suggestion.warnings:
@@ -59,6 +75,9 @@ def init(
         say(f"Left out {column!r}: {local_files.with_flags(why)}.")
     if (chosen := suggestion.spec["data"].get("positive_label")) and not positive_label:
         say(f"{chosen[0]!r} is taken as positive. To change that, give --positive-label.")
+    kinds = suggestion.spec["data"].get("transforms", {})
+    if not time and (times := [name for name, x in kinds.items() if x["type"] == "calendar"]):
+        say(f"The model gets the hour and weekday of {times[0]!r}. To split by it, give --time.")
     is_json = as_json or (output is not None and output.suffix.lower() == ".json")
     with outputs.writing(output) as written:
         written.write(
@@ -68,9 +87,14 @@ def init(
         )
 
 
-def validate(spec: Spec, changes: flags.Changes = None, as_json: flags.AsJson = False) -> None:
+def validate(
+    spec: Spec,
+    changes: flags.Changes = None,
+    builder: Builder = None,
+    as_json: flags.AsJson = False,
+) -> None:
     """Check a spec against its files, and show each variable's optimizer. Nothing is stored."""
-    document = _changed(spec_file.read(spec), changes)
+    document = _with_builder(_changed(spec_file.read(spec), changes), builder)
     with connect() as client, Uploads(client, spec.parent) as uploads:
         try:
             plan = client.validate(uploads.upload_sources(document))
@@ -85,11 +109,12 @@ def validate(spec: Spec, changes: flags.Changes = None, as_json: flags.AsJson = 
 def train(
     spec: Spec,
     changes: flags.Changes = None,
+    builder: Builder = None,
     detach: flags.Detach = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Upload a spec's files, run its job, and show its progress."""
-    document = _changed(spec_file.read(spec), changes)
+    document = _with_builder(_changed(spec_file.read(spec), changes), builder)
     with connect(0 if detach else 1, document.get("accelerator")) as client:
         with Uploads(client, spec.parent) as uploads:
             job = client.submit(uploads.upload_sources(document))
@@ -125,6 +150,7 @@ def sweep(
         int | None, typer.Option(help="How many trials to run, in place of the file's.")
     ] = None,
     parallel: Annotated[int | None, typer.Option(help="How many trials run at once.")] = None,
+    builder: Builder = None,
     detach: flags.Detach = False,
     as_json: flags.AsJson = False,
 ) -> None:
@@ -140,7 +166,7 @@ def sweep(
         raise Refusal(
             f"{file} needs `spec`, a job's spec or its file, beside `space` and `trials`."
         )
-    at_once = request.get("parallel")
+    spec, at_once = _with_builder(spec, builder), request.get("parallel")
     workers = max(1, min(at_once, usable_cores())) if isinstance(at_once, int) else 1
     with connect(0 if detach else workers, spec.get("accelerator")) as client:
         with Uploads(client, folder) as uploads:
@@ -153,6 +179,16 @@ def schema(_: flags.AsJson = True) -> None:
     from rowwise_tasks.spec.json_schema import spec_schema
 
     reports.show(spec_schema(), True, [])
+
+
+def _with_builder(document: Json, file: Path | None) -> Json:
+    """Return the spec with the `--builder` flag applied."""
+    if file is None:
+        return document
+    from rowwise_app.cli import local_builders
+    from rowwise_tasks.config import Config
+
+    return local_builders.install(Config.load(), file, document)
 
 
 def _changed(document: Json, changes: list[str] | None) -> Json:

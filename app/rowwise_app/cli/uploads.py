@@ -1,5 +1,6 @@
 """Uploads the local files that a spec names."""
 
+import copy
 import glob
 import re
 from contextlib import suppress
@@ -47,7 +48,14 @@ class Uploads:
         splits = {
             key: self.resolve(data[key]) for key in ("train", "validation", "test") if key in data
         }
-        return spec | {"data": data | splits}
+        spec = copy.deepcopy(spec) | {"data": data | splits}
+        with suppress(
+            AttributeError, KeyError, TypeError
+        ):  # The service names a malformed spec's faults.
+            for table in spec["embedding"]["tables"].values():
+                if "initial_vectors" in table:
+                    table["initial_vectors"] = self.resolve(table["initial_vectors"])
+        return spec
 
     def resolve(self, source: Any) -> Any:
         """Upload a source's local files, and return the source with their ids instead.

@@ -67,6 +67,7 @@ class Job(TypedDict):
     stale_count: int
     stale_share: float
     optimizers: list[Json]
+    monitor: str
     metrics: Metrics
     best_metrics: Metrics
     best_iterations: int | None
@@ -132,9 +133,12 @@ class Checkpoint(TypedDict):
 
 
 class Predictions(TypedDict):
-    """One prediction for each row, and by column the number of unknown ids."""
+    """One prediction for each row, and by column the number of unknown ids.
 
-    predictions: list[float]
+    A prediction is a number or, with several labels, a dict of numbers by label.
+    """
+
+    predictions: list[Any]
     job_id: str
     unknown_ids: dict[str, int]
 
@@ -182,6 +186,7 @@ class Sweep(TypedDict):
     parallel: int
     seed: int
     prune: bool
+    monitor: str | None
     trials: list[Trial]
     best_job_id: str | None
     best_metrics: Metrics

@@ -132,8 +132,9 @@ class Client:
         Args:
             dataset_id: The id of an uploaded data set.
             **goal: What the model is for: the `label` column to predict, with any `positive_label`
-                values, or the `user` and `item` columns for retrieval. `format` says how to read
-                the file, as a spec's `data.format` does.
+                values, or the `user` and `item` columns for retrieval. `time` names a column to
+                split the rows by. `format` says how to read the file, as a spec's `data.format`
+                does.
 
         Returns:
             The `spec`, with `comments` on its fields, the columns `left_out`, and `warnings`.
@@ -304,6 +305,22 @@ class Client:
         """
         return self._transport.call("GET", _path("jobs", job_id, "layout"))
 
+    def report(self, job_id: str) -> Json:
+        """Return the reliability curves and the segments' metrics of a job's best checkpoint.
+
+        Args:
+            job_id: The job's id.
+
+        Returns:
+            A report for `validation` and for `test`, or None where there are no such rows. Each has
+            `reliability` by binary label, and `segments` by the columns of `data.segments`.
+
+        Example:
+            >>> client.report(job["id"])["validation"]
+            {'reliability': {}, 'segments': {}}
+        """
+        return self._transport.call("GET", _path("jobs", job_id, "report"))
+
     def tag(self, job_id: str, tags: Iterable[str]) -> Job:
         """Replace a job's tags, and return the job.
 
@@ -388,6 +405,7 @@ class Client:
         column: str | None = None,
         exclude_seen: bool = True,
         candidates: Iterable[Any] | None = None,
+        rank_by: str | dict[str, float] | None = None,
     ) -> answers.Recommendations:
         """List the `k` items with the highest scores for each row.
 
@@ -399,6 +417,8 @@ class Client:
             column: The id column to recommend from. By default the one that the rows lack.
             exclude_seen: Whether to leave out the items that the user had in the training rows.
             candidates: The ids to choose from. By default all that the model knows.
+            rank_by: For a model with several labels, the label to rank by, or weights for a sum of
+                their predictions. By default the sum by the labels' weights in the spec.
 
         Returns:
             An answer whose `recommendations` hold a list of `id` and `score` for each row, best
@@ -411,6 +431,7 @@ class Client:
         """
         body = {"rows": _rows(rows), "k": k, "column": column, "exclude_seen": exclude_seen}
         body["candidates"] = None if candidates is None else _list(candidates)
+        body |= {} if rank_by is None else {"rank_by": rank_by}
         return self._transport.call("POST", _of_model(job_id, "recommend"), json=body)
 
     def evaluate(self, job_id: str, data: Any, idempotency_key: str | None = None) -> Job:

@@ -38,13 +38,19 @@ def format_metrics(metrics: Metrics) -> str:
     return ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
 
 
-def trial_line(trial: Trial) -> str:
+def headline(metrics: Metrics, monitor: str | None) -> str:
+    """Return a few metrics as text: all of one or two, or else the monitored one."""
+    is_long = len(metrics) > 2 and monitor in metrics
+    return format_metrics({monitor: metrics[monitor]} if monitor and is_long else metrics)
+
+
+def trial_line(trial: Trial, monitor: str | None = None) -> str:
     """Describe a trial's outcome and values in one line."""
     values = ", ".join(
         f"{pointer} {value:.4g}" if isinstance(value, float) else f"{pointer} {value}"
         for pointer, value in trial["values"].items()
     )
-    outcome = trial["error"] or format_metrics(trial["metrics"])
+    outcome = trial["error"] or headline(trial["metrics"], monitor)
     return f"Trial {trial['number']} {trial['status']}{': ' * bool(outcome)}{outcome} ({values})"
 
 
@@ -62,7 +68,7 @@ def follow(client: "Client", states: Iterable[Job]) -> Job:
             ):
                 say(f"Waiting for: {(reported_wait := job['waiting_for'])}")
             stage, done, total = _stage(job)
-            note = format_metrics(job["metrics"])
+            note = headline(job["metrics"], job.get("monitor"))
             if left := job.get("seconds_left"):
                 note = f"{timedelta(seconds=round(min(left, 1e9)))} left  {note}"
             bar.update(task, description=printable(stage), completed=done, total=total, note=note)
@@ -80,8 +86,10 @@ def follow_sweep(states: Iterable[Sweep]) -> Sweep:
             for trial in sweep["trials"]:
                 if trial["status"] != "running" and trial["number"] not in shown:
                     shown.add(trial["number"])
-                    say(trial_line(trial))
-            note = printable(sweep["error"] or format_metrics(sweep["best_metrics"]))
+                    say(trial_line(trial, sweep.get("monitor")))
+            note = printable(
+                sweep["error"] or headline(sweep["best_metrics"], sweep.get("monitor"))
+            )
             bar.update(task, completed=len(shown), total=sweep["total_trials"], note=note)
     if sweep["error"]:
         say(f"Error: {sweep['error']}")

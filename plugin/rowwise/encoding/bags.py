@@ -118,3 +118,8 @@ def inputs_of(features: Mapping[str, str], multi: Mapping[str, MultiValued]) -> 
         for column, table in features.items()
         for position in range(multi.get(column, MultiValued()).max_sequence_length or 1)
     }
+
+
+def sequences_of(multi: Mapping[str, MultiValued]) -> dict[str, int]:
+    """Return the length of each column that is a sequence."""
+    return {name: how.max_sequence_length for name, how in multi.items() if how.max_sequence_length}

@@ -10,17 +10,18 @@ from typing import Any, Self
 import numpy as np
 
 from rowwise.arrays import Array
-from rowwise.encoding.bags import Bags, MultiValued, inputs_of
+from rowwise.encoding.bags import Bags, MultiValued, inputs_of, sequences_of
+from rowwise.encoding.dates import time_of
 from rowwise.encoding.frames import Row
 from rowwise.encoding.notation import Notation, number_of
 from rowwise.encoding.numbering import Numbering
 from rowwise.encoding.roles import Roles
 from rowwise.encoding.spelling import spellings
-from rowwise.encoding.transforms import Transform, one_hot
+from rowwise.encoding.transforms import Transform, expanded
 from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.architecture import UNKNOWN_ROW, Architecture, TableShape
 from rowwise.families.base import ModelFamily, Side
-from rowwise.families.tasks import Scale, Task
+from rowwise.families.tasks import LabelScale, Scale, Task
 from rowwise.settings.faults import MOST_FAULTS, Fault
 
 KnownIds = Vocabulary | Numbering
@@ -49,7 +50,7 @@ class Encoder:
     """The known ids of each table."""
     numeric: Mapping[str, Transform]
     """The transform of each numeric column, in the order of the model's inputs."""
-    label: Scale
+    label: LabelScale
     """The mean and standard deviation of the training labels."""
     multi: Mapping[str, MultiValued] = field(default_factory=dict)
     """How each multi-valued column is read."""
@@ -57,8 +58,8 @@ class Encoder:
     """The texts that stand for a blank in any column."""
     roles: Roles | None = None
     """The user and item columns, if the spec names them."""
-    classes: Sequence[str] = ()
-    """The text labels of the training rows."""
+    classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The text labels of the training rows: under "" for `data.label`, and otherwise by column."""
     notations: Mapping[str, Notation] = field(default_factory=dict)
     """The notation of each column that the training files did not write as plain numbers."""
 
@@ -71,7 +72,9 @@ class Encoder:
         }
         inputs = inputs_of(self.features, self.multi)
         sides = self.sides(self.roles) if self.roles else None
-        return Architecture(family, task, tables, inputs, sum(self.numeric_widths), sides)
+        numbers = {column: transform.width for column, transform in self.numeric.items()}
+        named = sequences_of(self.multi), numbers
+        return Architecture(family, task, tables, inputs, sum(numbers.values()), sides, *named)
 
     def sides(self, roles: Roles) -> tuple[Side, Side]:
         """Divide the model's inputs into the user's and the item's."""
@@ -138,7 +141,7 @@ class Encoder:
         for index, (column, transform) in enumerate(self.numeric.items()):
             codes[:, index] = transform.code(np.array(numbers[column], np.float64))
         ids = self.joined([self._column(column, values) for column, values in parsed.items()])
-        return ids, one_hot(codes, self.numeric_widths)
+        return ids, expanded(codes, list(self.numeric.values()))
 
     def row_of(self, column: str, value: Any) -> int | None:
         """Return a raw id's row in its column's table, or None if the value is blank."""
@@ -196,7 +199,7 @@ class Encoder:
         The summaries of earlier formats lack some keys, which then take their defaults.
         """
         summary = json.loads(read("summary").tobytes())
-        features = dict(summary["features"])
+        features, label = dict(summary["features"]), summary["label"]
 
         def known(table: str) -> KnownIds:
             if kind := summary.get("numbered", {}).get(table):
@@ -207,16 +210,17 @@ class Encoder:
             features,
             {table: known(table) for table in sorted(set(features.values()))},
             {column: Transform(*fitted) for column, fitted in summary["numeric"]},
-            Scale(*summary["label"]),
+            [Scale(*x) for x in label] if isinstance(label[0], list) else Scale(*label),
             {column: MultiValued(*how) for column, how in summary.get("multi", {}).items()},
             summary.get("missing", []),
             Roles(*summary["roles"]) if summary.get("roles") else None,
-            summary.get("classes", []),
+            classes_in(summary),
             {column: Notation(*how) for column, how in summary.get("notations", {}).items()},
         )
 
     def _number(self, row: Row, column: str) -> float:
-        return number_of(row[column], self.missing, self.notations.get(column))
+        parse = time_of if self.numeric[column].type == "calendar" else number_of
+        return parse(row[column], self.missing, self.notations.get(column))
 
     def _id(self, row: Row, column: str) -> int:
         return self.row_of(column, row[column]) or UNKNOWN_ROW
@@ -241,6 +245,12 @@ class Encoder:
         pairs = np.array([pair for bag in values for pair in bag], np.float64).reshape(-1, 2)
         counts = np.array([len(bag) for bag in values], np.int64)
         return self.multi[column].arrange(pairs[:, 0], pairs[:, 1], counts)
+
+
+def classes_in(summary: Mapping[str, Any]) -> dict[str, Sequence[str]]:
+    """Return `Encoder.classes` from a stored summary. Earlier formats have one list, or none."""
+    classes = summary.get("classes", {})
+    return classes if isinstance(classes, dict) else {"": classes}
 
 
 def mismatch(ids: int, weights: int, weight_column: str | None) -> str:

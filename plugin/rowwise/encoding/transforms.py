@@ -1,14 +1,22 @@
 """How a numeric column becomes a model's input."""
 
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rowwise.arrays import Array
 
-TransformType = Literal["standardize", "signed_log", "quantile_buckets"]
+TransformType = Literal[
+    "standardize", "signed_log", "quantile_buckets", "piecewise_linear", "calendar"
+]
+BUCKETED: tuple[TransformType, ...] = ("quantile_buckets", "piecewise_linear")
+HOURS, WEEKDAYS = 24, 7
+TIME_UNITS = (1e11, 1e14, 1e17)
+"""The magnitudes from which a time since 1970 counts milliseconds, microseconds and nanoseconds."""
+HOURS_FROM_MONDAY_TO_1970 = 3 * HOURS
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "?", "\\n", "-", "--", "–", "—")
 """The texts that mean a missing number, in any case. MySQL writes a backslash and an N."""
@@ -17,7 +25,7 @@ MAX_MAGNITUDE = 1e4
 
 
 class Transform(NamedTuple):
-    """How one numeric column is standardized or bucketed, as fitted on the training rows."""
+    """How one numeric column becomes inputs, as fitted on the training rows."""
 
     mean: float = 0.0
     stddev: float = 1.0
@@ -25,25 +33,66 @@ class Transform(NamedTuple):
     buckets: int = 0
     """The number of quantile buckets, or 0 if the column is not bucketed."""
     edges: Sequence[float] = ()
-    """Where each bucket but the first begins. Few distinct values leave some buckets unused."""
+    """Where each bucket but the first begins. Few distinct values leave some buckets unused.
+
+    For `piecewise_linear`, they are the ends of all the pieces.
+    """
+    missing_indicator: bool = False
+    """Whether a standardized column has a second input, which is 1 where the value is missing."""
 
     @property
     def width(self) -> int:
-        """The number of model inputs: 1, or one for each bucket and one for a missing value."""
-        return self.buckets + 1
+        """The number of model inputs. A column with buckets has one more for a missing value."""
+        if self.type == "calendar":
+            return HOURS + WEEKDAYS
+        return self.buckets + 1 + self.missing_indicator
 
     def code(self, values: Array) -> NDArray[np.float32]:
-        """Return each value standardized, or its bucket's number, counted from 1.
+        """Return one number for each value, from which `expand` makes the column's inputs.
 
-        A missing value becomes 0, which stands for the mean or for no bucket.
+        It is the standardized value, the bucket counted from 1, the position among the pieces, or
+        the hour of the week.
         """
-        with np.errstate(over="ignore"):
-            if self.buckets:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.type == "quantile_buckets":
                 coded = 1.0 + np.searchsorted(self.edges, values, side="right")
+            elif self.type == "piecewise_linear":
+                coded = np.interp(values, self.edges, np.arange(len(self.edges)))
+            elif self.type == "calendar":
+                seconds = values / 1000.0 ** np.searchsorted(TIME_UNITS, np.abs(values), "right")
+                coded = (seconds // 3600 + HOURS_FROM_MONDAY_TO_1970) % (HOURS * WEEKDAYS)
             else:
                 rescaled = signed_log(values) if self.type == "signed_log" else values
                 coded = np.clip((rescaled - self.mean) / self.stddev, -MAX_MAGNITUDE, MAX_MAGNITUDE)
-        return np.where(np.isfinite(values), coded, 0).astype(np.float32)
+        return np.where(np.isfinite(values), coded, self.missing_code).astype(np.float32)
+
+    @property
+    def missing_code(self) -> float:
+        """The code of a missing value. 0 stands for the mean, or for a bucket of its own."""
+        return 0.0 if self.width == 1 or self.type == "quantile_buckets" else np.nan
+
+    def expand(self, xp: Any, codes: Any) -> Any:
+        """Return the inputs for some codes, on a new last axis. `xp` is NumPy, or like it."""
+        codes = codes[..., None]
+
+        def counting(count: int) -> Array:
+            return np.arange(count, dtype=np.float32)
+
+        def joined(*parts: Any) -> Any:
+            return xp.concatenate([xp.asarray(x, np.float32) for x in parts], axis=-1)
+
+        if self.width == 1:
+            return codes
+        if self.type == "quantile_buckets":
+            return joined(codes == counting(self.width))
+        if self.type == "calendar":
+            return joined(codes % HOURS == counting(HOURS), codes // HOURS == counting(WEEKDAYS))
+        is_missing = xp.isnan(codes)
+        values = xp.where(is_missing, xp.zeros_like(codes), codes)
+        if self.type == "piecewise_linear":  # Each piece fills up in turn (Gorishniy et al. 2022).
+            filled = xp.clip(values - counting(self.buckets), 0, 1) - 0.5
+            values = xp.where(is_missing, xp.zeros_like(filled), filled)
+        return joined(values, is_missing)
 
 
 def signed_log(values: Array) -> Array:
@@ -51,18 +100,16 @@ def signed_log(values: Array) -> Array:
     return np.sign(values) * np.log1p(np.abs(values))
 
 
-def one_hot(codes: Array, widths: Sequence[int]) -> Array:
-    """Expand (rows, columns) codes into the model's numeric inputs.
-
-    A bucketed column becomes one-hot, and a column of width 1 stays as it is.
-    """
-    if sum(widths) == len(widths):
+def expanded(codes: Array, transforms: Sequence[Transform]) -> Array:
+    """Expand (rows, columns) codes into the model's numeric inputs."""
+    if all(transform.width == 1 for transform in transforms):
         return codes
-    is_bucket = np.array(widths) > 1
-    positions = np.cumsum([0, *widths[:-1]]) + (codes * is_bucket).astype(np.int64)
-    inputs = np.zeros((len(codes), sum(widths)), np.float32)
-    np.put_along_axis(inputs, positions, np.where(is_bucket, 1, codes), axis=1)
-    return inputs
+    parts, end = [], 0
+    for _, run in groupby(transforms, lambda each: (each.type, each.width)):
+        first, *others = run  # Neighbours of one kind are expanded in one go.
+        inputs = first.expand(np, codes[:, end : (end := end + 1 + len(others))])
+        parts.append(inputs.reshape(len(codes), (1 + len(others)) * first.width))
+    return np.concatenate(parts, axis=1)
 
 
 def missing_numbers(markers: Collection[str]) -> list[float]:

@@ -1,16 +1,20 @@
 """The logical names and shapes of a model's variables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from rowwise.families.base import Inputs, ModelFamily, Side, Tensor, Tower, Weights
+from rowwise.families.base import Inputs, ModelFamily, Outputs, Side, Tensor, Tower, Weights
+from rowwise.families.signature import IdColumn, NumericColumn, Signature
 from rowwise.families.tasks import Task
 from rowwise.settings.optimizers import Shape
 
 TablePart = Literal["embeddings", "bias"]
+InputPart = TablePart | Literal["presence"]
+STATE = "state/"
+"""How the logical names of a family's state variables begin."""
 MAX_ROWS = 2**31 - 2
 """The most rows in one variable. Ids are int32, and the one past the last row marks padding."""
 UNKNOWN_ROW = 0
@@ -54,6 +58,32 @@ class Architecture:
     """The number of numeric inputs."""
     sides: tuple[Side, Side] | None = None
     """The user's inputs and the item's, if the spec names those columns."""
+    sequences: Mapping[str, int] = field(default_factory=dict)
+    """The `max_sequence_length` of each column that is a sequence."""
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    """How many of the numeric inputs each numeric column has, in order."""
+
+    @cached_property
+    def signature(self) -> Signature:
+        """The names and sizes of the model's columns and labels."""
+        ids = (
+            IdColumn(name, self.tables[table].width, self.sequences.get(name, 0))
+            for name, table in self.features.items()
+            if "\0" not in name  # The later positions of a sequence.
+        )
+        numbers = self.numbers or {f"x{index}": 1 for index in range(self.numeric)}
+        columns = tuple(NumericColumn(*each) for each in numbers.items())
+        return Signature(tuple(ids), columns, self.task.labels)
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether the forward pass needs to know which positions of a sequence have an id."""
+        return self.family.needs_masks and bool(self.sequences)
+
+    @property
+    def input_parts(self) -> tuple[InputPart, ...]:
+        """What is looked up for each id input. `presence` is a lookup in a table of ones."""
+        return (*self.table_parts, "presence") if self.has_masks else self.table_parts
 
     @property
     def table_parts(self) -> tuple[TablePart, ...]:
@@ -80,10 +110,14 @@ class Architecture:
 
     def dense_shapes(self) -> dict[str, Shape]:
         """Return the shape of each variable that is not a table's, by logical name."""
-        shapes = self.family.variables(self.widths, self.numeric) if self.widths else {}
+        if not self.widths:
+            return {}
+        shapes = self.family.variables_for(self.signature)
         if self.family.needs_sides and self.sides:
             shapes |= self.family.tower_variables(self.widths, self.sides)
-        return {f"dense/{name}": tuple(shape) for name, shape in shapes.items()}
+        state = self.family.state_variables(self.signature)
+        groups = ("dense/", shapes), (STATE, state)
+        return {prefix + name: tuple(x) for prefix, group in groups for name, x in group.items()}
 
     def shapes(self) -> dict[str, Shape]:
         """Return the shape of every variable, by logical name."""
@@ -91,27 +125,31 @@ class Architecture:
         return tables | self.dense_shapes()
 
     def score(self, ops: Any, dense: Weights, **inputs: Any) -> Tensor:
-        """Compute each example's score, as a vector.
+        """Compute each example's score: a vector or, with several labels, a column for each.
 
         Args:
             ops: `keras.ops`.
             dense: The dense variables, by logical name.
-            **inputs: The fields of `Inputs`, apart from `widths`.
+            **inputs: The fields of `Inputs`, apart from `widths` and `signature`.
         """
+        return self._forward(ops, dense, inputs).scores
+
+    def outputs(self, ops: Any, dense: Weights, **inputs: Any) -> Outputs:
+        """Run a training step's forward pass. In retrieval, its scores are the towers."""
+        if self.task.ranks_items:
+            return Outputs(self.towers(ops, dense, **inputs))
+        scores, penalty, state = self._forward(ops, dense, inputs)
+        by_path = {STATE + name: value for name, value in state.items()}
+        return Outputs(ops.cast(scores, "float32"), penalty, by_path)
+
+    def _forward(self, ops: Any, dense: Weights, inputs: dict[str, Any]) -> Outputs:
         if self.has_fixed_sides:
             user, item = self.towers(ops, dense, **inputs)
-            return (
-                ops.sum(user.vectors * item.vectors, axis=1) + (user.offsets + item.offsets)[:, 0]
-            )
-        return self.family.score(ops, _without_prefix(dense), Inputs(widths=self.widths, **inputs))[
-            :, 0
-        ]
-
-    def outputs(self, ops: Any, dense: Weights, **inputs: Any) -> Any:
-        """Compute what the task's loss takes: both towers if it ranks items, else the scores."""
-        if self.task.ranks_items:
-            return self.towers(ops, dense, **inputs)
-        return ops.cast(self.score(ops, dense, **inputs), "float32")
+            products = ops.sum(user.vectors * item.vectors, axis=1)
+            return Outputs(products + (user.offsets + item.offsets)[:, 0])
+        given = Inputs(widths=self.widths, signature=self.signature, **inputs)
+        outputs = self.family.forward(ops, _without_prefix(dense), given)
+        return outputs if self.task.has_heads else outputs._replace(scores=outputs.scores[:, 0])
 
     @property
     def has_fixed_sides(self) -> bool:
@@ -128,6 +166,7 @@ class Architecture:
         embeddings: Tensor,
         numeric: Tensor,
         bias: Tensor = None,
+        key: Tensor = None,
         **_: Any,
     ) -> list[Tower]:
         """Compute the user's tower and the item's, from all the model's inputs."""
@@ -145,6 +184,7 @@ class Architecture:
                 embeddings=columns(embeddings, [(starts[i], starts[i + 1]) for i in side.features]),
                 bias=None if bias is None else columns(bias, [(i, i + 1) for i in side.features]),
                 numeric=columns(numeric, [(i, i + 1) for i in side.numeric]),
+                key=key,
             )
             for side in self.sides
         ]
@@ -164,4 +204,4 @@ class Architecture:
 
 
 def _without_prefix(dense: Weights) -> Weights:
-    return {path.removeprefix("dense/"): value for path, value in dense.items()}
+    return {path.partition("/")[2]: value for path, value in dense.items()}

@@ -3,10 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from rowwise.arrays import Array
+from rowwise.families import noise
+from rowwise.families.signature import Signature
 from rowwise.settings.checks import NotNegative, Settings
 from rowwise.settings.optimizers import Shape
 
@@ -27,6 +32,71 @@ class Inputs(NamedTuple):
     """Each feature's bias, of shape (batch, features), if the family sets `has_biases`."""
     is_costly_to_join: bool = False
     """Whether to multiply the embeddings and the numbers separately, to avoid a large copy."""
+    signature: Signature | None = None
+    """The names and sizes of the columns. A tower has only some of them, and so gets None."""
+    presence: Tensor = None
+    """Not 0 where an input has an id, of shape (batch, features). See `masks`."""
+    key: Tensor = None
+    """In training, a random int32 for each example, made from the job's seed and the step."""
+
+    @property
+    def training(self) -> bool:
+        """Whether this is a training step, and not an evaluation or a prediction."""
+        return self.key is not None
+
+    def activations(self, ops: Any) -> dict[str, Tensor]:
+        """Return each id column's embeddings by its name.
+
+        They have the shape (batch, width) or, for a sequence, (batch, length, width).
+        """
+        assert self.signature
+        columns = self.signature.ids
+        pieces = _split(self.embeddings, [math.prod(column.shape) for column in columns])
+        return {
+            c.name: ops.reshape(x, (-1, *c.shape)) for c, x in zip(columns, pieces, strict=True)
+        }
+
+    def masks(self, ops: Any) -> dict[str, Tensor]:
+        """Return where each sequence has an id and not padding, as (batch, length) booleans."""
+        assert self.signature
+        columns = self.signature.ids
+        if not any(column.length for column in columns):
+            return {}
+        if self.presence is None:
+            raise ValueError("A family gets masks only if it sets needs_masks = True.")
+        pieces = _split(ops.not_equal(self.presence, 0), [c.length or 1 for c in columns])
+        return {c.name: x for c, x in zip(columns, pieces, strict=True) if c.length}
+
+    def numbers(self) -> dict[str, Tensor]:
+        """Return each numeric column's inputs by its name, of shape (batch, its inputs)."""
+        assert self.signature
+        pieces = _split(self.numeric, [column.width for column in self.signature.numbers])
+        return {c.name: x for c, x in zip(self.signature.numbers, pieces, strict=True)}
+
+    def dropout(self, ops: Any, x: Tensor, rate: float, name: str) -> Tensor:
+        """In training, zero a share `rate` of `x` and scale the rest up. Otherwise return `x`.
+
+        Give each place in the model its own `name`, so that they drop independently.
+        """
+        if not (self.training and rate):
+            return x
+        is_kept = noise.uniform(ops, self.key, tuple(x.shape[1:]), name) >= rate
+        return ops.where(is_kept, x / (1 - rate), ops.zeros_like(x))
+
+
+def _split(x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    return [x[:, end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+class Outputs(NamedTuple):
+    """All that a forward pass gives."""
+
+    scores: Tensor
+    """Logits or standardized labels, of shape (batch, labels)."""
+    penalty: Tensor = 0.0
+    """A number to add to the batch's loss in training, such as a regularizer's."""
+    state: Weights = MappingProxyType({})
+    """In training, the new values of any of the family's `state_variables`."""
 
 
 class Side(NamedTuple):
@@ -68,6 +138,11 @@ class ModelFamily(Settings):
             matrix product. A subclass may score in another way, so it does not inherit this flag.
         needs_sides: Whether the family has only towers and no `score`, so that a spec must name
             both the user and the item. It implies `has_towers`.
+        has_heads: Whether the family can train on several labels. Its variables under `output/`
+            then get one entry for each label on their last axis, and `score` returns one column for
+            each. A subclass does not inherit this flag.
+        needs_masks: Whether the family calls `Inputs.masks`.
+        computes_in_any_dtype: Whether it can run in the 16-bit types of a mixed precision.
 
     Example:
         >>> import dataclasses, keras, rowwise
@@ -94,12 +169,16 @@ class ModelFamily(Settings):
     needs_equal_widths: ClassVar[bool] = False
     has_towers: ClassVar[bool] = False
     needs_sides: ClassVar[bool] = False
+    has_heads: ClassVar[bool] = False
+    needs_masks: ClassVar[bool] = False
+    computes_in_any_dtype: ClassVar[bool] = True
 
     embedding_l2: NotNegative = 0.0
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.has_towers = vars(cls).get("has_towers", cls.needs_sides)
+        cls.has_heads = vars(cls).get("has_heads", False)
 
     def variables(self, widths: Sequence[int], numeric: int) -> dict[str, Shape]:
         """Return the shapes of the dense variables, each named `<layer>/<weight>`.
@@ -123,9 +202,50 @@ class ModelFamily(Settings):
                 family sets `has_biases`.
 
         Returns:
-            A tensor of shape (batch, 1): logits or, in a regression, standardized labels.
+            A tensor of shape (batch, labels): logits or, in a regression, standardized labels.
         """
         raise NotImplementedError
+
+    def variables_for(self, signature: Signature) -> dict[str, Shape]:
+        """Return the shapes of the dense variables, given the columns' names and the labels.
+
+        Override this in place of `variables` if the shapes depend on those.
+
+        Args:
+            signature: The model's id columns, numeric columns and labels.
+        """
+        shapes, count = self.variables(signature.widths, signature.numeric), len(signature.labels)
+        heads = [name for name in shapes if name.startswith("output/")] if count > 1 else []
+        return shapes | {name: (*shapes[name][:-1], count) for name in heads}
+
+    def state_variables(self, signature: Signature) -> dict[str, Shape]:
+        """Return the shapes of any variables that `forward` sets, and no optimizer trains.
+
+        A moving average is one. They are saved with the model, and are among the `weights`.
+
+        Args:
+            signature: The model's id columns, numeric columns and labels.
+        """
+        return {}
+
+    def forward(self, ops: Any, weights: Weights, inputs: Inputs) -> Outputs:
+        """Compute a batch's scores. Override this in place of `score` to add a penalty or state.
+
+        Args:
+            ops: `keras.ops`.
+            weights: The dense variables and the state, by name.
+            inputs: The batch.
+        """
+        return Outputs(self.score(ops, weights, inputs))
+
+    def initial_values(self, signature: Signature, seed: int) -> Mapping[str, Array]:
+        """Return the initial values of any variables that are not to come from `first_value`.
+
+        Args:
+            signature: The model's id columns, numeric columns and labels.
+            seed: The job's seed.
+        """
+        return {}
 
     def tower(self, ops: Any, weights: Weights, inputs: Inputs, side: Side) -> Tower:
         """Compute one side's vectors and offsets, in a family that sets `has_towers`.

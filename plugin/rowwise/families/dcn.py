@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from rowwise.families import layers
-from rowwise.families.base import Inputs, ModelFamily, Tensor, Weights
+from rowwise.families.base import Inputs, Tensor, Weights
 from rowwise.settings.checks import one_of, whole
 from rowwise.settings.optimizers import Shape
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dcn(ModelFamily):
+class Dcn(layers.DeepFamily):
     """A deep and cross network, whose cross layers learn explicit feature interactions."""
+
+    has_heads: ClassVar[bool] = True
 
     cross_layers: Annotated[int, whole(1, 100)] = 2
     """The number of cross layers. Each raises the degree of the interactions by one."""
@@ -40,10 +42,12 @@ class Dcn(ModelFamily):
         for index in range(self.cross_layers):
             low = ops.matmul(x, weights[f"cross_{index}/down/kernel"]) if self.rank else x
             x = first * layers.apply(ops, weights, [f"cross_{index}"], low) + x
+        dropout = self.dropping(ops, inputs)
         if not self._is_parallel:
-            return layers.apply(ops, weights, layers.to_output(self.hidden_units), x)
-        deep = layers.apply(ops, weights, layers.named("hidden", self.hidden_units), first)
-        return layers.apply(ops, weights, ["output"], ops.concatenate([x, ops.relu(deep)], axis=1))
+            return layers.apply(ops, weights, layers.to_output(self.hidden_units), x, dropout)
+        deep = layers.apply(ops, weights, layers.named("hidden", self.hidden_units), first, dropout)
+        both = ops.concatenate([x, dropout(ops.relu(deep), "output")], axis=1)
+        return layers.apply(ops, weights, ["output"], both)
 
     @property
     def _is_parallel(self) -> bool:

@@ -1,14 +1,17 @@
 """A model's initial weights, which depend only on the seed and each variable's logical name."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from rowwise.arrays import Array
 from rowwise.families.architecture import UNKNOWN_ROW, Architecture
-from rowwise.families.tasks import Scale
+from rowwise.families.tasks import LabelScale
 from rowwise.settings.optimizers import Shape
 
 _BLOCK = 1 << 20
@@ -19,7 +22,7 @@ class InitialWeights:
     """Generates the initial value of any of a model's variables."""
 
     architecture: Architecture
-    label: Scale
+    label: LabelScale
     seed: int
     biases: Mapping[str, Array] = field(default_factory=dict)
     """The initial biases of any tables whose biases do not start at zero."""
@@ -34,16 +37,25 @@ class InitialWeights:
         if path.startswith("tables/"):
             for rows, values in self._table(path, shape):
                 value[rows[0] : rows[-1] + 1] = values
-        elif path == "dense/output/bias":
-            value[...] = self.architecture.task.baseline_score(self.label)
         else:
-            name = path.removeprefix("dense/")
-            value[...] = self.architecture.family.first_value(name, shape, self._rng(path))
+            value[...] = self._dense(path, shape)
         return value
 
     def runs(self, path: str) -> Iterator[tuple[Array, Array]]:
         """Yield a table's row numbers and their initial values, a few megabytes at a time."""
         return self._table(path, self.architecture.shapes()[path])
+
+    def _dense(self, path: str, shape: Shape) -> Any:
+        model, name = self.architecture, path.partition("/")[2]
+        if path == "dense/output/bias" and math.prod(shape) == len(model.task.labels):
+            return model.task.baseline_score(self.label)
+        if name in self._given:
+            return self._given[name]
+        return model.family.first_value(name, shape, self._rng(path))
+
+    @cached_property
+    def _given(self) -> Mapping[str, Array]:
+        return self.architecture.family.initial_values(self.architecture.signature, self.seed)
 
     def _table(self, path: str, shape: Shape) -> Iterator[tuple[Array, Array]]:
         (count, width), rng = shape, self._rng(path)

@@ -1,10 +1,11 @@
 """The fully connected layers that several families share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from rowwise.families.base import Inputs, Tensor, Weights
-from rowwise.settings.checks import Check, whole
+from rowwise.families.base import Inputs, ModelFamily, Tensor, Weights
+from rowwise.settings.checks import Check, Decay, whole
 from rowwise.settings.optimizers import Shape
 
 Units = Annotated[
@@ -14,6 +15,22 @@ Units = Annotated[
         lambda x: isinstance(x, list | tuple) and all(map(whole(1).holds, x)),
     ),
 ]
+
+
+Dropout = Callable[[Tensor, str], Tensor]
+"""Takes a layer's inputs and its name, and returns the inputs after dropout."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepFamily(ModelFamily):
+    """The base of the families that have hidden layers, and so take `dropout`."""
+
+    dropout: Decay = 0.0
+    """The share of each hidden layer's outputs that a training step sets to zero."""
+
+    def dropping(self, ops: Any, inputs: Inputs) -> Dropout:
+        """Return this batch's dropout, to pass to `apply`."""
+        return lambda x, layer: inputs.dropout(ops, x, self.dropout, layer)
 
 
 def named(prefix: str, units: Sequence[int]) -> dict[str, int]:
@@ -40,10 +57,16 @@ def joined(ops: Any, inputs: Inputs) -> Tensor:
     return ops.concatenate([inputs.embeddings, inputs.numeric], axis=1)
 
 
-def apply(ops: Any, weights: Weights, layers: Iterable[str], x: Tensor | Inputs) -> Tensor:
-    """Run the named layers in turn, with a ReLU between two layers and none after the last."""
+def apply(
+    ops: Any,
+    weights: Weights,
+    layers: Iterable[str],
+    x: Tensor | Inputs,
+    dropout: Dropout = lambda x, _: x,
+) -> Tensor:
+    """Run the named layers in turn. A ReLU and any dropout follow each but the last."""
     for index, layer in enumerate(layers):
-        x = _matmul(ops, ops.relu(x) if index else x, weights[f"{layer}/kernel"])
+        x = _matmul(ops, dropout(ops.relu(x), layer) if index else x, weights[f"{layer}/kernel"])
         x += weights[f"{layer}/bias"]
     return x
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from rowwise.families import layers
-from rowwise.families.base import Inputs, ModelFamily, Tensor, Weights
+from rowwise.families.base import Inputs, Tensor, Weights
 from rowwise.settings.optimizers import Shape
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mlp(ModelFamily):
+class Mlp(layers.DeepFamily):
     """Fully connected ReLU layers over the concatenated embeddings and numbers."""
+
+    has_heads: ClassVar[bool] = True
 
     hidden_units: layers.Units = (64, 32)
     """The width of each hidden layer."""
@@ -20,4 +22,5 @@ class Mlp(ModelFamily):
         return layers.shapes(sum(widths) + numeric, layers.to_output(self.hidden_units))
 
     def score(self, ops: Any, weights: Weights, inputs: Inputs) -> Tensor:
-        return layers.apply(ops, weights, layers.to_output(self.hidden_units), inputs)
+        mlp = layers.to_output(self.hidden_units)
+        return layers.apply(ops, weights, mlp, inputs, self.dropping(ops, inputs))

@@ -2,13 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from rowwise.families import metrics
+from rowwise.arrays import Array
+from rowwise.families import calibration, metrics
 from rowwise.families.base import Tensor
+from rowwise.families.calibration import Calibration
+from rowwise.families.metrics import Bin
+from rowwise.families.monitor import Metric
 
 TaskName = Literal["regression", "binary", "retrieval"]
 _MASKED_LOGIT = -1e9
@@ -21,11 +26,23 @@ class Scale(NamedTuple):
     stddev: float
 
 
-class Metric(NamedTuple):
-    """A metric's name, with 1 if higher values are better and -1 if lower ones are."""
+LabelScale = Any
+"""The label's `Scale` or, with several labels, a list that has each one's."""
 
-    name: str
-    direction: Literal[1, -1]
+
+class Scored(NamedTuple):
+    """Held-out rows with a model's scores. With several labels, each has a column of both."""
+
+    scores: Array
+    labels: Array
+    weights: Array
+    groups: Array | None = None
+    """Each row's number for its value of `data.group_column`, which is negative for a blank."""
+
+    def take(self, rows: Array) -> "Scored":
+        """Return the rows that an index or a mask selects."""
+        groups = None if self.groups is None else self.groups[rows]
+        return Scored(self.scores[rows], self.labels[rows], self.weights[rows], groups)
 
 
 class Task(ABC):
@@ -33,30 +50,34 @@ class Task(ABC):
 
     Attributes:
         name: Its name in a spec and in a model file.
-        monitor: The metric that picks the best checkpoint, and drives early stopping and sweeps.
+        labels: The name of each of a row's scores.
+        monitor: The default of `training.monitor`.
         baseline: What the model must beat, in words.
-        baseline_metric: The metric on which it must beat that.
+        baseline_metrics: The metrics on which it must beat that.
+        has_heads: Whether scores and labels are matrices, with a column for each label.
         has_classes: Whether each label is 0 or 1.
         ranks_items: Whether there is no label, and each row is an item that its user chose. The
             loss then needs the model's towers and the whole batch, and the metrics need lists.
     """
 
-    name: ClassVar[TaskName]
+    name: ClassVar[str]
+    labels: tuple[str, ...] = ("label",)
     monitor: ClassVar[Metric]
     baseline: ClassVar[str] = "predicting the mean"
-    baseline_metric: ClassVar[Metric]
+    baseline_metrics: Sequence[Metric]
+    has_heads: ClassVar[bool] = False
     has_classes: ClassVar[bool] = False
     ranks_items: ClassVar[bool] = False
 
-    def standardize(self, labels: Any, scale: Scale) -> Any:
+    def standardize(self, labels: Any, scale: LabelScale) -> Any:
         """Convert labels to the values that the loss takes."""
         return (labels - scale.mean) / scale.stddev
 
-    def link(self, xp: Any, scores: Any, scale: Scale) -> Any:
+    def link(self, xp: Any, scores: Any, scale: LabelScale) -> Any:
         """Convert scores to predictions. `xp` is NumPy, or a library with its functions."""
         return scale.mean + scale.stddev * scores
 
-    def baseline_score(self, scale: Scale) -> float:
+    def baseline_score(self, scale: LabelScale) -> Any:
         """Return the score whose prediction is the mean of the training labels."""
         return 0.0
 
@@ -72,54 +93,121 @@ class Task(ABC):
         """
 
     @abstractmethod
-    def metrics(self, outputs: Any, labels: Any, weights: Any, scale: Scale) -> dict[str, float]:
-        """Return the metrics of held-out rows, from their scores, labels and sample weights."""
+    def metric_names(self, k: int, has_groups: bool) -> list[str]:
+        """Return the names of the metrics, given `training.top_k` and whether rows have groups."""
 
 
-class Regression(Task):
+class LabelledTask(Task):
+    """A task whose rows have labels, so that its metrics compare those with the rows' scores."""
+
+    @abstractmethod
+    def metrics(self, rows: Scored, scale: LabelScale, k: int) -> dict[str, float]:
+        """Return the metrics of held-out rows, without any that these rows do not define."""
+
+    @abstractmethod
+    def calibration(self, rows: Scored) -> Calibration:
+        """Fit the line through the scores that gives these rows the lowest loss."""
+
+    def reliability(self, rows: Scored) -> dict[str, list[Bin]]:
+        """Return the reliability curve of each binary label, by the label's name."""
+        return {}
+
+
+class Regression(LabelledTask):
     """Predicts a number. Labels are standardized, so that one learning rate suits any scale."""
 
     name = "regression"
-    monitor = baseline_metric = Metric("rmse", -1)
+    monitor = Metric.named("rmse")
+    baseline_metrics = (monitor,)
 
     def losses(self, ops: Any, outputs: Any, labels: Tensor, is_real: Tensor = None) -> Tensor:
         return ops.square(outputs - labels)
 
-    def metrics(self, outputs: Any, labels: Any, weights: Any, scale: Scale) -> dict[str, float]:
-        squared_error = metrics.mean_loss(lambda x, y: (x - y) ** 2, outputs, labels, weights)
+    def metric_names(self, k: int, has_groups: bool) -> list[str]:
+        return ["rmse"]
+
+    def metrics(self, rows: Scored, scale: Scale, k: int) -> dict[str, float]:
+        squared_error = metrics.mean_loss(lambda x, y: (x - y) ** 2, *rows[:3])
         return {"rmse": scale.stddev * math.sqrt(squared_error)}
 
+    def calibration(self, rows: Scored) -> Calibration:
+        return _fitted(calibration.least_squares, rows)
 
-class Binary(Task):
+
+class Binary(LabelledTask):
     """Predicts the probability of the positive class. A score is a logit."""
 
     name = "binary"
-    monitor, baseline_metric = Metric("auc", 1), Metric("log_loss", -1)
+    monitor, baseline_metrics = Metric.named("auc"), (Metric.named("log_loss"),)
     has_classes = True
 
-    def standardize(self, labels: Any, scale: Scale) -> Any:
+    def __init__(self, negative_sample_rate: float = 1) -> None:
+        """Make the task for training rows that have kept only this share of the negatives.
+
+        The odds in such rows are too high by a known factor (He et al. 2014). The loss allows for
+        it, so that a score is the logit of the true probability.
+        """
+        self._shift = -math.log(negative_sample_rate)
+
+    def standardize(self, labels: Any, scale: LabelScale) -> Any:
         return labels
 
-    def link(self, xp: Any, scores: Any, scale: Scale) -> Any:
+    def link(self, xp: Any, scores: Any, scale: LabelScale) -> Any:
         return xp.exp(-xp.logaddexp(xp.zeros_like(scores), -scores))
 
-    def baseline_score(self, scale: Scale) -> float:
+    def baseline_score(self, scale: LabelScale) -> float:
         return math.log(scale.mean / (1 - scale.mean))
 
     def losses(self, ops: Any, outputs: Any, labels: Tensor, is_real: Tensor = None) -> Tensor:
-        return ops.binary_crossentropy(labels, outputs, from_logits=True)
+        logits = outputs + self._shift if self._shift else outputs
+        return ops.binary_crossentropy(labels, logits, from_logits=True)
 
-    def metrics(self, outputs: Any, labels: Any, weights: Any, scale: Scale) -> dict[str, float]:
-        rows = outputs, labels, weights
-        log_loss = metrics.mean_loss(lambda x, y: np.logaddexp(0, x) - y * x, *rows)
-        return {"auc": metrics.auc(*rows), "log_loss": log_loss}
+    def metric_names(self, k: int, has_groups: bool) -> list[str]:
+        names = ["auc", "log_loss", "pr_auc", "normalized_entropy", "calibration_error"]
+        return [
+            *names,
+            "prediction_ratio",
+            *["gauc", f"recall_at_{k}", f"ndcg_at_{k}"] * has_groups,
+        ]
+
+    def metrics(self, rows: Scored, scale: Scale, k: int) -> dict[str, float]:
+        log_loss = metrics.mean_loss(lambda x, y: np.logaddexp(0, x) - y * x, *rows[:3])
+        bins = (summed := metrics.Thresholds.of(*rows[:3])).reliability()
+        error = sum(each.share * abs(each.prediction - each.label) for each in bins)
+        found = {"log_loss": log_loss, "calibration_error": error}
+        if summed.positives.any() and summed.negatives.any():
+            mean = sum(each.share * each.label for each in bins)
+            entropy = -mean * math.log(mean) - (1 - mean) * math.log1p(-mean)
+            found |= {
+                "auc": summed.auc(),
+                "pr_auc": summed.average_precision(),
+                "normalized_entropy": log_loss / entropy,
+                "prediction_ratio": sum(each.share * each.prediction for each in bins) / mean,
+            }
+        if rows.groups is not None:
+            found |= metrics.within_groups(*rows[:3], rows.groups, k)
+        return {name: found[name] for name in self.metric_names(k, True) if name in found}
+
+    def calibration(self, rows: Scored) -> Calibration:
+        return _fitted(calibration.platt, rows)
+
+    def reliability(self, rows: Scored) -> dict[str, list[Bin]]:
+        return {self.labels[0]: metrics.Thresholds.of(*rows[:3]).reliability()}
+
+
+def _fitted(fit: Callable[[Array, Array, Array], calibration.Line], rows: Scored) -> Calibration:
+    slope, intercept = fit(
+        *(x.astype(np.float64) for x in (rows.scores, rows.labels, rows.weights))
+    )
+    return Calibration([slope], [intercept])
 
 
 class Retrieval(Task):
     """Ranks items for a user. It trains with a softmax over the items of each batch."""
 
     name = "retrieval"
-    monitor = baseline_metric = Metric("ndcg_at_10", 1)
+    monitor = Metric.named("ndcg_at_10")
+    baseline_metrics = (monitor,)
     baseline = "listing the most popular items"
     ranks_items = True
 
@@ -136,18 +224,20 @@ class Retrieval(Task):
         own = ops.cast(ops.sum(user.vectors * item.vectors, 1), "float32") + offsets
         return ops.logsumexp(logits + ops.where(is_real, offsets, _MASKED_LOGIT), 1) - own
 
-    def metrics(self, outputs: Any, labels: Any, weights: Any, scale: Scale) -> dict[str, float]:
-        """Compare each user's list with the items in `labels`. All users weigh the same."""
-        recall, ndcg = metrics.recall_and_ndcg(outputs, labels)
-        return {"recall_at_10": recall, "ndcg_at_10": ndcg}
+    def metric_names(self, k: int, has_groups: bool) -> list[str]:
+        return [f"{name}_at_{n}" for n in self.list_lengths(k) for name in ("recall", "ndcg")]
+
+    def list_lengths(self, k: int) -> list[int]:
+        """Return the lengths at which lists are judged: 10, and `training.top_k`."""
+        return sorted({metrics.LIST_LENGTH, k})
+
+    def list_metrics(
+        self, lists: Sequence[Array], relevant: Sequence[Array], k: int
+    ) -> dict[str, float]:
+        """Compare each user's list with the items that the user chose. All users weigh the same."""
+        pairs = (metrics.recall_and_ndcg(lists, relevant, n) for n in self.list_lengths(k))
+        return dict(zip(self.metric_names(k, False), chain(*pairs), strict=True))
 
 
 REGRESSION, BINARY, RETRIEVAL = Regression(), Binary(), Retrieval()
 TASKS: dict[str, Task] = {task.name: task for task in (REGRESSION, BINARY, RETRIEVAL)}
-DIRECTIONS = dict(task.monitor for task in TASKS.values())
-"""The direction of each metric that some task monitors."""
-
-
-def signed_metric(values: Mapping[str, float]) -> float:
-    """Return the monitored metric among `values`, negated if need be so that higher is better."""
-    return next(sign * values[name] for name, sign in DIRECTIONS.items() if name in values)

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rowwise.families import layers
-from rowwise.families.base import Inputs, ModelFamily, Side, Tower, Weights
+from rowwise.families.base import Inputs, Side, Tower, Weights
 from rowwise.settings.optimizers import Shape
 
 
 @dataclass(frozen=True, kw_only=True)
-class TwoTower(ModelFamily):
+class TwoTower(layers.DeepFamily):
     """A dot product of a user's vector and an item's.
 
     Each vector is the embedding of that side's id, plus an MLP over its other features.
@@ -47,7 +47,8 @@ class TwoTower(ModelFamily):
         vectors, rest = inputs.embeddings[:, :width], inputs.embeddings[:, width:]
         if side.features[1:] or side.numeric:
             x = ops.concatenate([rest, inputs.numeric], axis=1)
-            vectors += layers.apply(ops, weights, self._layers(side, width), x)
+            dropout = self.dropping(ops, inputs)
+            vectors += layers.apply(ops, weights, self._layers(side, width), x, dropout)
         return Tower(vectors, ops.sum(inputs.bias, axis=1, keepdims=True))
 
     def table_stddev(self, width: int) -> float:

@@ -14,12 +14,14 @@ import numpy as np
 from rowwise.arrays import Array
 from rowwise.encoding.encoder import Encoder
 from rowwise.families.architecture import Architecture
+from rowwise.families.calibration import Calibration
 from rowwise.families.registry import family_named
+from rowwise.families.several_labels import Head, SeveralLabels
 from rowwise.families.tasks import TASKS
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.trained import TrainedModel
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _INDEX = "model.json"
 
 
@@ -31,6 +33,7 @@ def write(
     read: Callable[[str], Array],
     origin: Mapping[str, Any],
     catalog: Catalog,
+    calibration: Calibration = Calibration(),  # noqa: B008
 ) -> None:
     """Write a model file: a zip archive of NumPy arrays, with an index in JSON.
 
@@ -42,6 +45,7 @@ def write(
         read: Gives a weight by its logical name. Only one is in memory at a time.
         origin: A record of where the model came from, which loading ignores.
         catalog: The items and histories to include.
+        calibration: The line through its scores.
     """
     fitted, items = encoder.to_arrays(), catalog.to_arrays()
     # Members are named by number, as a table's name may be any text.
@@ -55,6 +59,8 @@ def write(
         "family": family,
         "arguments": architecture.family.arguments(),
         "task": architecture.task.name,
+        "heads": task.heads if isinstance(task := architecture.task, SeveralLabels) else None,
+        "calibration": calibration,
         "widths": {name: table.width for name, table in architecture.tables.items()},
         "origin": origin,
         **names,
@@ -81,7 +87,7 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
 
     Raises:
         ValueError: If the file is damaged or comes from a newer release, or if its model family
-            is not installed.
+            or builder is not installed.
 
     Example:
         >>> import rowwise
@@ -107,8 +113,11 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
         raise ValueError(f"{path} is not a Rowwise model file, or is damaged: {error}") from None
     encoder = Encoder.from_arrays(fitted.__getitem__)
     family = family_named(index["family"])(**index["arguments"])
-    architecture = encoder.architecture(family, TASKS[index["task"]], index["widths"])
-    return TrainedModel(architecture, encoder, weights, catalog)
+    heads = {label: Head(*head) for label, head in (index.get("heads") or {}).items()}
+    task = SeveralLabels(heads) if heads else TASKS[index["task"]]
+    architecture = encoder.architecture(family, task, index["widths"])
+    calibration = Calibration(*index.get("calibration", ()))
+    return TrainedModel(architecture, encoder, weights, catalog, calibration=calibration)
 
 
 def _arrays(archive: ZipFile, index: dict[str, Any], group: str) -> dict[str, Array]:

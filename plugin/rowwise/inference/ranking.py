@@ -68,7 +68,12 @@ class Ranker:
         return self._towers is not None
 
     def rank(
-        self, queries: EncodedRows, k: int, seen: Iterable[Array], candidates: Array | None = None
+        self,
+        queries: EncodedRows,
+        k: int,
+        seen: Iterable[Array],
+        candidates: Array | None = None,
+        label_weights: Array | None = None,
     ) -> Iterator[tuple[Array, Array]]:
         """Yield each query's best items, as positions in `candidates`, and their scores.
 
@@ -77,6 +82,7 @@ class Ranker:
             k: The most items in a list.
             seen: For each query, the table rows to leave out.
             candidates: The sorted table rows to choose from. The default is `rows`.
+            label_weights: With several labels, a score is this weighted sum of their predictions.
         """
         rows = self.rows if candidates is None else candidates
         if not len(rows):
@@ -86,7 +92,7 @@ class Ranker:
                 queries, self._all_items if candidates is None else self._items(rows)
             )
         else:
-            each = self._in_batches(queries, rows)
+            each = self._in_batches(queries, rows, label_weights)
         for (scores, offset), excluded in zip(each, seen, strict=False):
             positions = top_unseen(scores, rows, excluded, k)
             yield positions, scores[positions].astype(np.float64) + offset
@@ -143,7 +149,9 @@ class Ranker:
             scores += items.offsets.T
             yield from zip(scores, users.offsets[first : first + count, 0].tolist(), strict=True)
 
-    def _in_batches(self, queries: EncodedRows, rows: Array) -> Iterator[tuple[Array, float]]:
+    def _in_batches(
+        self, queries: EncodedRows, rows: Array, label_weights: Array | None
+    ) -> Iterator[tuple[Array, float]]:
         """Yield the same as `_products`, by running the model on every (query, item) pair."""
         pairs = self._model.rows_at_once
         count = max(1, pairs // len(rows))
@@ -153,6 +161,8 @@ class Ranker:
                 self._pair_scores(queries, np.repeat(group, len(some)), np.tile(some, len(group)))
                 for some in np.split(rows, range(pairs, len(rows), pairs))
             ]
+            if label_weights is not None:
+                scores = [self._model.predicted(each) @ label_weights for each in scores]
             yield from (
                 (each, 0.0) for each in np.hstack([x.reshape(len(group), -1) for x in scores])
             )
@@ -173,7 +183,7 @@ class Ranker:
     def _query_inputs(self, queries: EncodedRows, side: Side, positions: Array) -> SideInputs:
         activations = {
             part: [queries.look_up(self._model.table(part, i), i, positions) for i in side.features]
-            for part in self._model.architecture.table_parts
+            for part in self._model.architecture.input_parts
         }
         return activations, queries.numeric[positions][:, list(side.numeric)]
 
@@ -187,7 +197,7 @@ class Ranker:
 
         activations = {
             part: [table(part, own)[rows], *described(part)]
-            for part in self._model.architecture.table_parts
+            for part in self._model.architecture.input_parts
         }
         return activations, np.empty((len(rows), 0), "f") if features is None else features.numeric[
             rows

@@ -1,6 +1,6 @@
 """Turns raw rows and a request's options into lists of recommended ids."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 from numbers import Integral
 from typing import Any, NamedTuple, TypedDict
@@ -14,13 +14,17 @@ from rowwise.encoding.frames import Row
 from rowwise.encoding.numbering import Numbering
 from rowwise.encoding.roles import column_to_recommend, why_not_recommendable
 from rowwise.encoding.spelling import spellings
+from rowwise.families.several_labels import SeveralLabels
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.ranking import Ranker
 from rowwise.inference.scorer import Scorer
-from rowwise.settings.checks import suggest
+from rowwise.settings.checks import number, suggest
 
 MOST_IN_BATCHES = 1_000_000
 """The most candidates for a model whose score is not a dot product."""
+
+RankBy = str | Mapping[str, float] | None
+"""Which of several labels to rank by: one of them, or a weight for each of some."""
 
 
 class Recommendation(TypedDict):
@@ -143,6 +147,7 @@ class Recommender:
         k: int,
         exclude_seen: bool,
         candidates: Candidates | None,
+        rank_by: RankBy = None,
     ) -> list[list[Recommendation]]:
         """Return the k best ids for each row. `queries` is the result of `encode(rows)`."""
         if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
@@ -151,15 +156,38 @@ class Recommender:
         if exclude_seen and (user := self.roles.user):
             histories = self._catalog.histories[self.roles.item]
             seen = (histories.of(row[user], self._encoder.known_in(user)) for row in rows)
-        results = []
-        for positions, scores in self.ranker.rank(queries, k, seen, candidates and candidates.rows):
+        results, weights = [], self._label_weights(rank_by)
+        ranked = self.ranker.rank(queries, k, seen, candidates and candidates.rows, weights)
+        for positions, scores in ranked:
             if candidates:
                 ids = [candidates.texts[position] for position in positions]
             else:
                 ids = list(map(self._text_of, self.ranker.rows[positions].tolist()))
-            pairs = zip(ids, self._model.predictions(scores), strict=True)
+            shown = self._model.predicted(scores) if weights is None else scores
+            pairs = zip(ids, shown.tolist(), strict=True)
             results.append([Recommendation(id=id_, score=score) for id_, score in pairs])
         return results
+
+    def _label_weights(self, rank_by: RankBy) -> Array | None:
+        """Return each label's weight in a list's scores, or None if the model has one label."""
+        if not isinstance(task := self._model.architecture.task, SeveralLabels):
+            if rank_by is not None:
+                raise BadOption(("rank_by",), "The model has no data.labels. Remove rank_by.")
+            return None
+        if rank_by is None:
+            return np.array([head.weight for head in task.heads.values()])
+        weights = {rank_by: 1.0} if isinstance(rank_by, str) else rank_by
+        is_weight = number("", lambda x: abs(x) < 1e100).holds
+        if not isinstance(weights, Mapping) or not all(map(is_weight, weights.values())):
+            raise BadOption(
+                ("rank_by",), "Give a label's name, or a number for each of some labels."
+            )
+        for label in weights.keys() - task.heads.keys():
+            detail = f"The model has no label {label!r}. {suggest(str(label), task.labels)}"
+            raise BadOption(("rank_by",), detail)
+        if not any(weights.values()):
+            raise BadOption(("rank_by",), "Give some label a weight other than 0.")
+        return np.array([weights.get(label, 0.0) for label in task.labels])
 
     @property
     def _is_hashed(self) -> bool:

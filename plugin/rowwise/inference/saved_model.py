@@ -8,7 +8,16 @@ import keras
 
 from rowwise.encoding.numbering import INTEGER, Numbering
 from rowwise.encoding.spelling import TRUTHS, WHOLE, WHOLE_WITH_POINT
-from rowwise.encoding.transforms import MAX_MAGNITUDE, MISSING, Transform, missing_numbers
+from rowwise.encoding.transforms import (
+    HOURS,
+    HOURS_FROM_MONDAY_TO_1970,
+    MAX_MAGNITUDE,
+    MISSING,
+    TIME_UNITS,
+    WEEKDAYS,
+    Transform,
+    missing_numbers,
+)
 from rowwise.families.architecture import UNKNOWN_ROW
 from rowwise.families.base import Tensor
 from rowwise.inference.trained import TrainedModel
@@ -42,7 +51,13 @@ def export(model: TrainedModel, path: str | os.PathLike[str]) -> dict[str, str]:
 
     @tf.function(input_signature=specs, autograph=False)
     def serve(*columns: Tensor) -> dict[str, Tensor]:
-        return {"predictions": server.predict(dict(zip(kinds, columns, strict=True)))}
+        predicted, task = (
+            server.predict(dict(zip(kinds, columns, strict=True))),
+            model.architecture.task,
+        )
+        if not task.has_heads:
+            return {"predictions": predicted}
+        return {f"predictions/{label}": predicted[:, i] for i, label in enumerate(task.labels)}
 
     root = tf.Module()
     root.state = [*server.weights.values(), *server.known.values()]
@@ -75,19 +90,21 @@ class _Server:
         ]
         looked_up = [self._activations(column, columns, count) for column in self._encoder.features]
         inputs: dict[str, Any] = {
-            part: tf.concat([each[part] for each in looked_up], 1) for part in model.table_parts
+            part: tf.concat([each[part] for each in looked_up], 1) for part in model.input_parts
         }
         inputs["numeric"] = tf.concat([tf.zeros((count, 0)), *numeric], 1)
         dense = {path: self.weights[path].read_value() for path in model.dense_shapes()}
         scores = tf.cast(model.score(keras.ops, dense, **inputs), tf.float64)
         scores = tf.where(tf.math.is_finite(scores), scores, _double(self._model.baseline_score))
-        return model.task.link(tf.experimental.numpy, scores, label)
+        return model.task.link(tf.experimental.numpy, self._model.calibration(scores), label)
 
     def _activations(
         self, column: str, columns: dict[str, Tensor], count: Tensor
     ) -> dict[str, Any]:
         table, parts = self._encoder.features[column], self._model.architecture.table_parts
-        matrices = {part: self.weights[f"tables/{table}/{part}"] for part in parts}
+        matrices: dict[str, Any] = {part: self.weights[f"tables/{table}/{part}"] for part in parts}
+        if self._model.architecture.has_masks:
+            matrices["presence"] = tf.ones((matrices["embeddings"].shape[0], 1))
         if (how := self._encoder.multi.get(column)) is None:
             rows = self._rows(column, _trimmed(columns[column]))
             return {part: tf.gather(matrix, rows) for part, matrix in matrices.items()}
@@ -172,16 +189,24 @@ class _Server:
 
 
 def _inputs(transform: Transform, values: Tensor) -> Tensor:
-    is_finite = tf.math.is_finite(values)
-    if transform.buckets:
-        below = tf.reduce_sum(tf.cast(values[:, None] >= _double(transform.edges), tf.int32), 1)
-        return tf.one_hot(tf.where(is_finite, below + 1, 0), transform.width)
-    if transform.type == "signed_log":
-        values = tf.sign(values) * tf.math.log1p(tf.abs(values))
-    scaled = tf.clip_by_value(
-        (values - transform.mean) / transform.stddev, -MAX_MAGNITUDE, MAX_MAGNITUDE
-    )
-    return tf.cast(tf.where(is_finite, scaled, 0), tf.float32)[:, None]
+    """Return a numeric column's inputs. This restates `Transform.code`."""
+    edges = _double(transform.edges)
+    if transform.type == "quantile_buckets":
+        codes = 1 + tf.reduce_sum(tf.cast(values[:, None] >= edges, tf.float64), 1)
+    elif transform.type == "piecewise_linear":
+        filled = (values[:, None] - edges[:-1]) / (edges[1:] - edges[:-1])
+        codes = tf.reduce_sum(tf.clip_by_value(filled, 0, 1), 1)
+    elif transform.type == "calendar":
+        power = tf.reduce_sum(tf.cast(abs(values)[:, None] >= _double(TIME_UNITS), tf.float64), 1)
+        hours = values / _double(1000) ** power // 3600
+        codes = (hours + HOURS_FROM_MONDAY_TO_1970) % (HOURS * WEEKDAYS)
+    else:
+        is_log = transform.type == "signed_log"
+        rescaled = tf.sign(values) * tf.math.log1p(tf.abs(values)) if is_log else values
+        scaled = (rescaled - transform.mean) / transform.stddev
+        codes = tf.clip_by_value(scaled, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+    codes = tf.where(tf.math.is_finite(values), codes, _double(transform.missing_code))
+    return transform.expand(tf.experimental.numpy, tf.cast(codes, tf.float32))
 
 
 def _elements(texts: Tensor, separator: str | None) -> Tensor:

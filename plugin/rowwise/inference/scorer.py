@@ -1,7 +1,7 @@
 """Computes a model's scores for rows that are already encoded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -11,13 +11,14 @@ import numpy as np
 from rowwise.arrays import Array, power_of_two_above
 from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.encoder import Encoder
-from rowwise.families.architecture import Architecture, TablePart
+from rowwise.families.architecture import Architecture, InputPart
 from rowwise.families.base import Side, Tower
+from rowwise.families.calibration import Calibration
 
 _FLOATS_AT_ONCE = 1 << 22
 
-Activations = Mapping[TablePart, Sequence[Array]]
-"""The looked-up rows of each input, for each table part: embeddings and any biases."""
+Activations = Mapping[InputPart, Sequence[Array]]
+"""The looked-up rows of each input, for each of `Architecture.input_parts`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,6 +29,7 @@ class Scorer:
     encoder: Encoder
     weights: Mapping[str, Array]
     """Every variable's value, by logical name."""
+    calibration: Calibration = field(default_factory=Calibration, kw_only=True)
 
     @property
     def rows_at_once(self) -> int:
@@ -35,18 +37,19 @@ class Scorer:
         return max(1, _FLOATS_AT_ONCE // self.architecture.embedded_width)
 
     @property
-    def baseline_score(self) -> float:
+    def baseline_score(self) -> Any:
         """The score that predicts the mean label. It replaces any score that is not finite."""
         return self.architecture.task.baseline_score(self.encoder.label)
 
     def scores(self, rows: EncodedRows) -> Array:
-        """Return each row's score: a logit, or a standardized label."""
-        scores, inputs = np.empty(len(rows)), range(len(self.architecture.features))
+        """Return each row's score: a logit or a standardized label, before calibration."""
+        task, inputs = self.architecture.task, range(len(self.architecture.features))
+        scores = np.empty((len(rows), len(task.labels)) if task.has_heads else len(rows))
         for first in range(0, len(rows), self.rows_at_once):
             span = slice(first, first + self.rows_at_once)
             activations = {
                 part: [rows.look_up(self.table(part, index), index, span) for index in inputs]
-                for part in self.architecture.table_parts
+                for part in self.architecture.input_parts
             }
             scores[span] = self.score_activations(activations, rows.numeric[span])
         return scores
@@ -65,13 +68,23 @@ class Scorer:
         tower = self.architecture.tower(ops, self._dense, side, **inputs)
         return Tower(*(ops.convert_to_numpy(x)[: len(numeric)] for x in tower))
 
-    def predictions(self, scores: Array) -> list[float]:
-        """Convert scores to what users see: probabilities, or values on the label's scale."""
-        return self.architecture.task.link(np, scores, self.encoder.label).tolist()
+    def predicted(self, scores: Array) -> Array:
+        """Convert scores to calibrated probabilities, or to values on the label's scale."""
+        return self.architecture.task.link(np, self.calibration(scores), self.encoder.label)
+
+    def predictions(self, scores: Array) -> list[Any]:
+        """Return what `predicted` does as users see it. Several labels give a dict for each row."""
+        task, values = self.architecture.task, self.predicted(scores).tolist()
+        return (
+            [dict(zip(task.labels, x, strict=True)) for x in values] if task.has_heads else values
+        )
 
     def table(self, part: str, index: int) -> Array:
-        """Return the embeddings or the biases of the table that input `index` reads."""
-        return self.weights[f"tables/{self._tables[index]}/{part}"]
+        """Return the embeddings, the biases or the ones of the table that input `index` reads."""
+        name = self._tables[index]
+        if part == "presence":
+            return np.broadcast_to(np.float32(1), (self.architecture.tables[name].rows, 1))
+        return self.weights[f"tables/{name}/{part}"]
 
     @cached_property
     def _tables(self) -> list[str]:

@@ -10,7 +10,13 @@ from typing import Any
 from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.frames import Row, as_dicts
 from rowwise.inference.catalog import Catalog
-from rowwise.inference.recommending import BadOption, Recommendation, Recommender, column_for
+from rowwise.inference.recommending import (
+    BadOption,
+    RankBy,
+    Recommendation,
+    Recommender,
+    column_for,
+)
 from rowwise.inference.scorer import Scorer
 
 
@@ -29,7 +35,7 @@ class TrainedModel(Scorer):
         columns = [*self.encoder.features, *self.encoder.numeric]
         return f"<{type(self.architecture.family).__name__} model of the columns {columns}>"
 
-    def predict(self, rows: Iterable[Row]) -> list[float]:
+    def predict(self, rows: Iterable[Row]) -> list[Any]:
         """Return a prediction for each row.
 
         Args:
@@ -38,7 +44,7 @@ class TrainedModel(Scorer):
 
         Returns:
             Probabilities for a binary task, values on the label's scale for a regression, or
-            scores to rank by for retrieval.
+            scores to rank by for retrieval. With several labels, each row gets a dict by label.
 
         Raises:
             ValueError: If a row lacks a column or has a value that cannot be read.
@@ -61,6 +67,7 @@ class TrainedModel(Scorer):
         column: str | None = None,
         exclude_seen: bool | None = None,
         candidates: Iterable[Any] | None = None,
+        rank_by: RankBy = None,
     ) -> list[list[Recommendation]]:
         """Return the k best ids of a column for each row.
 
@@ -74,6 +81,9 @@ class TrainedModel(Scorer):
                 without histories.
             candidates: The ids to choose from. The default is all that the model knows. Ids that
                 it does not know are ignored.
+            rank_by: For a model with several labels, the label to rank by, or a dict of weights for
+                a sum of their predictions. The default is the sum by the labels' weights in the
+                spec.
 
         Returns:
             A list for each row, best first, of `{"id": text, "score": prediction}`.
@@ -103,13 +113,14 @@ class TrainedModel(Scorer):
                 raise BadOption(("exclude_seen",), detail)
             warnings.warn(detail, stacklevel=2)
             excludes = False
-        return recommender.lists(rows, queries, k, excludes, chosen)
+        return recommender.lists(rows, queries, k, excludes, chosen, rank_by)
 
     def export_saved_model(self, path: str | os.PathLike[str]) -> dict[str, str]:
         """Write a TensorFlow SavedModel that takes raw values and runs without Rowwise.
 
         Its signature takes a vector for each column, of strings for ids and of float64 for numbers,
-        and returns `predictions`. Exporting needs Keras' TensorFlow backend.
+        and returns `predictions`, or with several labels `predictions/<column>` for each. Exporting
+        needs Keras' TensorFlow backend.
 
         Args:
             path: The folder to write.
@@ -155,6 +166,8 @@ class TrainedModel(Scorer):
         """Return a column's recommender, which is cached along with its items' vectors."""
         if column not in self._recommenders:
             # Passing `self` would make a reference cycle, which keeps the tables in memory.
-            scorer = Scorer(self.architecture, self.encoder, self.weights)
+            scorer = Scorer(
+                self.architecture, self.encoder, self.weights, calibration=self.calibration
+            )
             self._recommenders[column] = Recommender(scorer, self.catalog, column)
         return self._recommenders[column]

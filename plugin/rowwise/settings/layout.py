@@ -6,6 +6,9 @@ from typing import Any
 
 from rowwise.settings.optimizers import OptimizerSettings
 
+FROZEN, STATE = "(frozen)", "(state)"
+"""The owners of the variables that none of a spec's optimizers trains."""
+
 
 @dataclass(frozen=True)
 class OptimizerLayout:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rowwise.arrays import Array, spans, starts_of
 from rowwise.encoding.bags import Bags
-from rowwise.encoding.transforms import one_hot
+from rowwise.encoding.transforms import Transform, expanded
 from rowwise_tasks.data.order import Rows
 
 
@@ -22,12 +22,14 @@ class Batch(NamedTuple):
     """The numeric inputs: float32 of (batch, numeric inputs)."""
     labels: Array
     """The float32 labels: 0 or 1, a standardized number or, in retrieval, the log of the item's
-    share of the rows."""
+    share of the rows. Several labels have a column each, with NaN for a blank."""
     size: int
-    """How many examples are real. The rest repeat the first, so that all batches have one shape."""
+    """How many examples are real. The rest repeat them, so that all batches have one shape."""
 
     weights: Array | None = None
     """The float32 sample weights, whose mean over the split is 1."""
+    keys: Array | None = None
+    """In training, a random int32 for each example, from which dropout draws."""
 
     @property
     def loss_weights(self) -> Array:
@@ -35,6 +37,12 @@ class Batch(NamedTuple):
         loss_weights = np.zeros(len(self.labels), np.float32)
         loss_weights[: self.size] = 1 / self.size
         return loss_weights if self.weights is None else loss_weights * self.weights
+
+    @property
+    def by_example(self) -> tuple[Array, Array, Array, Array]:
+        """All that a step takes beside the ids: numeric inputs, labels, loss weights and keys."""
+        keys = np.zeros(len(self.labels), np.int32) if self.keys is None else self.keys
+        return self.numeric, self.labels, self.loss_weights, keys
 
 
 @dataclass(frozen=True)
@@ -48,8 +56,8 @@ class Examples:
     labels: Array
     weights: Array | None = None
     bags: Bags | None = None
-    numeric_widths: Sequence[int] = ()
-    """How many inputs each numeric column expands to."""
+    transforms: Sequence[Transform] = ()
+    """What expands each numeric column's codes into inputs."""
     records: Array | None = None
     """One record for each example, of which the arrays above are fields. If it is set, examples are
     taken from it whole, which is faster."""
@@ -57,9 +65,12 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, rows: Rows, batch_size: int) -> Batch:
-        """Return a batch of these rows, padded to `batch_size` with copies of the first."""
-        padded = np.append(rows, np.full(batch_size - len(rows), rows[0]))
+    def take(self, rows: Rows, batch_size: int, keys: Array | None = None) -> Batch:
+        """Return a batch of these rows, padded to `batch_size`.
+
+        The padding repeats them in turn, so that it hardly changes a batch's statistics.
+        """
+        padded = rows if len(rows) == batch_size else np.resize(rows, batch_size)
         ids: Array | Bags
         if self.records is None:
             ids, codes, labels = self.ids.T[padded], self.codes.T[padded], self.labels[padded]
@@ -71,7 +82,7 @@ class Examples:
             lengths = np.ascontiguousarray(self.bags.lengths[padded].T)
             places = spans(self._bag_starts[padded].T, lengths)
             ids = Bags(self.bags.ids[places], self.bags.weights[places], lengths)
-        return Batch(ids, one_hot(codes, self.numeric_widths), labels, len(rows), weights)
+        return Batch(ids, expanded(codes, self.transforms), labels, len(rows), weights, keys)
 
     @cached_property
     def _bag_starts(self) -> Array:

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from rowwise.arrays import Array
 from rowwise.encoding.bags import MultiValued
 from rowwise.encoding.encoder import mismatch
-from rowwise_tasks.data import cells, labels, threads
+from rowwise_tasks.data import cells, threads
 from rowwise_tasks.data.amounts import numbers
+from rowwise_tasks.data.labels import Label
 from rowwise_tasks.data.notations import Evidence, Setting
-from rowwise_tasks.data.times import times
+from rowwise_tasks.data.times import times, times_or_blanks
 from rowwise_tasks.spec.job import JobSpec
 
 
@@ -48,16 +49,16 @@ class Columns:
 
     ids: tuple[str, ...]
     numeric: tuple[str, ...]
-    label: str | None
-    binary: bool
-    """Whether the label is one of two classes."""
+    labels: tuple[Label, ...] = ()
     multi: Mapping[str, MultiValued] = field(default_factory=dict)
     integers: Mapping[str, int] = field(default_factory=dict)
     """For each column of integer ids, its `vocabulary_size`."""
     weight: str | None = None
     time: str | None = None
-    classes: labels.Classes | None = field(default=None, repr=False)
-    """The text labels, if the spec sets `positive_label`."""
+    calendar: tuple[str, ...] = ()
+    """The numeric columns that hold times."""
+    groups: tuple[str, ...] = ()
+    """The columns by which metrics are grouped."""
     time_kinds: list[bool] = field(default_factory=list, repr=False)
     """Whether the first time that was read was a number, or empty until then. See `times`."""
     codes_ids: bool = field(default=False, repr=False)
@@ -73,18 +74,24 @@ class Columns:
             for column, name in embedding.table_of.items()
             if (table := tables.get(name)) and table.ids == "integer" and table.vocabulary_size
         }
-        ids, is_binary = tuple(embedding.table_of), spec.task.has_classes
-        plain = cls(ids, tuple(data.numeric), data.label, is_binary, embedding.multi, sizes)
-        classes = labels.Classes.of(data)
-        return replace(plain, weight=data.weight_column, time=data.time_column, classes=classes)
+        return cls(
+            tuple(embedding.table_of),
+            tuple(data.numeric),
+            Label.all_of(data),
+            embedding.multi,
+            sizes,
+            data.weight_column,
+            data.time_column,
+            tuple(x for x in data.numeric if data.transform_of(x).type == "calendar"),
+            tuple(data.groupings),
+        )
 
     @property
     def names(self) -> set[str]:
         """The names of all the columns that are read."""
         of_bags = (how.weight_column for how in self.multi.values())
-        return set(
-            filter(None, (*self.ids, *self.numeric, self.label, self.weight, self.time, *of_bags))
-        )
+        named = *self.ids, *self.numeric, *self.groups, *(label.column for label in self.labels)
+        return set(filter(None, (*named, self.weight, self.time, *of_bags)))
 
     def among(self, present: set[str]) -> Self:
         """Return only the columns that are `present` in a file."""
@@ -100,7 +107,8 @@ class Columns:
                 c: how._replace(weight_column=kept(how.weight_column))
                 for c, how in self.multi.items()
             },
-            label=kept(self.label),
+            labels=tuple(label for label in self.labels if kept(label.column)),
+            groups=tuple(filter(kept, self.groups)),
             weight=kept(self.weight),
             time=kept(self.time),
         )
@@ -120,24 +128,22 @@ class Columns:
             [
                 *((f"id_{i}", _BAG if c in self.multi else single) for i, c in enumerate(self.ids)),
                 *((f"numeric_{index}", pa.float64()) for index in range(len(self.numeric))),
-                *(
-                    (name, pa.float64())
-                    for name in ("label", "weight", "time")
-                    if getattr(self, name)
-                ),
+                *((f"group_{index}", single) for index in range(len(self.groups))),
+                *((f"label_{index}", pa.float64()) for index in range(len(self.labels))),
+                *((name, pa.float64()) for name in ("weight", "time") if getattr(self, name)),
             ]
         )
 
     def typed(self, rows: ConvertibleRows, missing: Sequence[str]) -> list[pa.Array]:
         """Convert a file's rows to the arrays of `schema`. Each distinct text is converted once."""
-        names = list({*self.ids, *self.numeric, *filter(None, [self.label])} - self.multi.keys())
+        plain = {*self.ids, *self.numeric, *self.groups, *(label.column for label in self.labels)}
+        names = list(plain - self.multi.keys())
         distinct = dict(zip(names, threads.each(rows.distinct, names), strict=True))
 
-        def read(column: str, meaning: Callable[..., pa.Array], **more: Any) -> pa.Array:
+        def read(column: str, meaning: Callable[..., pa.Array], *settings: Setting) -> pa.Array:
             some, indices = distinct.get(column, (rows, None))
-            values = some.convert(
-                column, lambda x: meaning(x, some.evidence(column), missing, **more)
-            )
+            evidence = map(partial(some.evidence, column), (*settings, "decimal"))
+            values = some.convert(column, lambda x: meaning(x, *evidence, missing))
             return values if indices is None else values.take(indices)
 
         def single_ids(column: str) -> pa.Array:
@@ -152,11 +158,12 @@ class Columns:
             self._bags(rows, column, missing) if column in self.multi else single_ids(column)
             for column in self.ids
         ]
-        arrays += [read(column, numbers) for column in self.numeric]
-        if self.label and self.classes:
-            arrays.append(rows.convert(self.label, partial(self.classes.values, missing=missing)))
-        elif self.label:
-            arrays.append(read(self.label, labels.numeric, binary=self.binary))
+        arrays += [
+            read(x, times_or_blanks, "date_order") if x in self.calendar else read(x, numbers)
+            for x in self.numeric
+        ]
+        arrays += map(single_ids, self.groups)
+        arrays += [read(label.column, label.values) for label in self.labels]
         if self.weight:
             arrays.append(read(self.weight, _sample_weights))
         if time := self.time:
@@ -167,9 +174,10 @@ class Columns:
         return arrays
 
     def quantities(self, typed: pa.RecordBatch) -> dict[str, pa.Array]:
-        """Return the numeric columns and any numeric label, by their names in the file."""
+        """Return the numeric columns and the numeric labels, by their names in the file."""
         numeric = {column: typed[f"numeric_{index}"] for index, column in enumerate(self.numeric)}
-        return numeric | ({self.label: typed["label"]} if self.label and not self.binary else {})
+        labels = enumerate(self.labels)
+        return numeric | {x.column: typed[f"label_{i}"] for i, x in labels if not x.is_binary}
 
     def _ids(self, column: str, missing: Sequence[str], given: pa.Array) -> pa.Array:
         texts = cells.text(given, missing)

@@ -140,7 +140,8 @@ class DataFile:
                 each.place = str  # Otherwise each file of a set would keep some rows in memory.
             yield raw, typed
         if self.totals and not self.is_cut:
-            self.totals.check(columns.label, [self.positions(x)[0] for x in columns.ids])
+            label = next((each.column for each in columns.labels), None)
+            self.totals.check(label, [self.positions(x)[0] for x in columns.ids])
 
     @property
     def missing(self) -> list[str]:

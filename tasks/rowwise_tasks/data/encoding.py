@@ -14,6 +14,7 @@ from rowwise.arrays import Array
 from rowwise.encoding.encoder import Encoder
 from rowwise.encoding.spelling import WHOLE_WITH_POINT
 from rowwise.encoding.vocabulary import Vocabulary
+from rowwise.families.tasks import Task
 from rowwise.inference.vectors import texts_of
 from rowwise_tasks.data import cells, example_file, threads
 from rowwise_tasks.data.cache import Cache
@@ -42,6 +43,8 @@ def encode(
     """Return the splits as encoded examples, from the cache if it has them."""
     is_warm = spec.warm_start is not None  # Its vocabularies may have the parent's spellings.
 
+    task = spec.task
+
     def fill(folder: Path) -> None:
         for split in SPLITS:
             rows: Parsed = getattr(splits, split)
@@ -57,7 +60,7 @@ def encode(
                     if item:
                         labels = log_shares[columns[list(encoder.features).index(item)]]
                     else:
-                        labels = spec.task.standardize(batch["label"].to_numpy(), encoder.label)
+                        labels = task.standardize(_labels_of(batch, task), encoder.label)
                     weights = batch["weight"].to_numpy() / mean_weight if mean_weight else 1
                     writer.write(encoder.joined(columns), codes, labels, weights)
                     progress(f"encoding the {split} rows", writer.rows / len(rows))
@@ -71,6 +74,12 @@ def encode(
     return Encoded(*(ExampleFile(folder / split, encoder) for split in SPLITS))
 
 
+def _labels_of(batch: pa.RecordBatch, task: Task) -> Array:
+    """Return a batch's labels: a vector or, for several, a matrix with NaN for a blank."""
+    each = [batch[f"label_{i}"].to_numpy(zero_copy_only=False) for i in range(len(task.labels))]
+    return np.stack(each, axis=1) if task.has_heads else each[0]
+
+
 def _coded(
     rows: Parsed, ids: list[Iterator[Any]], encoder: Encoder
 ) -> Iterator[tuple[pa.RecordBatch, list[Any], Array]]:
@@ -80,7 +89,7 @@ def _coded(
     def code(batch: pa.RecordBatch, index: int) -> Array:
         return transforms[index].code(batch[f"numeric_{index}"].to_numpy(zero_copy_only=False))
 
-    others = [name for name in rows.schema.names if not name.startswith("id_")]
+    others = [name for name in rows.schema.names if not name.startswith(("id_", "group_"))]
     for batch in rows.batches(*others or ["id_0"]):
         codes = threads.each(partial(code, batch), range(len(transforms)))
         yield batch, threads.each(next, ids), np.array(codes, np.float32).reshape(-1, len(batch)).T

@@ -13,7 +13,7 @@ import numpy as np
 from rowwise.arrays import Array
 from rowwise.encoding.bags import Bags, inputs_of
 from rowwise.encoding.encoder import Encoder
-from rowwise.encoding.transforms import one_hot
+from rowwise.encoding.transforms import expanded
 from rowwise_tasks.data.batches import Batch, Examples
 from rowwise_tasks.data.order import BLOCK_ROWS, RowOrder
 
@@ -28,7 +28,8 @@ def _record(encoder: Encoder) -> np.dtype:
     """
     inputs = len(inputs_of(encoder.features, encoder.multi))
     numeric = ("numeric", np.float32, (len(encoder.numeric),))
-    return np.dtype([("ids", np.int32, (inputs,)), numeric, ("label", "f4"), ("weight", "f4")])
+    labels = ("label", np.float32, np.shape(encoder.label)[:-1])
+    return np.dtype([("ids", np.int32, (inputs,)), numeric, labels, ("weight", "f4")])
 
 
 class ExampleWriter:
@@ -110,8 +111,12 @@ class ExampleFile:
         if self._encoder.multi:
             pairs = _read(self._pairs, _PAIR, self._pair_starts, blocks)
             bags = Bags(pairs["id"], pairs["weight"], records["ids"])
-        ids, numeric, widths = records["ids"].T, records["numeric"].T, self._encoder.numeric_widths
-        return Examples(ids, numeric, records["label"], records["weight"], bags, widths, records)
+        ids, numeric, how = (
+            records["ids"].T,
+            records["numeric"].T,
+            [*self._encoder.numeric.values()],
+        )
+        return Examples(ids, numeric, records["label"], records["weight"], bags, how, records)
 
     def pick(self, rows: Array) -> tuple[Bags, Array]:
         """Return the ids and numeric inputs of some rows, which must be sorted and not empty."""
@@ -120,7 +125,7 @@ class ExampleFile:
             blocks, ranks = np.unique(some // BLOCK_ROWS, return_inverse=True)
             read, places = self.read(blocks), ranks * BLOCK_ROWS + some % BLOCK_ROWS
             bags.append(read.bags.take(places) if read.bags else Bags.of(read.ids.T[places]))
-            numbers.append(one_hot(read.codes.T[places], read.numeric_widths))
+            numbers.append(expanded(read.codes.T[places], read.transforms))
         return Bags.stacked(bags), np.concatenate(numbers)
 
     def shuffled(self, order: RowOrder, step: int) -> Iterator[Batch]:
@@ -131,10 +136,11 @@ class ExampleFile:
             while True:
                 stretch = coming.result()
                 starts = range(0, len(stretch.places), batch_size)
+                all_keys = order.keys(step, len(starts), batch_size)
                 coming = reader.submit(self._stretch, order, step := step + len(starts), stretch)
-                for start in starts:
+                for start, keys in zip(starts, all_keys, strict=True):
                     places = stretch.places[start : start + batch_size]
-                    yield stretch.examples.take(places, batch_size)
+                    yield stretch.examples.take(places, batch_size, keys)
 
     def _stretch(self, order: RowOrder, step: int, before: _Stretch | None) -> _Stretch:
         of_rows, within = np.divmod(order.stretch(step), BLOCK_ROWS)

@@ -1,8 +1,9 @@
 """Fits vocabularies, transforms and the label's scale to the training rows alone."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,12 @@ from rowwise.encoding.encoder import Encoder, KnownIds
 from rowwise.encoding.numbering import Numbering
 from rowwise.encoding.transforms import Transform, signed_log
 from rowwise.encoding.vocabulary import Vocabulary
-from rowwise.families.tasks import TASKS, Scale
+from rowwise.families.tasks import Scale
 from rowwise_tasks.data import threads
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.columns import flat_ids
 from rowwise_tasks.data.ids import grown, numbers_of, vocabulary_of
+from rowwise_tasks.data.labels import Label
 from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.data.progress import Progress, no_progress
 from rowwise_tasks.data.splits import Splits
@@ -29,11 +31,16 @@ _FILE = "encoder.npz"
 
 
 def fit(
-    spec: JobSpec, splits: Splits, progress: Progress = no_progress, parent: Encoder | None = None
+    spec: JobSpec,
+    splits: Splits,
+    progress: Progress = no_progress,
+    parent: Encoder | None = None,
+    fixed: Mapping[str, KnownIds] | None = None,
 ) -> Encoder:
     """Fit an encoder to the training rows.
 
     In a warm start, the `parent` encoder keeps its ids and its transforms, and gains the new ids.
+    The tables in `fixed` take their ids from there, and not from the rows.
 
     Raises:
         Refusal: If a split has no rows, or a binary task's split has only one class.
@@ -54,7 +61,7 @@ def fit(
 
     tables = spec.embedding.all_tables
     each_table = threads.each(lambda name: _known(ids_of(name), tables[name]), tables)
-    known = dict(zip(tables, each_table, strict=True))
+    known = dict(zip(tables, each_table, strict=True)) | dict(fixed or {})
     given = Encoder(
         features,
         known,
@@ -73,7 +80,7 @@ def fit(
             numeric=parent.numeric,
             label=parent.label,
             missing=sorted({*parent.missing, *given.missing}),
-            classes=sorted({*parent.classes, *given.classes}),
+            classes={k: sorted({*parent.classes.get(k, ()), *x}) for k, x in given.classes.items()},
             notations={**given.notations, **parent.notations},
         )
 
@@ -83,8 +90,13 @@ def fit(
 
     transforms = threads.each(lambda x: transform(*x), enumerate(data.numeric))
     numeric = dict(zip(data.numeric, transforms, strict=True))
-    label = _scale(data.label, lambda: _labels(train)) if data.label else given.label
-    return replace(given, numeric=numeric, label=label)
+    scales = [
+        _scale(label.column, partial(_labels, train, index, data.negative_sample_rate))
+        for index, label in enumerate(Label.all_of(data))
+    ]
+    return replace(
+        given, numeric=numeric, label=scales if data.labels else [*scales, given.label][0]
+    )
 
 
 def cached(cache: Cache, spec: JobSpec, splits: Splits, progress: Progress) -> Encoder:
@@ -119,10 +131,15 @@ def _known(pieces: Iterable[pa.Array], table: TableSpec) -> KnownIds:
 
 
 def _transform(column: str, train: Parsed, field: str, spec: TransformSpec) -> Transform:
-    if buckets := spec.bucket_count:
-        return Transform(
-            type=spec.type, buckets=buckets, edges=_edges(train.sample(field), buckets)
-        )
+    unfitted = spec.unfitted
+    if spec.type == "calendar":
+        return unfitted
+    if spec.type == "quantile_buckets":
+        return unfitted._replace(edges=_edges(train.sample(field), unfitted.buckets))
+    if spec.type == "piecewise_linear":
+        values = sample if len(sample := train.sample(field)) else np.zeros(1)
+        ends = [values.min(), *_edges(values, unfitted.buckets), values.max()]
+        return unfitted._replace(edges=np.unique(ends).tolist())
 
     def pieces() -> Iterator[tuple[Array, Array]]:
         for values in train.numbers(field):
@@ -132,7 +149,7 @@ def _transform(column: str, train: Parsed, field: str, spec: TransformSpec) -> T
                 np.ones(len(present)),
             )
 
-    return Transform(*_scale(column, pieces), spec.type)
+    return unfitted._replace(**_scale(column, pieces)._asdict())
 
 
 def _edges(values: Array, buckets: int) -> list[float]:
@@ -148,15 +165,24 @@ def _edges(values: Array, buckets: int) -> list[float]:
     return distinct[1:][np.diff(bucket) > 0].tolist()
 
 
-def _labels(rows: Parsed) -> Iterator[tuple[Array, Array]]:
-    """Yield the labels and the sample weights in pieces. Either is 1 if the rows have none."""
-    present = {"label", "weight"}.intersection(rows.schema.names)
+def _labels(
+    rows: Parsed, index: int, negative_rate: float | None = None
+) -> Iterator[tuple[Array, Array]]:
+    """Yield one label's values and the sample weights in pieces, without the rows that lack it.
+
+    Either is 1 if the rows have none. A negative also weighs for those left out beside it.
+    """
+    names = f"label_{index}", "weight"
+    present = set(names).intersection(rows.schema.names)
     for batch in rows.batches(*present or ["id_0"]):
         labels, weights = (
-            batch[name].to_numpy() if name in present else np.ones(len(batch))
-            for name in ("label", "weight")
+            batch[name].to_numpy(zero_copy_only=False) if name in present else np.ones(len(batch))
+            for name in names
         )
-        yield labels, weights
+        if negative_rate:
+            weights = np.where(labels == 0, weights / negative_rate, weights)
+        has_label = ~np.isnan(labels)
+        yield labels[has_label], weights[has_label]
 
 
 def _scale(name: str, weighted: Callable[[], Iterable[tuple[Array, Array]]]) -> Scale:
@@ -194,12 +220,18 @@ def _check_splits(spec: JobSpec, splits: Splits) -> None:
 
 def check_labels(data: Data, split: str, rows: Parsed) -> None:
     """Raise `Refusal` if a split has no row with any weight, or lacks one of two classes."""
-    values = {x for y, weights in _labels(rows) for x in np.unique(y[weights > 0])[:2].tolist()}
-    if not values:
-        raise Refusal(f"There is no {split} row{' with a weight above 0' * bool(len(rows))}.")
-    if TASKS[data.task].has_classes and len(values) < 2:
-        raise Refusal(
-            f"{data.label!r} is {values.pop():g} in all {len(rows)} {split} rows, and a binary "
-            "task needs one of each class. Add rows of the other class"
-            + (", or correct data.positive_label." if data.positive_label is not None else ".")
-        )
+    for index, label in enumerate(Label.all_of(data) or [Label("")]):
+        pieces = _labels(rows, index)
+        values = {x for y, weights in pieces for x in np.unique(y[weights > 0])[:2].tolist()}
+        if not values and label.may_be_blank and len(rows):
+            raise Refusal(f"{label.column!r} is blank in every {split} row that has any weight.")
+        if not values:
+            raise Refusal(f"There is no {split} row{' with a weight above 0' * bool(len(rows))}.")
+        if label.is_binary and len(values) < 2:
+            remedy = f", or correct {label.section}.positive_label" * bool(label.classes)
+            if data.negative_sample_rate and split == "training":
+                remedy += ", or raise data.negative_sample_rate"
+            raise Refusal(
+                f"{label.column!r} is {values.pop():g} in all {len(rows)} {split} rows, and a "
+                f"binary task needs one of each class. Add rows of the other class{remedy}."
+            )

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from rowwise.encoding.dates import DATE_ORDERS
 from rowwise.encoding.notation import DECIMAL_MARKS, Notation
 from rowwise_tasks.data.cells import BadCell, index_of
 from rowwise_tasks.data.sources import BadFile
@@ -25,7 +26,7 @@ Readings = Mapping[str, float]
 
 CHOICES: dict[Setting, tuple[str, ...]] = {
     "decimal": DECIMAL_MARKS,
-    "date_order": ("day_first", "month_first", "year_first"),
+    "date_order": DATE_ORDERS,
 }
 _WORDS = {
     ".": "a decimal point",

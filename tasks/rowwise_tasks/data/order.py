@@ -19,7 +19,7 @@ _WINDOW_BLOCKS = 1024
 _WINDOW_ROWS = BLOCK_ROWS * _WINDOW_BLOCKS
 SPLIT_ROWS = 65536
 
-_BLOCKS, _ROWS, _SPLIT = range(3)
+_BLOCKS, _ROWS, _SPLIT, _NOISE, _SAMPLE = range(5)
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,11 @@ class RowOrder:
         window_end = (start // _WINDOW_ROWS + 1) * _WINDOW_ROWS
         return self._rows(epoch, start, window_end + -window_end % self.batch_size)
 
+    def keys(self, step: int, steps: int, batch_size: int) -> NDArray[np.int32]:
+        """Return a random key for each example of some steps, as a (steps, batch_size) array."""
+        hashes = _hashes(step * batch_size, (step + steps) * batch_size, self.seed, _NOISE)
+        return (hashes >> np.uint64(33)).astype(np.int32).reshape(steps, batch_size)
+
     def _rows(self, epoch: int, start: int, stop: int) -> Rows:
         parts, stop = [], min(stop, self.rows)
         for first in range(start // _WINDOW_ROWS * _WINDOW_ROWS, stop, _WINDOW_ROWS):
@@ -66,6 +71,11 @@ def held_out(seed: int, fraction: float, start: int, stop: int) -> NDArray[np.bo
     return mask
 
 
+def sampled(seed: int, rate: float, start: int, stop: int) -> NDArray[np.bool_]:
+    """Return a mask that chooses each of these rows independently, with a probability of `rate`."""
+    return _hashes(start, stop, seed, _SAMPLE) < rate * 2.0**64
+
+
 @lru_cache(maxsize=2)
 def _window(rows: int, seed: int, epoch: int, window: int) -> Rows:
     blocks = _blocks(rows, seed, epoch)[window * _WINDOW_BLOCKS : (window + 1) * _WINDOW_BLOCKS]
@@ -82,11 +92,16 @@ def _blocks(rows: int, seed: int, epoch: int) -> Rows:
 
 
 def _permutation(size: int, *keys: int) -> Rows:
+    # The mix is one to one, so there are no ties, and any sort gives the same order.
+    return np.argsort(_hashes(0, size, *keys))
+
+
+def _hashes(start: int, stop: int, *keys: int) -> NDArray[np.uint64]:
+    """Hash each number of a range together with some keys."""
     state = np.zeros(1, np.uint64)
     for key in keys:
         state = _mix(state ^ np.uint64(key))
-    # The mix is one to one, so there are no ties, and any sort gives the same order.
-    return np.argsort(_mix(np.arange(size, dtype=np.uint64) + state[0]))
+    return _mix(np.arange(start, stop, dtype=np.uint64) + state[0])
 
 
 def _mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -24,8 +24,9 @@ class FileSample(NamedTuple):
     """The ids and labels of a file's first rows."""
 
     ids: dict[str, pa.ChunkedArray]
-    label_values: set[float]
-    """A few of the distinct labels, enough to tell whether a binary label has both classes."""
+    label_values: dict[str, set[float]]
+    """A few of each label's distinct values, enough to tell whether a binary label has both
+    classes."""
     rows: int
     file_rows: int
     """The estimated rows of the whole file. It is above `rows` unless the sample is the whole
@@ -58,16 +59,18 @@ def preview(source: Source) -> Preview:
 def read(head: DataFile, columns: Columns, evidence: FileEvidence, max_bytes: int) -> FileSample:
     """Read the start of a file, until its parsed rows take `max_bytes`."""
     if not columns.names:
-        return FileSample({}, set(), 0, 0)
+        return FileSample({}, {}, 0, 0)
     ids: dict[str, list[pa.Array]] = {name: [] for name in columns.ids}
-    labels: set[float] = set()
+    labels: dict[str, set[float]] = {label.column: set() for label in columns.labels}
     rows, share, is_whole = 0, 1.0, False
     for raw, typed in head.read(columns, evidence):
         for index, pieces in enumerate(ids.values()):
             pieces.append(flat_ids(typed[f"id_{index}"]))
-        if columns.label and len(labels) < 2:
-            weighed = typed.filter(pc.greater(typed["weight"], 0)) if columns.weight else typed
-            labels.update(weighed["label"].unique()[:2].to_pylist())
+        for index, values in enumerate(labels.values()):
+            if len(values) < 2:
+                own = typed[f"label_{index}"]
+                weighed = own.filter(pc.greater(typed["weight"], 0)) if columns.weight else own
+                values.update(weighed.drop_null().unique()[:2].to_pylist())
         rows, share, max_bytes = rows + raw.rows, raw.share_read, max_bytes - typed.nbytes
         if max_bytes < 0 and share < 1:
             break

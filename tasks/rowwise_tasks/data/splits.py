@@ -1,7 +1,7 @@
 """Parses a job's files once, into one file for each of training, validation and test."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from rowwise.encoding.notation import Notation
+from rowwise_tasks.data import labels
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.data.data_file import MOST_NOTES, DataFile, skip_if_empty
+from rowwise_tasks.data.downsampling import downsample
 from rowwise_tasks.data.holding_out import hold_out
 from rowwise_tasks.data.notations import FileEvidence, Notations
 from rowwise_tasks.data.opening import opened
@@ -38,7 +40,7 @@ class Splits(NamedTuple):
     train: Parsed
     validation: Parsed
     test: Parsed
-    classes: list[str]
+    classes: dict[str, Sequence[str]]
     """The text labels of the training files."""
     dataset_ids: list[str]
     notations: dict[str, Notation]
@@ -74,7 +76,7 @@ def load(
     spec: JobSpec,
     files: Mapping[str, str],
     progress: Progress = no_progress,
-    trained_classes: Collection[str] | None = None,
+    trained_classes: Mapping[str, Sequence[str]] | None = None,
 ) -> Splits:
     """Return a job's parsed splits, from the cache if it has them.
 
@@ -85,7 +87,7 @@ def load(
         files: The result of `hashes`, which the files must still match.
         progress: Is told of each stage.
         trained_classes: For an evaluation, the model's text labels. If they are given, even as an
-            empty list, only the test files are read.
+            empty dict, only the test files are read.
     """
     data, columns = spec.data, replace(Columns.of(spec), codes_ids=True)
     wanted: tuple[Split, ...] = SPLITS if trained_classes is None else ("test",)
@@ -119,23 +121,24 @@ def load(
             parse(split, target)
 
     def fill(folder: Path) -> None:
-        holds_out, classes = data.holds_out and "train" in wanted, columns.classes
+        holds_out = data.holds_out and "train" in wanted
         parse("train", folder / ("all" if holds_out else "train"))
         learned = notations.learned()
-        if classes:
-            classes.close_on(classes.seen if trained_classes is None else trained_classes)
+        classes = labels.seen(columns.labels) if trained_classes is None else trained_classes
+        labels.close(columns.labels, classes)
         if holds_out:
             hold_out(spec, Parsed(folder / "all"), folder, progress)
             (folder / "all").unlink()
         else:
             parse("validation", folder / "validation")
+        if data.negative_sample_rate and "train" in wanted:
+            downsample(folder / "train", data.negative_sample_rate, spec.training.seed, progress)
         parse("test", folder / "test")
         warnings = list(dict.fromkeys([*notations.notes.values(), *notes]))[:MOST_NOTES]
-        (folder / _SUMMARY).write_text(
-            json.dumps([sorted(classes.seen) if classes else [], learned, warnings])
-        )
+        (folder / _SUMMARY).write_text(json.dumps([classes, learned, warnings]))
 
-    seed = spec.training.seed if data.validation_fraction and not data.time_column else None
+    is_random = data.negative_sample_rate or (data.validation_fraction and not data.time_column)
+    seed = spec.training.seed if is_random else None
     key = [data.model_dump(exclude={"transforms"}), repr(columns), seed, files, trained_classes]
     dataset_ids = list(filter(is_dataset_id, data.sources(*wanted)))
     folder = cache.folder(key, dataset_ids, fill, progress)

@@ -204,8 +204,8 @@ def _create(
         raise Busy(
             f"The queue is full, at {limit:,}. Wait, cancel a job, or raise ROWWISE_QUEUE_LIMIT."
         )
-    sources = spec.data.all_sources if trains else spec.data.sources("test")
-    for dataset_id in (dataset_ids := sorted(filter(is_dataset_id, sources))):
+    sources = spec.all_sources if trains else spec.data.sources("test")
+    for dataset_id in (dataset_ids := sorted(set(filter(is_dataset_id, sources)))):
         datasets.get(session, dataset_id, lock=True)
     job = jobs.create(
         session,

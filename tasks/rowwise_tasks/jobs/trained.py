@@ -1,16 +1,16 @@
 """Reads the model that a job has trained from one of its checkpoints."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy.orm import Session
 
-from rowwise.encoding.encoder import Encoder
+from rowwise.encoding.encoder import Encoder, classes_in
 from rowwise.encoding.notation import Notation
 from rowwise.families.architecture import Architecture
 from rowwise.families.base import ModelFamily
-from rowwise.families.registry import NoFamily
+from rowwise.families.calibration import Calibration
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.trained import TrainedModel
 from rowwise_tasks.config import Config
@@ -43,24 +43,29 @@ def of_name(name: str) -> Finder:
 
 
 def best(database: Database, find: Finder) -> dict[str, Any]:
-    """Return a job's `job_id`, its `spec` and its best checkpoint's `manifest`, as stored."""
+    """Return a job's `job_id`, its `spec` and its best checkpoint's `manifest`, less the report."""
     with database.read() as session:
         job = find(session)
         manifest = checkpoints.best(session, job).manifest
-        return {"job_id": job.id, "spec": job.spec, "manifest": manifest}
+        return {"job_id": job.id, "spec": job.spec, "manifest": manifest | {"report": None}}
 
 
 def family_of(spec: JobSpec) -> ModelFamily:
     """Return a spec's model family, or raise `Conflict` if that is not installed here."""
     try:
         return spec.model.family()
-    except NoFamily as error:
+    except ValueError as error:
         raise Conflict(str(error)) from None
 
 
 def architecture_of(spec: JobSpec, encoder: Encoder) -> Architecture:
     """Return the architecture of a spec's model, with the table sizes of a fitted encoder."""
-    return encoder.architecture(family_of(spec), spec.task, spec.embedding.widths)
+    architecture = encoder.architecture(family_of(spec), spec.task, spec.embedding.widths)
+    try:
+        architecture.dense_shapes()
+    except ValueError as error:  # Its package here may differ from the one that validated it.
+        raise Conflict(str(error)) from None
+    return architecture
 
 
 def encoder_of(database: Database, manifest: Manifest) -> Encoder:
@@ -70,11 +75,11 @@ def encoder_of(database: Database, manifest: Manifest) -> Encoder:
 
 def labels_and_notations(
     database: Database, manifest: Manifest
-) -> tuple[list[str], dict[str, Any]]:
+) -> tuple[dict[str, Sequence[str]], dict[str, Any]]:
     """Return a checkpoint's text labels and `data.notations`, without loading vocabularies."""
     summary = json.loads(PackReader(database, manifest.encoder)("summary").tobytes())
     notations = {column: Notation(*how) for column, how in summary.get("notations", {}).items()}
-    return summary.get("classes", []), as_known(notations)
+    return classes_in(summary), as_known(notations)
 
 
 def catalog_of(database: Database, manifest: Manifest, histories: bool = True) -> Catalog:
@@ -89,7 +94,11 @@ def load(database: Database, spec: JobSpec, manifest: Manifest) -> TrainedModel:
     encoder = encoder_of(database, manifest)
     architecture, read = architecture_of(spec, encoder), VariableReader(database, manifest)
     weights = {path: read(path) for path in sorted(architecture.shapes())}
-    return TrainedModel(architecture, encoder, weights, catalog_of(database, manifest))
+    catalog, calibration = (
+        catalog_of(database, manifest),
+        manifest.state.calibration or Calibration(),
+    )
+    return TrainedModel(architecture, encoder, weights, catalog, calibration=calibration)
 
 
 def reread_catalog(

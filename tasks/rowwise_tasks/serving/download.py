@@ -2,6 +2,7 @@
 
 from typing import IO
 
+from rowwise.families.calibration import Calibration
 from rowwise.inference import model_file
 from rowwise_tasks.data import cataloguing
 from rowwise_tasks.errors import Conflict
@@ -34,7 +35,8 @@ def write_model_file(
             columns = cataloguing.likely_columns(encoder)
             catalog = reread_catalog(database, service.config, spec, manifest, encoder, columns)
         architecture, read = architecture_of(spec, encoder), VariableReader(database, manifest)
-        model_file.write(file, spec.model.type, architecture, encoder, read, origin, catalog)
+        fitted = catalog, manifest.state.calibration or Calibration()
+        model_file.write(file, spec.model.type, architecture, encoder, read, origin, *fitted)
     except DamagedBlob as error:
         if best(database, of_job(job_id)) == stored:
             raise Conflict(f"The best checkpoint cannot be read. {error}") from None

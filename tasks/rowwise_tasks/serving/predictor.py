@@ -15,7 +15,7 @@ from typing import Any
 from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.encoder import BadRows
 from rowwise.encoding.frames import Row
-from rowwise.inference.recommending import BadOption, column_for
+from rowwise.inference.recommending import BadOption, RankBy, column_for
 from rowwise.inference.trained import TrainedModel
 from rowwise.settings.faults import Fault
 from rowwise.tpu.protos import configuration_text
@@ -95,7 +95,7 @@ def answer(models: ModelCache, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _predict(model: TrainedModel, rows: list[str]) -> dict[str, Any]:
-    predictions: list[float] = []
+    predictions: list[Any] = []
     unknown = Counter[str]()
     for batch in _parsed_in_parts(rows):
         try:
@@ -133,6 +133,7 @@ def _recommend(
     column: str | None,
     exclude_seen: bool,
     candidates: list[Any] | None,
+    rank_by: RankBy = None,
 ) -> dict[str, Any]:
     rows = _parsed(request["rows"])
     recommender = model.recommender(column := column_for(model.encoder, rows, column))
@@ -154,7 +155,9 @@ def _recommend(
         detail = f"With this k and {count:,} candidates, send at most {most:,} rows at a time."
         raise BadOption(("rows",), detail)
     return {
-        "recommendations": json.dumps(recommender.lists(rows, queries, k, exclude_seen, chosen)),
+        "recommendations": json.dumps(
+            recommender.lists(rows, queries, k, exclude_seen, chosen, rank_by)
+        ),
         "column": column,
         "user_column": recommender.roles.user,
         "unknown_ids": recommender.unknown_ids(queries),

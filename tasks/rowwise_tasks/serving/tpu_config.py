@@ -43,7 +43,9 @@ def fields_of(service: Service, job_id: str) -> tuple[Fields, bool]:
     inputs = inputs_of(embedding.table_of, embedding.multi)
     architecture = Architecture(family_of(spec), spec.task, tables, inputs, 0)
     layout = layout_of(spec, [table.path for table in architecture.table_variables()])
-    owners = {name: spec.optimizers[name] for name in sorted(set(layout.owners.values()))}
+    owners = {
+        name: spec.optimizers[name] for name in spec.optimizers if name in layout.owners.values()
+    }
     if faults := [
         _no_proto(name, entry.type)
         for name, entry in owners.items()

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, Discriminator, Field, Tag, WrapValidator, field_serializer
 
 from rowwise.encoding.roles import Roles
-from rowwise.encoding.transforms import TransformType
+from rowwise.encoding.transforms import BUCKETED, Transform, TransformType
 from rowwise.families.tasks import TaskName
 from rowwise_tasks.spec.fields import BRANCHES, Name, Path, Section
 
@@ -128,11 +128,11 @@ def _branch(value: Any) -> str:
     return _ENTRY if isinstance(value, dict | Entry) else _ONE
 
 
-_Source = Annotated[
+Source = Annotated[
     Annotated[Location, Tag(_ONE)] | Annotated[Entry, Tag(_ENTRY)], Discriminator(_branch)
 ]
 Sources = Annotated[
-    Annotated[_Source, Tag(_ONE)] | Annotated[list[_Source], Field(min_length=1), Tag(_LIST)],
+    Annotated[Source, Tag(_ONE)] | Annotated[list[Source], Field(min_length=1), Tag(_LIST)],
     Discriminator(lambda value: _LIST if isinstance(value, list) else _ONE),
 ]
 
@@ -155,14 +155,33 @@ class TransformSpec(Section):
 
     type: TransformType = "standardize"
     """The transform to apply. `standardize` scales to a mean of 0 and a standard deviation of 1,
-    `signed_log` takes a logarithm first, and `quantile_buckets` gives a one-hot vector."""
+    and `signed_log` takes a logarithm first. `quantile_buckets` gives a one-hot vector, and
+    `piecewise_linear` a smooth version of it. `calendar` gives a time's hour and weekday."""
     buckets: Annotated[int, Field(ge=2, le=1024)] | None = None
-    """The number of buckets for the `quantile_buckets` transform. The default is 32."""
+    """The number of buckets for `quantile_buckets` or `piecewise_linear`. The default is 32."""
+    missing_indicator: bool | None = None
+    """Whether `standardize` or `signed_log` adds an input that is 1 where the value is missing. The
+    other transforms always tell a missing value apart."""
 
     @property
-    def bucket_count(self) -> int:
-        """The number of buckets, or 0 for a transform that has none."""
-        return (self.buckets or DEFAULT_BUCKETS) if self.type == "quantile_buckets" else 0
+    def unfitted(self) -> Transform:
+        """The transform before it has seen any rows, which already has its final width."""
+        buckets = (self.buckets or DEFAULT_BUCKETS) if self.type in BUCKETED else 0
+        is_flagged = bool(self.missing_indicator) and not buckets and self.type != "calendar"
+        return Transform(type=self.type, buckets=buckets, missing_indicator=is_flagged)
+
+
+class LabelSpec(Section):
+    """One of several labels that a model predicts at once."""
+
+    task: Literal["binary", "regression"]
+    """Whether the label is one of two classes (`binary`), or a number (`regression`)."""
+    weight: Annotated[float, Field(gt=0, le=1e6)] = 1.0
+    """The weight of this label's loss in the sum that training minimizes."""
+    positive_label: Labels | None = None
+    """The text, or list of texts, that counts as positive in a `binary` label."""
+    negative_label: Labels | None = None
+    """The text, or list of texts, that is known to be negative."""
 
 
 class Data(Section):
@@ -188,9 +207,12 @@ class Data(Section):
     checkpoint, and the results are the job's `test_metrics`."""
     label: Name | None = None
     """The column to predict. Leave it out for retrieval, which has no label."""
-    task: TaskName
+    labels: Annotated[dict[Name, LabelSpec], Field(min_length=1, max_length=32)] | None = None
+    """Several labels to predict at once, by their columns, in place of `label` and `task`. A row
+    may leave any of them blank."""
+    task: TaskName | None = None
     """What the model predicts: a number (`regression`), one of two classes (`binary`), or the items
-    that a user will choose (`retrieval`)."""
+    that a user will choose (`retrieval`). It is required, unless you give `labels`."""
     user: Name | None = None
     """The column of user ids. Retrieval and the `two_tower` model need it."""
     item: Name | None = None
@@ -205,6 +227,14 @@ class Data(Section):
     even if the training rows lack it, or it resembles a `positive_label`."""
     weight_column: Name | None = None
     """The column of sample weights, which weight each row in the loss and the metrics."""
+    negative_sample_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of a `binary` task's negative training rows to keep, such as 0.1. The model
+    corrects for it, so its probabilities stay true. Validation and test rows are all kept."""
+    group_column: Name | None = None
+    """The column, such as a user or a session, within whose values a binary label's rows are ranked
+    for `gauc`, recall and NDCG."""
+    segments: Annotated[list[Name], Field(max_length=10)] | None = None
+    """Columns, such as a country, for each of whose values the metrics are also reported."""
     numeric: list[Name] = []
     """The columns that the model reads as numbers."""
     transforms: dict[Name, TransformSpec] | None = None
@@ -237,6 +267,30 @@ class Data(Section):
         return [each.source for split in splits for each in self.inputs(split).values()]
 
     @property
+    def label_specs(self) -> dict[Path, tuple[str, LabelSpec]]:
+        """Each label's column and settings, by the path of the section that has those settings."""
+        if self.labels:
+            return {("data", "labels", name): (name, x) for name, x in sorted(self.labels.items())}
+        if self.label is None:
+            return {}
+        spec = LabelSpec(
+            task="binary" if self.task == "binary" else "regression",
+            positive_label=self.positive_label,
+            negative_label=self.negative_label,
+        )
+        return {("data",): (self.label, spec)}
+
+    @property
+    def groupings(self) -> list[str]:
+        """The columns by which held-out rows are grouped for their metrics, each once."""
+        return list(dict.fromkeys(filter(None, (self.group_column, *(self.segments or ())))))
+
+    @property
+    def numeric_widths(self) -> dict[str, int]:
+        """How many of the model's inputs each numeric column becomes."""
+        return {column: self.transform_of(column).unfitted.width for column in self.numeric}
+
+    @property
     def all_sources(self) -> list[str]:
         """The sources of all three splits."""
         return self.sources(*SPLITS)
@@ -252,11 +306,6 @@ class Data(Section):
         if self.user is None or self.item is None:
             return None
         return Roles(self.user, self.item, sorted(self.item_features or ()))
-
-    @property
-    def dataset_ids(self) -> list[str]:
-        """The uploaded data sets among the sources."""
-        return list(filter(is_dataset_id, self.all_sources))
 
     @property
     def missing(self) -> list[str]:

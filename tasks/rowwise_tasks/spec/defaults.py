@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from rowwise.families.several_labels import SeveralLabels
+from rowwise.families.tasks import TASKS
 from rowwise_tasks.spec.job import JobSpec, Optimizer
 
 _EPOCHS = 10
@@ -31,6 +33,12 @@ def with_defaults(spec: JobSpec) -> JobSpec:
         update={"tables": tables, "embedding_dim": spec.embedding.embedding_dim or shared}
     )
     return spec.model_copy(update=changes)
+
+
+def monitor_in(stored: dict[str, Any]) -> str:
+    """Return the name of the metric that a stored spec monitors, without parsing all of it."""
+    task = TASKS.get(stored["data"].get("task"), SeveralLabels)
+    return stored["training"].get("monitor") or task.monitor.name
 
 
 def with_notations(document: dict[str, Any], notations: dict[str, Any]) -> dict[str, Any]:

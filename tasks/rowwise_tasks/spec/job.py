@@ -7,14 +7,17 @@ from pydantic import ConfigDict, Field, model_validator
 
 from rowwise.encoding.bags import MultiValued
 from rowwise.families.base import ModelFamily
+from rowwise.families.metrics import LIST_LENGTH
+from rowwise.families.monitor import Metric
 from rowwise.families.registry import family_named, family_names
-from rowwise.families.tasks import TASKS, Task
+from rowwise.families.several_labels import Head, SeveralLabels
+from rowwise.families.tasks import REGRESSION, TASKS, Binary, Task
 from rowwise.settings.optimizers import OptimizerSettings, SM3Settings, YogiSettings
 from rowwise.settings.parameters import PARAMETERS
 from rowwise.settings.stock import STOCK
 from rowwise.settings.tables import Combiner
 from rowwise_tasks.config import Accelerator
-from rowwise_tasks.spec.data import Data
+from rowwise_tasks.spec.data import Data, Entry, Format, Input, Source
 from rowwise_tasks.spec.fields import Count, Name, Section, Tags
 
 OPTIMIZERS: dict[str, type[OptimizerSettings]] = {
@@ -46,6 +49,12 @@ class TableSpec(Section):
     combiner: Combiner | None = None
     """How the embeddings of several ids in one cell are pooled into one vector. The default is
     `mean`."""
+    initial_vectors: Source | None = None
+    """A source of pretrained vectors to start the table from, with the columns `id` and `vector`,
+    as `export_vectors` writes them."""
+    frozen: bool | None = None
+    """Whether the table's embeddings stay as they start: as `initial_vectors`, or as in the parent
+    of a warm start. No optimizer owns them."""
 
 
 class FeatureSpec(Section):
@@ -112,6 +121,15 @@ class Embedding(Section):
         """
         short_form = dict.fromkeys(self.columns, TableSpec(min_count=self.min_count or 1))
         return dict(sorted((short_form | self.tables).items()))
+
+    @property
+    def pretrained(self) -> dict[str, Input]:
+        """The source and format of each table's `initial_vectors`, by the table's name."""
+        return {
+            name: Input(x.source, x.format) if isinstance(x, Entry) else Input(x, Format())
+            for name, table in sorted(self.tables.items())
+            if (x := table.initial_vectors)
+        }
 
     @property
     def multi(self) -> dict[str, MultiValued]:
@@ -236,6 +254,14 @@ class Training(Section):
     eval_every_steps: Count | None = None
     """The number of steps between evaluations on the validation rows. The default is one epoch. The
     last step is always evaluated too, and may turn out to be the best."""
+    monitor: Annotated[str, Field(min_length=1, max_length=250)] | None = None
+    """The validation metric that picks the best checkpoint, and drives early stopping and sweeps.
+    The default is `rmse`, `auc`, `ndcg_at_10` or, with several labels, `total_loss`."""
+    calibration: Literal["platt"] | None = None
+    """How to calibrate the predictions on the validation rows. `platt` fits a slope and an
+    intercept to each label's scores, which the model then applies wherever it predicts."""
+    top_k: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """The k of recall and NDCG. The default is 10, which retrieval always reports too."""
     early_stopping_patience: Count | None = None
     """Stop training after this many evaluations in a row without a new best result."""
     checkpoint_every_steps: Count | None = None
@@ -337,8 +363,31 @@ class JobSpec(Section):
 
     @property
     def task(self) -> Task:
-        """The task that `data.task` names."""
-        return TASKS[self.data.task]
+        """The task that `data.task` or `data.labels` describes."""
+        data = self.data
+        if data.labels:
+            return SeveralLabels({name: Head(x.task, x.weight) for name, x in data.labels.items()})
+        if data.task == Binary.name and data.negative_sample_rate:
+            return Binary(data.negative_sample_rate)
+        return (
+            TASKS[data.task] if data.task else REGRESSION
+        )  # Validation reports that it lacks one.
+
+    @property
+    def top_k(self) -> int:
+        """The k of recall and NDCG."""
+        return self.training.top_k or LIST_LENGTH
+
+    @property
+    def monitor(self) -> Metric:
+        """The metric that picks the best checkpoint."""
+        name = self.training.monitor
+        return Metric.named(name) if name else self.task.monitor
+
+    @property
+    def all_sources(self) -> list[str]:
+        """Every source that training reads: the three splits, and any pretrained vectors."""
+        return [*self.data.all_sources, *(x.source for x in self.embedding.pretrained.values())]
 
     @property
     def optimizers(self) -> dict[str, Optimizer]:

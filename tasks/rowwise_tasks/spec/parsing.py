@@ -23,7 +23,7 @@ _REQUIRED: dict[str | int, tuple[str, Any]] = {
     "data": ("an object with train, label and task", {}),
     "train": ("the id of an uploaded data set, or a path under ROWWISE_DATA_ROOTS", UNREADABLE),
     "source": ("the id of an uploaded data set, or a path under ROWWISE_DATA_ROOTS", UNREADABLE),
-    "task": ("'regression', 'binary' or 'retrieval'", "regression"),
+    "task": ("'binary' or 'regression'", "regression"),
     "embedding": ('the id columns, as in {"columns": ["user", "item"]}', {}),
     "table": ("the name of one of embedding.tables", UNREADABLE),
     "type": ("a kind of optimizer, such as 'sparse_adagrad' or 'yogi'", UNREADABLE),
@@ -95,6 +95,7 @@ def _path_of(details: ErrorDetails) -> Path:
     """Return an error's path in the user's document, without the steps that Pydantic adds."""
     path = details["loc"][:-1] if details["loc"][-1:] == ("[key]",) else details["loc"]
     is_source = path[:1] == ("data",) and path[1:2] in [(split,) for split in SPLITS]
+    is_source |= path[:2] == ("embedding", "tables") and path[3:4] == ("initial_vectors",)
     return tuple(key for key in path if key not in BRANCHES) if is_source else path
 
 

@@ -8,9 +8,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
+from rowwise.families.calibration import Calibration
 from rowwise_tasks.errors import Conflict
+from rowwise_tasks.store.report import Report
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 StepKind = Literal["xla", "kernels", "mlp"]
 """Which implementation of the training step a run uses. A stored `mlp` goes on as `kernels`."""
@@ -33,6 +35,10 @@ class RunState(BaseModel):
     metrics: dict[str, float] = {}
     metrics_iterations: int | None = None
     """The step at which `metrics` were evaluated."""
+    calibration: Calibration | None = None
+    """What that evaluation fitted, if the spec sets `training.calibration`."""
+    lowest_log_loss: tuple[float, int] | None = None
+    """A binary task's lowest validation log loss so far, and its step."""
     best_metrics: dict[str, float] = {}
     best_iterations: int | None = None
     score_to_beat: float | None = None
@@ -99,6 +105,8 @@ class Manifest(BaseModel):
     """The SHA-256 of each source that is no upload, and so might change."""
     made_with: dict[str, str]
     """The libraries and the devices, on which a result's last bits depend."""
+    report: Report | None = None
+    """The details of this step's evaluation, if that was the best so far."""
     best: "Manifest | None" = None
     """The best checkpoint so far, if that is an earlier one. A restored job needs it too."""
 

@@ -125,6 +125,8 @@ class Job(Base):
     test_metrics: Mapped[Json] = mapped_column(default=dict, server_default="{}")
     baseline_metrics: Mapped[Json] = mapped_column(default=dict, server_default="{}")
     test_baseline_metrics: Mapped[Json] = mapped_column(default=dict, server_default="{}")
+    test_report: Mapped[Json | None] = mapped_column(JSON(none_as_null=True), deferred=True)
+    """The `Report` that goes with `test_metrics`."""
     preparation: Mapped[Json | None] = mapped_column(JSON(none_as_null=True))
     """The `stage` and its `share_done`, while the running attempt prepares its data."""
 
@@ -331,6 +333,8 @@ class Sweep(Base):
     parallel: Mapped[int]
     seed: Mapped[int]
     prune: Mapped[bool]
+    monitor: Mapped[str | None]
+    """The metric by which trials are compared. Sweeps from before schema 0007 have none."""
     warnings: Mapped[list[str]]
     dataset_ids: Mapped[list[str]]
     memory_limit: Mapped[int]

@@ -4,26 +4,29 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from rowwise.families.tasks import TASKS, Task
+from rowwise.families.tasks import TASKS
 from rowwise.settings.faults import Fault
 from rowwise_tasks.data.data_file import warning_on_ids
 from rowwise_tasks.data.sample import estimate_ids
 from rowwise_tasks.data.sources import Source
 from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.data import Format
-from rowwise_tasks.spec.defaults import suitable_accumulator
 from rowwise_tasks.spec.fields import Name, Path, Section
 from rowwise_tasks.suggestion.profiles import Profile
+from rowwise_tasks.suggestion.recipes import (
+    Recipe,
+    recipe_for,
+    training_for,
+    transforms_for,
+    validation_fraction,
+)
 from rowwise_tasks.suggestion.sampling import ProfiledSample, sample_of
 from rowwise_tasks.suggestion.target import target_of
 from rowwise_tasks.suggestion.uses import Use, use_of
 
 _HASHED_FROM = 5_000_000
-_MANY_ROWS = 20_000
-_ROWS_TO_SPARE = 1_000_000
 
 
 class Goal(Section):
@@ -38,6 +41,8 @@ class Goal(Section):
     """The column of user ids. Give it together with `item`."""
     item: Name | None = None
     """The column of item ids. Give it together with `user`."""
+    time: Name | None = None
+    """The column of times. If it is given, the latest rows are held out, and not random ones."""
     format: Format = Format()
     """How to read the file."""
 
@@ -52,21 +57,6 @@ class Suggestion(NamedTuple):
     """Why each column that the spec does not use was left out."""
     warnings: list[str]
     """What the reader skipped or guessed."""
-
-
-class _Recipe(NamedTuple):
-    """A model and its training settings, which suit one kind of data."""
-
-    model: dict[str, Any]
-    comment: str
-    width: int
-    epochs: int
-    table_rate: float = 0.1
-    dense_rate: float = 0.01
-    examples: float = 10
-    """How many examples the initial accumulator stands for. More makes an id's first steps
-    smaller."""
-    min_count: int = 1
 
 
 def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> Suggestion:
@@ -84,7 +74,7 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     """
     _check(goal)
     title = PurePath(name).name.partition(".")[0][:200] or "job"
-    named = [*filter(None, (goal.label, goal.user, goal.item))]
+    named = [*filter(None, (goal.label, goal.user, goal.item, goal.time))]
     sample = sample_of(sources, goal.format, named, goal.label)
     columns = {profile.name: profile for profile in sample.profiles}
     data: dict[str, Any] = {"train": location}
@@ -103,19 +93,18 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
         data |= {"user": goal.user, "item": goal.item}
         uses |= dict.fromkeys((goal.user, goal.item), Use("id"))
     _require_an_id(uses, columns)
-    ids = {
-        n: _count_ids(columns[n], use, sample)
-        for n, use in uses.items()
-        if use.kind in ("id", "ids")
-    }
-    if numeric := [columns[name] for name, use in uses.items() if use.kind == "number"]:
-        data["numeric"] = [column.name for column in numeric]
-        if transforms := _transforms(numeric, sample.file_rows):
+    ids = {n: _count_ids(columns[n], use, sample) for n, use in uses.items() if use.has_table}
+    numeric = {name: use for name, use in uses.items() if use.is_numeric}
+    times = [name for name, use in numeric.items() if use.kind == "time"]
+    task, rows = TASKS[data["task"]], sample.file_rows
+    recipe = recipe_for(task, list(ids.values()), len(numeric), rows)
+    if numeric:
+        data["numeric"] = list(numeric)
+        if transforms := transforms_for([columns[name] for name in numeric], times, rows):
             data["transforms"] = transforms
-    data["validation_fraction"] = 0.1 if sample.file_rows < _ROWS_TO_SPARE else 0.02
-    comments["data", "validation_fraction"] = "Held out at random, to choose the best checkpoint."
-
-    recipe = _recipe(TASKS[data["task"]], list(ids.values()), len(numeric), sample.file_rows)
+    data["validation_fraction"] = validation_fraction(rows)
+    data |= {"time_column": goal.time} if goal.time else {}
+    comments["data", "validation_fraction"] = _on_the_split(goal.time, times)
     comments["model",] = recipe.comment
     for name, count in ids.items():
         comments["embedding", "tables", name] = f"{about}{count:,} ids."
@@ -124,11 +113,13 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
         "data": data,
         "embedding": _embedding(ids, uses, recipe, goal),
         "model": recipe.model,
-        **_training(recipe, sample.file_rows),
+        **training_for(task, recipe, rows),
     }
     comments["optimizer", "tables"] = "It changes only the rows that a batch looks up."
     comments["training",] = "The checkpoint with the best validation score is the model."
-    left_out = {name: use.reason for name, use in uses.items() if use.kind == "none"}
+    left_out = {
+        name: use.reason for name, use in uses.items() if use.kind == "none" and name != goal.time
+    }
     unusable: dict[str, str] = {}
     for _, column, reason, examples in sample.unusable:
         if column or examples:  # A delimiter at the end of each line makes a column of nothing.
@@ -138,12 +129,20 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     return Suggestion(spec, comments, unusable | left_out, warnings)
 
 
+def _on_the_split(chosen: str | None, times: list[str]) -> str:
+    """Return the comment on the validation rows, which offers a split by time if there is one."""
+    if chosen:
+        return "The latest rows are held out, to choose the best checkpoint."
+    offer = f" To hold out the latest rows, add time_column: {times[0]!r}." if times else ""
+    return f"Held out at random, to choose the best checkpoint.{offer}"
+
+
 def _doubts(
     sample: ProfiledSample, uses: dict[str, Use], label: str | None, file: str
 ) -> Iterator[str]:
     """Yield the warnings that a job on this spec would give about its columns."""
     for column in sample.profiles:
-        is_number = column.name == label or uses[column.name].kind == "number"
+        is_number = column.name == label or uses[column.name].is_numeric
         if is_number and column.name in sample.doubts:
             yield sample.doubts[column.name]
         if not is_number and (warning := warning_on_ids(file, column.name, column.texts)):
@@ -179,15 +178,15 @@ def _unused(use: Use) -> Use:
 def _require_an_id(uses: dict[str, Use], columns: dict[str, Profile]) -> None:
     """Make sure that some column is an id, since every model needs a table.
 
-    If none is, the column of whole numbers with the fewest distinct values becomes one.
+    If none is, the numeric column with the fewest distinct values serves as one too.
     """
-    if any(use.kind in ("id", "ids") for use in uses.values()):
+    if any(use.has_table for use in uses.values()):
         return
-    whole = [name for name, use in uses.items() if use.kind == "number" and columns[name].is_whole]
-    if not whole:
-        detail = "No other column has ids or categories that repeat, and a model needs one."
+    numbers = [name for name, use in uses.items() if use.kind == "number"]
+    if not numbers:
+        detail = "No other column has numbers, or ids that repeat, and a model needs one."
         raise Invalid([Fault(("label",), detail)])
-    uses[min(whole, key=lambda name: columns[name].distinct)] = Use("id")
+    uses[min(numbers, key=lambda name: columns[name].distinct)] = Use("both")
 
 
 def _count_ids(column: Profile, use: Use, sample: ProfiledSample) -> int:
@@ -196,56 +195,8 @@ def _count_ids(column: Profile, use: Use, sample: ProfiledSample) -> int:
     return estimate_ids(pa.chunked_array([column.texts]), sample.rows / sample.file_rows, 1)
 
 
-def _transforms(numeric: list[Profile], rows: int) -> dict[str, Any]:
-    """Choose buckets for whole numbers if there are many rows, and a log for skewed ones."""
-
-    def transform(column: Profile) -> str | None:
-        if rows >= _MANY_ROWS and column.is_whole:
-            return "quantile_buckets"
-        with np.errstate(all="ignore"):
-            skew = (
-                np.mean((column.present - column.present.mean()) ** 3) / column.present.std() ** 3
-            )
-        return "signed_log" if abs(skew) > 2 else None
-
-    chosen = {column.name: kind for column in numeric if (kind := transform(column))}
-    if len(chosen) == len(numeric) > 1 and len(set(chosen.values())) == 1:
-        chosen = {"*": chosen[numeric[0].name]}
-    return {name: {"type": kind} for name, kind in chosen.items()}
-
-
-def _recipe(task: Task, ids: list[int], numeric: int, rows: int) -> _Recipe:
-    """Choose a recipe from the task, the number of ids in each column and the number of rows."""
-
-    def factorization(l2: float) -> dict[str, Any]:
-        return {"type": "factorization", "embedding_l2": l2}
-
-    if task.ranks_items:
-        return _Recipe(
-            factorization(0.05),
-            "A dot product of the user's row and the item's.",
-            64,
-            15,
-            examples=1,
-        )
-    if 1 < len(ids) <= 4 and sorted(ids)[-2] >= 20:
-        comment = "Dot products of the ids' rows. The L2 keeps them from learning rows by heart."
-        return _Recipe(
-            factorization(0.03 if task.has_classes else 0.07), comment, 32, 12, examples=15
-        )
-    if len(ids) > 1 and sum(ids) > rows / 4:
-        comment = "Most ids are rare, so a simple model with small steps does best."
-        return _Recipe(factorization(0.04), comment, 16, 8, 0.3, examples=3000, min_count=2)
-    model = {"type": "dcn", "rank": 16, "embedding_l2": 0.01}
-    width = 8 if max(ids) < 1000 else 16
-    comment = "A deep and cross network, as the rows far outnumber the ids."
-    return _Recipe(
-        model, comment, width, 10, dense_rate=0.01, min_count=2 if max(ids) > 1000 else 1
-    )
-
-
 def _embedding(
-    ids: dict[str, int], uses: dict[str, Use], recipe: _Recipe, goal: Goal
+    ids: dict[str, int], uses: dict[str, Use], recipe: Recipe, goal: Goal
 ) -> dict[str, Any]:
     tables: dict[str, dict[str, Any]] = {}
     for name, count in ids.items():
@@ -259,28 +210,3 @@ def _embedding(
         for name in ids
     }
     return {"tables": tables, "features": features}
-
-
-def _training(recipe: _Recipe, rows: int) -> dict[str, Any]:
-    """Return the `optimizer` and `training` sections.
-
-    The batch size aims at about 150 steps an epoch, so that a small file gets enough steps.
-    """
-    batch_size = int(
-        np.clip(2 ** round(np.log2(max(1, rows / 150))), 32, 512 if rows < _ROWS_TO_SPARE else 2048)
-    )
-    epochs = recipe.epochs * 3 if rows < 3000 else max(2, min(recipe.epochs, 30_000_000 // rows))
-    accumulator = suitable_accumulator(batch_size, recipe.examples)
-    tables = {
-        "type": "sparse_adagrad",
-        "learning_rate": recipe.table_rate,
-        "initial_accumulator": accumulator,
-    }
-    dense = {"type": "yogi", "learning_rate": recipe.dense_rate, "schedule": {"type": "cosine"}}
-    return {
-        "optimizer": {
-            "tables": {"variables": ["tables/*"], **tables},
-            "dense": {"variables": ["dense/*"], **dense},
-        },
-        "training": {"epochs": epochs, "batch_size": batch_size},
-    }

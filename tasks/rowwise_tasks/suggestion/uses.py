@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rowwise.arrays import Array
+from rowwise.encoding.transforms import TIME_UNITS
 from rowwise_tasks.data.times import is_date
 from rowwise_tasks.suggestion.gains import gains_of
 from rowwise_tasks.suggestion.profiles import Profile, evenly
@@ -26,16 +27,29 @@ _FEW_VALUES = 12
 _NEARLY_ALL = 0.98
 _NOTABLE_GAIN = 0.004
 _CLEAR_GAIN = 0.03
+_ROWS_A_CODE = 50
+_TIME_IN_UNKNOWN_UNITS = "it is a time; data.time_column can split the rows by it"
 
 
 class Use(NamedTuple):
     """How a suggested spec uses one column."""
 
-    kind: Literal["id", "ids", "number", "none"]
+    kind: Literal["id", "ids", "number", "both", "time", "none"]
+    """`both` is a number that is also an id, and `time` gives its hour and weekday."""
     reason: str = ""
     """Why the column is left out, if its kind is `none`."""
     separator: str | None = None
     """What separates the ids in a cell, if its kind is `ids`."""
+
+    @property
+    def has_table(self) -> bool:
+        """Whether the column is looked up in a table."""
+        return self.kind in ("id", "ids", "both")
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the column is in `data.numeric`."""
+        return self.kind in ("number", "both", "time")
 
 
 def use_of(column: Profile, label: Array | None) -> Use:
@@ -58,7 +72,10 @@ def use_of(column: Profile, label: Array | None) -> Use:
             f"it seems to hold numbers, but not all can be read. "
             f"{column.why_no_numbers.rstrip('.')}",
         )
-    if column.numbers is not None and not column.is_whole and not _is_time(column, words):
+    if _is_time(column, words):
+        is_calendar = column.numbers is None or _counts_from_1970(column.present)
+        return Use("time") if is_calendar else Use("none", _TIME_IN_UNKNOWN_UNITS)
+    if column.numbers is not None and not column.is_whole:
         is_code = _names_a_thing(column.name) and column.share_like(_FORMATTED) > 0
         return Use("id" if is_code else "number")
     if (
@@ -68,11 +85,11 @@ def use_of(column: Profile, label: Array | None) -> Use:
     ):
         exactly = "" if column.distinct == filled else "nearly "
         return _as_bag(column) or Use("none", f"it is {exactly}unique to each row")
-    if _is_time(column, words):
-        return Use("none", "it is a time; data.time_column can split the rows by it")
     if column.numbers is None:
         return _as_bag(column) or Use("id")
-    return Use("id" if _is_id(column, words, label) else "number")
+    if _is_id(column, words, label):
+        return Use("id")
+    return Use("both" if _may_be_codes(column, words) else "number")
 
 
 def seems_numeric(column: Profile) -> bool:
@@ -116,7 +133,7 @@ def _is_amount(column: Profile, words: set[str], label: Array | None) -> bool:
 
     Predicting the label is not enough: a serial number does so too if the file is sorted by label.
     """
-    if column.numbers is None or _names_a_thing(column.name) or _is_time(column, words):
+    if column.numbers is None or _names_a_thing(column.name):
         return False
     if words & _AMOUNT_WORDS or column.share_like(r"[\p{Sc}%,]"):
         return True
@@ -140,6 +157,17 @@ def _is_time(column: Profile, words: set[str]) -> bool:
     if 1e11 < low < high < 4e12 and np.all(column.present % 1000 == 0):
         return True  # Milliseconds, as pandas writes JSON.
     return bool(words & _TIME_WORDS) and (low > 1e7 or 30_000 < low < high < 60_000)
+
+
+def _counts_from_1970(times: Array) -> bool:
+    """Return whether numbers are seconds since 1970, or thousandths of them, and not digits."""
+    seconds = times / 1000.0 ** np.searchsorted(TIME_UNITS, times, "right")
+    return bool(seconds.min() > 1e8 and seconds.max() < 1.9e9)  # 2024123123 is a date and an hour.
+
+
+def _may_be_codes(column: Profile, words: set[str]) -> bool:
+    """Return whether whole numbers repeat as codes do, though they may also be quantities."""
+    return not words & _AMOUNT_WORDS and len(column.filled) >= _ROWS_A_CODE * column.distinct
 
 
 def _as_bag(column: Profile, separators: str = _SEPARATORS) -> Use | None:

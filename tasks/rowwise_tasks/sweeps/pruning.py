@@ -5,14 +5,14 @@ from collections import defaultdict
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
-from rowwise.families.tasks import DIRECTIONS
+from rowwise.families.monitor import Metric as Monitor
 from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Event, Job, Metric, Sweep, Trial
 
 _PRUNED = "pruned"
 
 
-def prune_if_behind(session: Session, job: Job) -> bool:
+def prune_if_behind(session: Session, job: Job, monitor: Monitor) -> bool:
     """Cancel a trial's job if it is behind the median, and return whether it was pruned.
 
     A pruned job stops with a checkpoint like any cancelled job, so it can still be restored.
@@ -26,9 +26,9 @@ def prune_if_behind(session: Session, job: Job) -> bool:
     compared = select(Trial.job_id).where(
         Trial.sweep_id == sweep.id, (Trial.state == "succeeded") | (Trial.job_id == job.id)
     )
-    points = select(Metric).where(Metric.job_id.in_(compared), Metric.name.in_(DIRECTIONS))
+    points = select(Metric).where(Metric.job_id.in_(compared), Metric.name == monitor.name)
     for point in session.scalars(points.order_by(Metric.iterations)):
-        curves[point.job_id].append(DIRECTIONS[point.name] * point.value)
+        curves[point.job_id].append(monitor.direction * point.value)
     own = curves.pop(job.id, [])
     if study.is_behind(own, list(curves.values())):
         job.cancel_requested = True

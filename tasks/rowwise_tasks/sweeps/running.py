@@ -14,7 +14,7 @@ from rowwise_tasks.errors import Conflict, Invalid, NotFound, Refusal
 from rowwise_tasks.jobs import submission
 from rowwise_tasks.jobs.idempotency import once
 from rowwise_tasks.jobs.service import Service
-from rowwise_tasks.spec.data import SPLITS, Data
+from rowwise_tasks.spec.data import SPLITS, Data, is_dataset_id
 from rowwise_tasks.store import datasets, jobs, sweeps
 from rowwise_tasks.store.clock import read_clock
 from rowwise_tasks.store.schema import Job, Sweep, Trial, new_id
@@ -39,7 +39,8 @@ def create(service: Service, request: SweepRequest, idempotency_key: str | None 
             spec=base,
             space={pointer: each.model_dump(exclude_none=True) for pointer, each in space.items()},
             warnings=warnings,
-            dataset_ids=sorted(sample.spec.data.dataset_ids),
+            dataset_ids=sorted(set(filter(is_dataset_id, sample.spec.all_sources))),
+            monitor=sample.spec.monitor.name,
             memory_limit=service.config.memory_limit,
             **request.model_dump(include={"trials", "parallel", "seed", "prune"}),
             **columns,
@@ -124,7 +125,9 @@ def _propose(
     from rowwise_tasks.sweeps import study  # Optuna is slow to load.
 
     space = space_of(sweep.space)
-    point = study.next_point(space, sweep.seed, trials)
+    with service.database.read() as session:
+        monitor = sweeps.monitor_of(session, sweep)
+    point = study.next_point(space, sweep.seed, trials, monitor)
     document = spec_at(sweep.spec, space, point)
     if "/name" not in space:
         document["name"] = f"{sweep.name[:180]} #{len(trials)}"
@@ -138,7 +141,7 @@ def _outage(service: Service, sweep: Sweep) -> Refusal | None:
     """Return the error of a source that cannot be opened now, which is no fault of a trial."""
     given = {split: sweep.spec["data"].get(split) for split in SPLITS}
     try:
-        for name in Data.model_validate(given | {"task": "regression"}).all_sources:
+        for name in Data.model_validate(given).all_sources:
             with reading(name), service.sources.get(name).open() as file:
                 file.read(1)
     except Refusal as refusal:
@@ -160,7 +163,7 @@ def _record_ended_trials(session: Session, sweep: Sweep) -> Sequence[Trial]:
         sweep.status, sweep.error, sweep.ended_at = "succeeded", None, read_clock(session)
         if sweep.cancel_requested:
             sweep.status = "cancelled"
-        elif not sweeps.best(trials):
+        elif all(trial.state != "succeeded" for trial in trials):
             last = trials[-1].error or "It was cancelled."
             sweep.status, sweep.error = "failed", f"No trial succeeded. The last: {last}"
     return trials

@@ -9,7 +9,7 @@ import optuna
 from optuna import distributions
 from optuna.trial import TrialState, create_trial
 
-from rowwise.families.tasks import signed_metric
+from rowwise.families.monitor import Metric
 from rowwise_tasks.store.schema import Trial
 from rowwise_tasks.sweeps.space import Dimension, Point, Space
 
@@ -23,7 +23,7 @@ _STATES = {"running": TrialState.RUNNING, "succeeded": TrialState.COMPLETE}
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 
 
-def next_point(space: Space, seed: int, trials: Sequence[Trial]) -> Point:
+def next_point(space: Space, seed: int, trials: Sequence[Trial], monitor: Metric | None) -> Point:
     """Choose the next point with the TPE sampler, and redraw a few times if it was tried."""
     known, tried = {p: _distribution(each) for p, each in space.items()}, [t.point for t in trials]
     own_seed = (seed * 1009 + len(trials)) % 2**32
@@ -34,7 +34,7 @@ def next_point(space: Space, seed: int, trials: Sequence[Trial]) -> Point:
     study.add_trials(
         create_trial(
             state=_STATES.get(trial.state, TrialState.PRUNED),
-            value=signed_metric(trial.metrics) if trial.state == "succeeded" else None,
+            value=monitor.signed(trial.metrics) if monitor and trial.state == "succeeded" else None,
             params=trial.point,
             distributions=known,
         )

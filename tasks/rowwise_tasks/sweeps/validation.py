@@ -25,7 +25,7 @@ from rowwise_tasks.validation.plan import Plan
 
 Planner = Callable[[Json], Plan]
 _SAME_ROWS = "Trials are compared on the same rows and labels, so {} cannot vary. Remove it."
-_INPUTS = ("numeric", "transforms", "item_features")
+_INPUTS = ("numeric", "transforms", "item_features", "negative_sample_rate")
 
 
 class SweepRequest(Section):
@@ -74,6 +74,9 @@ def validate_sweep(request: SweepRequest, plan_of: Planner) -> SweepPlan:
     if spec.data.validation is None and not spec.data.holds_out:
         detail = "A sweep chooses by validation rows. Raise data.validation_fraction above 0."
         faults.append(Fault(("spec", "data", "validation_fraction"), detail))
+    if len({plan.spec.monitor for plan in (prober.sample, *prober.plans)}) > 1:
+        detail = "Trials are compared by one metric, so training.monitor cannot vary."
+        faults.append(Fault(("space",), detail))
     seeds = {plan.spec.training.seed for plan in prober.plans}
     if len(seeds) > 1 and spec.data.validation_fraction and not spec.data.time_column:
         detail = (

@@ -49,14 +49,20 @@ def _score(journal: Journal, spec: JobSpec, saved: Manifest, place: placement.Pl
         ids = batch.ids.transposed() if isinstance(batch.ids, Bags) else batch.ids
         return model.scores(EncodedRows(ids, batch.numeric))[: batch.size]
 
-    known = model.architecture, model.encoder, model.catalog
+    known = spec, model.architecture, model.encoder, model.catalog
     test = HeldOut(rows.test, examples.test, *known, place.devices)
-    metrics, baseline = test.metrics(score, model.weights.__getitem__), test.baseline()
-    warnings = [*rows.notes, *encoding.unknown_id_warnings(examples), *test.warnings("test")]
+    evaluation = test.evaluate(score, model.weights.__getitem__, saved.state.calibration)
+    baseline, report = test.baseline(), evaluation.report()
+    warnings = [
+        *rows.notes,
+        *encoding.unknown_id_warnings(examples),
+        *test.warnings("test", baseline),
+    ]
     shapes = model.architecture.shapes()
     with journal.held() as (session, job):
         job.tables = {"shapes": shapes, "unknown_ids": {"test": examples.test.unknown_ids}}
         job.runtime, job.device = runtime.name, place.description
-        job.test_metrics, job.test_baseline_metrics = metrics, baseline
+        job.test_metrics, job.test_baseline_metrics = evaluation.metrics, baseline
+        job.test_report = report.model_dump()
         jobs.warn(session, job, warnings)
         jobs.succeed(session, job, f"Scored {len(rows.test):,} rows.")

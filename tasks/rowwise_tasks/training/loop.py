@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-from rowwise.families.tasks import signed_metric
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.store import checkpoints, jobs
 from rowwise_tasks.store.deltas import VariableReader
 from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.store.report import Report
 from rowwise_tasks.sweeps import pruning
 from rowwise_tasks.training.checkpointing.saver import NotFinite, Saver
-from rowwise_tasks.training.evaluation.held_out import against_baseline
+from rowwise_tasks.training.evaluation.held_out import Evaluation
+from rowwise_tasks.training.evaluation.verdicts import verdicts
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.start import Start
 from rowwise_tasks.training.step.learner import Outcome
@@ -27,7 +28,8 @@ class Run:
         self._training = start.spec.training
         self._learner, self._has_validation = start.learner, len(start.validation) > 0
         self._batches = start.examples.train.shuffled(start.order, start.state.batches)
-        self._saver = Saver(start, journal)
+        self._saver, self._monitor = Saver(start, journal), start.spec.monitor
+        self._best_report: Report | None = None
 
     def run(self, should_stop: Callable[[], bool]) -> None:
         """Train until the job ends or is cancelled, or its worker must leave."""
@@ -40,15 +42,14 @@ class Run:
                 self._learner.drain()
             self._saver.close()
             self._journal.close()
-        test_metrics = self._test() if self._is_over() else {}
+        test = self._test() if self._is_over() else None
+        report = test.report().model_dump() if test else None
         with self._journal.held() as (session, job):
-            job.test_metrics, job.total_iterations = test_metrics, self._start.total_steps
-            if self._is_over() and (
-                warning := against_baseline(
-                    self._start.spec.task, job.best_metrics, job.baseline_metrics
-                )
-            ):
-                jobs.add_event(session, job, "warning", warning)
+            job.test_metrics, job.test_report = test.metrics if test else {}, report
+            job.total_iterations = self._start.total_steps
+            if self._is_over():
+                for warning in verdicts(self._start.spec, self._state, job.baseline_metrics):
+                    jobs.add_event(session, job, "warning", warning)
             if self._out_of_patience:
                 evaluations = self._state.evaluations_without_gain
                 jobs.succeed(session, job, f"Stopped early: no gain in {evaluations} evaluations.")
@@ -80,7 +81,7 @@ class Run:
             # loss's sum: a restore may train further from here.
             self._record_loss()
             self._evaluate()
-        self._saver.begin(self._synced_state())
+        self._save()
         self._saver.wait()
 
     def _evaluate_and_save(self) -> None:
@@ -96,9 +97,13 @@ class Run:
             self._count_patience()
             if journal.sweep_id and not self._is_over():
                 with journal.held() as (session, job):
-                    journal.cancelled |= pruning.prune_if_behind(session, job)
+                    journal.cancelled |= pruning.prune_if_behind(session, job, self._monitor)
         if self._state.best_iterations == self._state.iterations or self._saving_is_due():
-            self._saver.begin(self._synced_state())
+            self._save()
+
+    def _save(self) -> None:
+        is_best = self._state.best_iterations == self._state.iterations
+        self._saver.begin(self._synced_state(), self._best_report if is_best else None)
 
     @property
     def _out_of_patience(self) -> bool:
@@ -154,33 +159,42 @@ class Run:
         start, state = self._start, self._state
         if not self._has_validation:
             return
-        metrics = start.validation.metrics(start.learner.score, start.learner.variables.read)
+        model, calibrates = start.learner, bool(self._training.calibration)
+        metrics, state.calibration, report = start.validation.evaluate(
+            model.score, model.variables.read, calibrates=calibrates
+        )
         for name, value in metrics.items():
             self._require_finite(f"The validation {name}", value)
         self._journal.record(state.iterations, metrics)
         state.metrics, state.metrics_iterations = metrics, state.iterations
-        if not state.best_metrics or signed_metric(metrics) > signed_metric(state.best_metrics):
+        if "log_loss" in metrics:
+            now = metrics["log_loss"], state.iterations
+            state.lowest_log_loss = min(state.lowest_log_loss or now, now)
+        signed = self._monitor.signed
+        if not state.best_metrics or signed(metrics) > signed(state.best_metrics):
             state.best_metrics, state.best_iterations = metrics, state.iterations
+            self._best_report = report()
 
-    def _test(self) -> dict[str, float]:
-        """Return the test metrics of the best checkpoint.
+    def _test(self) -> Evaluation | None:
+        """Evaluate the best checkpoint on the test rows, if there are any.
 
         Its weights overwrite those of the last step.
         """
-        start = self._start
+        start, calibration = self._start, self._state.calibration
         if not len(start.test):
-            return {}
+            return None
         if self._state.best_iterations not in (None, self._state.iterations):
             with self._journal.held() as (session, job):
                 best = Manifest.load(checkpoints.best(session, job).manifest)
             start.learner.variables.load_weights(VariableReader(self._journal.database, best))
-        metrics = start.test.metrics(start.learner.score, start.learner.variables.read)
-        if not all(map(math.isfinite, metrics.values())):
+            calibration = best.state.calibration
+        test = start.test.evaluate(start.learner.score, start.learner.variables.read, calibration)
+        if not all(map(math.isfinite, test.metrics.values())):
             raise Refusal("The scores of data.test are not finite. Check it for extreme values.")
-        return metrics
+        return test
 
     def _count_patience(self) -> None:
-        state, score = self._state, signed_metric(self._state.metrics)
+        state, score = self._state, self._monitor.signed(self._state.metrics)
         if state.score_to_beat is None or score > state.score_to_beat:
             state.score_to_beat, state.evaluations_without_gain = score, 0
         else:

@@ -125,7 +125,7 @@ def _plain_result(rules: tuple[str, ...]) -> Result:
             ]
             inputs = variables.read_dense(), rows, stack_lookups, ops.convert_to_tensor(numeric)
             scores.append(np.asarray(computation.scores(*inputs)))
-            _, sums = computation.gradients(*inputs, labels, steps[0].loss_weights)
+            _, sums = computation.gradients(*inputs, labels, *steps[0].by_example[2:])
             variables.optimizers.apply(
                 [ops.convert_to_tensor(lookup.rows) for lookup in stack_lookups], *sums
             )

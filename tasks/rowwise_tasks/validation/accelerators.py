@@ -80,6 +80,11 @@ def sparsecore_faults(spec: JobSpec, architecture: Architecture) -> Iterator[Fau
     if spec.task.ranks_items:
         detail = "SparseCore divides a batch, and the softmax of retrieval needs all of it."
         yield Fault(("data", "task"), f"{detail} Use another task. {support.ELSEWHERE}")
+    if architecture.has_masks:
+        detail = (
+            "SparseCore does not say which positions of a sequence have an id, as this model asks."
+        )
+        yield Fault(("model", "type"), f"{detail} {support.ELSEWHERE}")
     multi = spec.embedding.multi.items()
     pooled = [column for column, how in multi if how.weight_column or not how.max_sequence_length]
     if pooled and architecture.family.embedding_l2:

@@ -1,10 +1,12 @@
 """Warns of settings that are valid, but would hardly train or would have no effect."""
 
 import math
+import re
 from collections.abc import Iterator
 
 from rowwise.families.architecture import Architecture
 from rowwise.families.factorization import Factorization
+from rowwise.families.layers import DeepFamily
 from rowwise.settings import parameters, stock
 from rowwise.settings.faults import Fault
 from rowwise.settings.layout import OptimizerLayout
@@ -30,8 +32,11 @@ _UNSCALED = parameters.StochasticGradientDescentParameters, parameters.MomentumP
 def advise(spec: JobSpec, architecture: Architecture, layout: OptimizerLayout) -> Iterator[Fault]:
     """Yield the warnings about a valid spec's optimizers, model, sources and tables."""
     shapes = architecture.shapes()
-    for name, settings in layout.optimizers.items():
-        owned = [path for path, owner in layout.owners.items() if owner == name]
+    for name in spec.optimizers:
+        settings = layout.optimizers[name]
+        if not (owned := [path for path, owner in layout.owners.items() if owner == name]):
+            yield Fault(("optimizer", name), "All that it matches is frozen, so it trains nothing.")
+            continue
         tables = [path for path in owned if path.startswith("tables/")]
         warnings = list(_on_any_variables(settings, only_tables=tables == owned))
         if tables:
@@ -44,6 +49,12 @@ def advise(spec: JobSpec, architecture: Architecture, layout: OptimizerLayout) -
             ("model", "type"),
             "A factorization of one feature has no pairs, and learns only biases. Add a feature, "
             "or set model.type to 'mlp'.",
+        )
+    family = architecture.family
+    has_layers = any(re.search(r"/(hidden|bottom|user|item)_0/", path) for path in shapes)
+    if isinstance(family, DeepFamily) and family.dropout and not has_layers:
+        yield Fault(
+            ("model", "dropout"), "dropout has no effect, as the model has no hidden layer."
         )
     if len(set(spec.data.all_sources)) < len(spec.data.all_sources):
         yield Fault(

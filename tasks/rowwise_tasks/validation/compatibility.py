@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from rowwise.families.registry import NoFamily, family_named
 from rowwise.settings.faults import Fault
-from rowwise.settings.layout import OptimizerLayout
+from rowwise.settings.layout import FROZEN, OptimizerLayout
 from rowwise.settings.optimizers import OptimizerSettings
 from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.fields import Path
@@ -72,7 +72,7 @@ def changes(old: Any, new: Any, path: Path = ()) -> Iterator[Path]:
 def model_changes(saved: JobSpec, spec: JobSpec) -> list[Path]:
     """Return the paths at which two specs' models differ.
 
-    `embedding_l2` is left out, because no weight's shape or meaning depends on it.
+    `embedding_l2` and `dropout` are left out, because no weight's shape or meaning depends on them.
     """
     if saved.model.type != spec.model.type:  # Its arguments differ as a matter of course.
         return [("model", "type")]
@@ -81,7 +81,10 @@ def model_changes(saved: JobSpec, spec: JobSpec) -> list[Path]:
         declared = dataclasses.fields(family_named(saved.model.type))
         given = {x.name: x.default for x in declared if x.default is not dataclasses.MISSING}
         defaults = to_jsonable_python(given)
-    old, new = (defaults | each.model.arguments | {"embedding_l2": 0} for each in (saved, spec))
+    old, new = (
+        defaults | each.model.arguments | {"embedding_l2": 0, "dropout": 0}
+        for each in (saved, spec)
+    )
     return list(changes(old, new, ("model",)))
 
 
@@ -89,7 +92,11 @@ def _ownership_faults(
     saved: JobSpec, layout: OptimizerLayout, action: str, remedy: str
 ) -> Iterator[Fault]:
     before = layout_of(saved, layout.owners).owners
-    if moved := [path for path, owner in layout.owners.items() if before[path] != owner]:
+    if moved := [
+        path
+        for path, owner in layout.owners.items()
+        if before[path] != owner and FROZEN not in (before[path], owner)
+    ]:
         yield Fault(
             ("optimizer",),
             f"{action} cannot give {', '.join(moved)} to another optimizer: the checkpoint "

@@ -2,26 +2,30 @@
 
 from collections.abc import Iterator
 
+from rowwise.encoding.transforms import BUCKETED
 from rowwise.families.base import ModelFamily
 from rowwise.families.registry import NoFamily, family_named
-from rowwise.families.tasks import TASKS
 from rowwise.settings.checks import suggest
 from rowwise.settings.faults import Fault
-from rowwise_tasks.data import labels
 from rowwise_tasks.spec.data import ANY_COLUMN, Data
 from rowwise_tasks.spec.fields import Path
 from rowwise_tasks.spec.job import OPTIMIZERS, Embedding, JobSpec, Model, Optimizer, Schedule
 from rowwise_tasks.spec.parsing import UNREADABLE
+from rowwise_tasks.validation.labels import label_faults
 from rowwise_tasks.validation.roles import role_faults
+
+_MAY_BE_INPUTS = "weight_column", "time_column", "group_column"
 
 
 def column_uses(spec: JobSpec) -> dict[Path, str]:
     """Return each column that the spec reads, by the path of the field that names it."""
     uses: dict[Path, str | None] = {("data", "label"): spec.data.label}
+    uses |= {("data", "labels", name): name for name in spec.data.labels or ()}
+    uses |= {("data", "segments", i): name for i, name in enumerate(spec.data.segments or ())}
     uses |= {("data", "numeric", index): name for index, name in enumerate(spec.data.numeric)}
     uses |= {("embedding", "features", name): name for name in spec.embedding.features}
     uses |= {("embedding", "columns", i): name for i, name in enumerate(spec.embedding.columns)}
-    uses |= {("data", x): getattr(spec.data, x) for x in ("weight_column", "time_column")}
+    uses |= {("data", x): getattr(spec.data, x) for x in _MAY_BE_INPUTS}
     for name, feature in spec.embedding.features.items():
         uses["embedding", "features", name, "weight_column"] = feature.weight_column
     return {path: name for path, name in uses.items() if name and name != UNREADABLE}
@@ -48,9 +52,9 @@ def consistency_faults(spec: JobSpec) -> Iterator[Fault]:
             ("training", "max_steps"),
             "max_steps must be 1 or more, except in a warm start. Raise it, or remove it.",
         )
-    yield from (
-        fault.under("data") for fault in (*_label_faults(spec.data), *_transform_faults(spec.data))
-    )
+    yield from label_faults(spec)
+    yield from (fault.under("data") for fault in _transform_faults(spec.data))
+    yield from _frozen_faults(spec)
     yield from (fault.under("embedding") for fault in _table_faults(spec.embedding))
     yield from (fault.under("embedding") for fault in _embedding_faults(spec.embedding))
     yield from (fault.under("model") for fault in argument_faults(spec.model))
@@ -74,17 +78,18 @@ def width_faults(spec: JobSpec, family: ModelFamily) -> Iterator[Fault]:
 
 
 def _column_faults(spec: JobSpec) -> Iterator[Fault]:
+    # Headers match in any case, so names that differ only by case would be one column.
+    labels = {column.strip().casefold() for column, _ in spec.data.label_specs.values()}
     seen = set()
     for path, column in column_uses(spec).items():
-        # Headers match in any case, so these would be one column.
-        name = column.strip().casefold()
-        if name == (spec.data.label or "").strip().casefold() and path != ("data", "label"):
+        if column.strip().casefold() in labels and path[1] not in ("label", "labels", "segments"):
             yield Fault(path, f"{column!r} is the label, and cannot be an input too. Remove it.")
-        elif path[-1] in ("weight_column", "time_column") and len(path) % 2 == 0:
-            continue  # These may be inputs too.
-        elif (path[0], column) in seen:
+            continue
+        if path[-1] in _MAY_BE_INPUTS and len(path) % 2 == 0:
+            continue
+        if (use := (path[1] if path[1] == "segments" else path[0], column)) in seen:
             yield Fault(path, f"{column!r} is listed twice. Remove one.")
-        seen.add((path[0], column))
+        seen.add(use)
 
 
 def _validation_faults(spec: JobSpec) -> Iterator[Fault]:
@@ -115,40 +120,12 @@ def _validation_faults(spec: JobSpec) -> Iterator[Fault]:
             "data.validation.",
         )
     if spec.data.validation is None and spec.data.validation_fraction == 0:
-        for field in ("eval_every_steps", "early_stopping_patience"):
+        for field in ("eval_every_steps", "early_stopping_patience", "monitor", "calibration"):
             if getattr(spec.training, field) is not None:
                 yield Fault(
                     ("training", field),
                     f"{field} needs validation rows. Remove it, or raise data.validation_fraction.",
                 )
-
-
-def _label_faults(data: Data) -> Iterator[Fault]:
-    task = TASKS[data.task]
-    if task.ranks_items and data.label is not None:
-        yield Fault(
-            ("label",),
-            "Retrieval takes no label, as each row is a positive example. Remove data.label.",
-        )
-    if not task.ranks_items and data.label is None:
-        yield Fault(("label",), "label is missing. Set it to the column to predict.")
-    if data.positive_label is not None and not task.has_classes:
-        yield Fault(
-            ("positive_label",),
-            "positive_label needs the task 'binary'. Set data.task to that, or remove "
-            "positive_label.",
-        )
-    if data.negative_label is not None and data.positive_label is None:
-        yield Fault(
-            ("negative_label",),
-            "negative_label needs a positive_label. Add one, or remove negative_label.",
-        )
-    if both := labels.spellings(data.positive_label) & labels.spellings(data.negative_label):
-        yield Fault(
-            ("negative_label",),
-            f"Both positive_label and negative_label list {labels.listed(both)}. Keep each label "
-            "in only one of them.",
-        )
 
 
 def _transform_faults(data: Data) -> Iterator[Fault]:
@@ -159,11 +136,25 @@ def _transform_faults(data: Data) -> Iterator[Fault]:
                 f"The transform for {column!r} matches no column of data.numeric. Add the column "
                 "there, or remove the transform.",
             )
-        if transform.buckets and not transform.bucket_count:
+        if transform.buckets and not transform.unfitted.buckets:
             yield Fault(
                 ("transforms", column, "buckets"),
-                "buckets needs the type 'quantile_buckets'. Set that type, or remove buckets.",
+                "buckets needs the type 'quantile_buckets' or 'piecewise_linear'. Set such a type, "
+                "or remove buckets.",
             )
+        if transform.missing_indicator is not None and transform.type in (*BUCKETED, "calendar"):
+            detail = f"{transform.type!r} always tells a missing value apart. Remove this."
+            yield Fault(("transforms", column, "missing_indicator"), detail)
+
+
+def _frozen_faults(spec: JobSpec) -> Iterator[Fault]:
+    for name, table in spec.embedding.tables.items():
+        if table.frozen and not (table.initial_vectors or spec.warm_start):
+            detail = "A frozen table would keep its random rows. Give it initial_vectors."
+            yield Fault(("embedding", "tables", name, "frozen"), detail)
+        if table.frozen and table.initial_vectors and table.min_count > 1:
+            detail = "A frozen table knows every id of its initial_vectors. Remove min_count."
+            yield Fault(("embedding", "tables", name, "min_count"), detail)
 
 
 def _schedule_faults(schedule: Schedule) -> Iterator[Fault]:

@@ -1,5 +1,6 @@
 """Validates an evaluation, whose spec is its model's with the rows to score as `data.test`."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rowwise.settings.faults import Fault
@@ -15,7 +16,7 @@ def validate_evaluation(
     sources: Sources,
     stored: dict[str, Any],
     request: dict[str, Any],
-    classes: list[str],
+    classes: Mapping[str, Sequence[str]],
     notations: dict[str, Any],
 ) -> tuple[JobSpec, list[str]]:
     """Return an evaluation's spec and its warnings.

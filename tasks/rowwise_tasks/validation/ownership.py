@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from rowwise.settings.faults import Fault
 from rowwise_tasks.spec.fields import Path
 from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.spec.layout import claims_of, globs_of
+from rowwise_tasks.spec.layout import BUILT_IN_OWNERS, built_in_owner, claims_of, globs_of
 from rowwise_tasks.spec.parsing import UNREADABLE
 
 
@@ -18,6 +18,8 @@ def layout_faults(spec: JobSpec, variables: Collection[str], complete: bool) -> 
         variables: The names of the model's variables.
         complete: False if other faults hide some variables, which a glob might have matched.
     """
+    for name in sorted(BUILT_IN_OWNERS.keys() & spec.optimizers.keys()):
+        yield Fault(("optimizer", name), f"The name {name!r} is reserved. Choose another.")
     claims = {variable: claims_of(spec, variable) for variable in variables}
     shared: dict[tuple[str, str, Path], list[str]] = {}
     for variable, claim in claims.items():
@@ -39,7 +41,11 @@ def layout_faults(spec: JobSpec, variables: Collection[str], complete: bool) -> 
                 + ("A bracket opens a set of letters; write [[] to match one. " * ("[" in glob))
                 + f"The variables are {_listed(variables)}.",
             )
-    orphans = [variable for variable, claim in claims.items() if not claim]
+    orphans = [
+        variable
+        for variable, claim in claims.items()
+        if not claim and not built_in_owner(spec, variable)
+    ]
     if orphans and UNREADABLE not in globs.values():
         yield Fault(
             ("optimizer",),

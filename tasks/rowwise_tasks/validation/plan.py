@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rowwise.encoding.bags import inputs_of
+from rowwise.encoding.bags import inputs_of, sequences_of
 from rowwise.families.architecture import Architecture, TableShape
 from rowwise.families.base import ModelFamily
 from rowwise.families.mlp import Mlp
@@ -19,6 +19,7 @@ from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.job import JobSpec, WarmStart
 from rowwise_tasks.validation import accelerators, consistency, memory
 from rowwise_tasks.validation.advice import advise
+from rowwise_tasks.validation.labels import family_faults
 from rowwise_tasks.validation.ownership import layout_faults
 from rowwise_tasks.validation.roles import role_advice
 from rowwise_tasks.validation.survey import expanded, survey_of
@@ -65,19 +66,22 @@ def validate(
     if not any(fault.path[-1:] == ("embedding_dim",) for fault in unreadable):
         faults += consistency.width_faults(spec, family)
 
+    faults += family_faults(spec, family)
     tables = {
         name: TableShape(max(survey.table_rows[name], (saved_rows or {}).get(name, 0)), width)
         for name, width in spec.embedding.widths.items()
     }
     features = {c: table for c, table in spec.embedding.table_of.items() if table in tables}
     inputs = inputs_of(features, spec.embedding.multi)
-    numeric = {name: spec.data.transform_of(name).bucket_count + 1 for name in spec.data.numeric}
-    roles = spec.data.roles
+    numeric, roles = spec.data.numeric_widths, spec.data.roles
     sides = roles.sides(inputs, numeric) if roles else None
     if sides and not all(side.features for side in sides):  # That fault is listed already.
         sides = None
     knows_variables &= bool(sides) or not family.needs_sides
-    architecture = Architecture(family, spec.task, tables, inputs, sum(numeric.values()), sides)
+    named = sequences_of(spec.embedding.multi), numeric
+    architecture = Architecture(
+        family, spec.task, tables, inputs, sum(numeric.values()), sides, *named
+    )
     try:
         variables = architecture.shapes()
     except ValueError as error:

@@ -23,6 +23,9 @@ _FIXED: dict[Path, str] = {
     ("model",): "the checkpoint's weights belong to this model",
     ("training", "batch_size"): "the position in the data is counted in batches of this size",
     ("training", "seed"): "it decides the order of the rows, so some would be seen twice",
+    ("training", "monitor"): "the best checkpoint so far was chosen by it",
+    ("training", "calibration"): "the best metrics so far were measured under it",
+    ("training", "top_k"): "the best metrics so far were measured at it",
     ("training", "threads"): "it changes a result's last bits",
     ("warm_start",): "the checkpoint has its own weights",
 }

@@ -1,6 +1,6 @@
 """Checks a spec against a sample of its files, and estimates how many ids its tables will have."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.data.data_file import MOST_NOTES, EmptyFile
 from rowwise_tasks.data.notations import Notations, Undecided
 from rowwise_tasks.data.opening import opened
+from rowwise_tasks.data.pretrained import VectorFile
 from rowwise_tasks.data.sources import Source, Sources
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import SPLITS, Entry, Format, Split
@@ -62,20 +63,21 @@ def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Su
         at_fault: The fields that could not be parsed, and hold placeholders.
     """
     surveyor = _Surveyor(sources, spec, at_fault)
-    result, classes = surveyor.result, surveyor.columns.classes
+    result = surveyor.result
     samples, share_seen = surveyor.visit("train")
     is_whole = not result.faults and bool(samples) and share_seen == 1
     if is_whole:
-        result.faults += _training_faults(spec, samples, classes)
-    if classes:
-        classes.is_closed = is_whole
-        others = classes.seen - classes.positive - classes.negative
-        if others and len(classes.seen - classes.positive) > 1:
-            detail = (
-                f"{labels.listed(others)} will count as negative. List them in "
-                "data.negative_label to confirm it."
-            )
-            result.warnings.append(Fault(("data", "negative_label"), detail))
+        result.faults += _training_faults(spec, samples, surveyor.columns.labels)
+    for _, _, classes, path in surveyor.columns.labels:
+        if classes:
+            classes.is_closed = is_whole
+            others = classes.seen - classes.positive - classes.negative
+            if others and len(classes.seen - classes.positive) > 1:
+                detail = (
+                    f"{labels.listed(others)} will count as negative. List them in "
+                    f"{classes.section}.negative_label to confirm it."
+                )
+                result.warnings.append(Fault((*path, "negative_label"), detail))
     surveyor.visit("validation")
     surveyor.visit("test")
     result.warnings += _idle_settings(spec)
@@ -88,14 +90,23 @@ def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Su
         seen = pa.chunked_array(ids.get(name, []), pa.string())
         known = table.vocabulary_size or sample.estimate_ids(seen, share_seen, table.min_count)
         result.table_rows[name] = known + 1
+    for name in spec.embedding.pretrained:
+        table, path = spec.embedding.tables[name], ("embedding", "tables", name, "initial_vectors")
+        try:
+            vectors = VectorFile(sources, spec, name).check()
+            if table.frozen and not table.vocabulary_size:
+                result.table_rows[name] = vectors + 1
+        except Refusal as error:
+            result.faults.append(Fault(path, str(error)))
     return result
 
 
-def survey_of_test(sources: Sources, spec: JobSpec, classes: Collection[str]) -> Survey:
+def survey_of_test(
+    sources: Sources, spec: JobSpec, classes: Mapping[str, Collection[str]]
+) -> Survey:
     """Survey `data.test` alone, for a model whose training rows had these text labels."""
     surveyor = _Surveyor(sources, spec, ())
-    if surveyor.columns.classes:
-        surveyor.columns.classes.close_on(classes)
+    labels.close(surveyor.columns.labels, classes)
     surveyor.visit("test")
     return surveyor.result
 
@@ -107,8 +118,9 @@ class _Surveyor:
         self.result, self.columns = Survey(), Columns.of(spec)
         self._sources, self._spec, self._at_fault = sources, spec, at_fault
         self._notations, self._has_seen_all = Notations(spec.data.notations), True
-        if ("data", "positive_label") in at_fault:
-            self.columns = replace(self.columns, label=None)
+        unclear = {path[:-1] for path in at_fault if path[-1:] == ("positive_label",)}
+        clear = tuple(label for label in self.columns.labels if label.path not in unclear)
+        self.columns = replace(self.columns, labels=clear)
 
     def visit(self, split: Split) -> tuple[list[sample.FileSample], float]:
         """Check a split, and return its samples with about which share of its rows they hold."""
@@ -208,14 +220,14 @@ class _Surveyor:
         except Undecided as error:
             self.result.faults.append(Fault(("data", split), str(error)))
             self._has_seen_all = False
-        values = set().union(*(each.label_values for each in samples))
-        if split != "train" and is_whole and self.columns.binary and len(values) == 1:
-            detail = (
-                f"{self.columns.label!r} is {'positive' if values.pop() else 'negative'} in all "
-                f"{sum(each.rows for each in samples):,} {split} rows, and a binary task needs "
-                "one of each class. Add rows of the other class."
-            )
-            self.result.faults.append(Fault(("data", split), detail))
+        for label in self.columns.labels if split != "train" and is_whole else ():
+            if label.is_binary and len(values := _values_of(label, samples)) == 1:
+                detail = (
+                    f"{label.column!r} is {'positive' if values.pop() else 'negative'} in all "
+                    f"{sum(each.rows for each in samples):,} {split} rows, and a binary task needs "
+                    "one of each class. Add rows of the other class."
+                )
+                self.result.faults.append(Fault(("data", split), detail))
         notes = self._notations.notes.items()
         return [Fault(("data", split), note) for key, note in notes if key not in known]
 
@@ -223,10 +235,11 @@ class _Surveyor:
 def _idle_settings(spec: JobSpec) -> Iterator[Fault]:
     """Yield a warning for each format setting that applies to no column."""
     data = spec.data
-    if not data.time_column and any(x.format.date_order for x in data.inputs("train").values()):
+    has_dates = data.time_column or Columns.of(spec).calendar
+    if not has_dates and any(x.format.date_order for x in data.inputs("train").values()):
         detail = (
-            "date_order has no effect, as only data.time_column is read as dates. Set that "
-            "column, or remove date_order."
+            "date_order has no effect, as no column is read as dates. Set data.time_column, or "
+            "remove date_order."
         )
         yield Fault(("data", "format", "date_order"), detail)
     # A warm start inherits all of its parent's notations, even those that it no longer needs.
@@ -239,7 +252,7 @@ def _idle_settings(spec: JobSpec) -> Iterator[Fault]:
 
 
 def _training_faults(
-    spec: JobSpec, whole_files: list[sample.FileSample], classes: labels.Classes | None
+    spec: JobSpec, whole_files: list[sample.FileSample], all_labels: Collection[labels.Label]
 ) -> Iterator[Fault]:
     """Yield the faults that the trainer would fail on, given samples that hold every row."""
     rows, fraction = sum(s.rows for s in whole_files), spec.data.validation_fraction
@@ -249,13 +262,20 @@ def _training_faults(
             "Change it, or add rows."
         )
         yield Fault(("data", "validation_fraction"), detail)
-    if spec.task.has_classes and len(set().union(*(s.label_values for s in whole_files))) == 1:
+    for label in all_labels:
+        if not label.is_binary or len(_values_of(label, whole_files)) != 1:
+            continue
         detail = "All training rows are of one class, and a binary task needs both."
-        if classes:
+        if label.classes:
             labelled = (
-                f"Their labels are {labels.listed(classes.seen)}. Correct data.positive_label, or "
-                "add rows of the other class."
+                f"Their labels are {labels.listed(label.classes.seen)}. Correct "
+                f"{label.section}.positive_label, or add rows of the other class."
             )
-            yield Fault(("data", "positive_label"), f"{detail} {labelled}")
+            yield Fault((*label.path, "positive_label"), f"{detail} {labelled}")
         else:
-            yield Fault(("data", "label"), f"{detail} Add rows of the other class.")
+            path = label.path if label.may_be_blank else ("data", "label")
+            yield Fault(path, f"{detail} Add rows of the other class.")
+
+
+def _values_of(label: labels.Label, samples: list[sample.FileSample]) -> set[float]:
+    return set().union(*(each.label_values.get(label.column, ()) for each in samples))

@@ -86,12 +86,12 @@ def _advice(document: dict[str, Any], given: dict[str, Any]) -> Iterator[Fault]:
 def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Return a warm start's whole spec, from its parent's spec and the fields that it gives.
 
-    A spec that leaves out `data.task` copies its parent's, apart from the sources, and is applied
-    to that as a JSON merge patch. A spec with `data.task` stands on its own, and inherits only an
+    A spec that names no task copies its parent's, apart from the sources, and is applied
+    to that as a JSON merge patch. A spec with a task stands on its own, and inherits only an
     `embedding`, `model` or `optimizer` that it lacks.
     """
     data = given.get("data", {})
-    if not isinstance(data, dict) or "task" in data:
+    if not isinstance(data, dict) or _names_a_task(data):
         return {key: stored[key] for key in ("embedding", "model", "optimizer")} | given
     base = copy.deepcopy(stored)
     base.pop("warm_start", None)
@@ -102,12 +102,17 @@ def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         dropped.update(_SPLITTING[:2])
     if data.get("validation_fraction") == 0:  # These would have no rows to work on.
         dropped.add("time_column")
-        for field in ("eval_every_steps", "early_stopping_patience"):
+        for field in ("eval_every_steps", "early_stopping_patience", "monitor"):
             base["training"].pop(field, None)
     base["data"] = {key: value for key, value in base["data"].items() if key not in dropped}
     if base["training"].get("max_steps") == 0:
         del base["training"]["max_steps"]
     return json_merge_patch.merge(base, copy.deepcopy(given))
+
+
+def _names_a_task(data: dict[str, Any]) -> bool:
+    labels = data["labels"].values() if isinstance(data.get("labels"), dict) else ()
+    return any(isinstance(section, dict) and "task" in section for section in (data, *labels))
 
 
 def _misfit(path: Path, reason: str) -> Fault:
@@ -117,12 +122,15 @@ def _misfit(path: Path, reason: str) -> Fault:
 
 def _data_faults(parent: JobSpec, spec: JobSpec) -> Iterator[Fault]:
     old, new = parent.data, spec.data
-    if old.task != new.task:
+    heads = [{name: x.task for name, x in (data.labels or {}).items()} for data in (old, new)]
+    if heads[0] != heads[1]:
+        yield _misfit(("data", "labels"), f"whose weights are for {heads[0] or old.task}")
+    elif old.task != new.task:
         yield _misfit(("data", "task"), f"whose weights are for {old.task}")
     if old.numeric != new.numeric:
         yield _misfit(("data", "numeric"), f"whose weights take {old.numeric}, in that order")
     elif any(
-        (before.type, before.bucket_count) != (after.type, after.bucket_count)
+        before.unfitted != after.unfitted
         for before, after in ((old.transform_of(c), new.transform_of(c)) for c in old.numeric)
     ):
         yield _misfit(("data", "transforms"), "whose fitted transforms are kept")

@@ -3,6 +3,7 @@ import gzip
 import pytest
 
 from rowwise_tasks.data.columns import Columns
+from rowwise_tasks.data.labels import Label
 from rowwise_tasks.data.opening import opened
 from rowwise_tasks.data.sources import BadFile, File
 from rowwise_tasks.spec.data import Format
@@ -21,7 +22,7 @@ HEADER, BODY = CLEAN.split("\n", 1)
 @pytest.fixture
 def read(tmp_path):
     def run(content, binary=False, **form):
-        columns = Columns(("user",), ("age",), "rating", binary)
+        columns = Columns(("user",), ("age",), (Label("rating", binary),))
         return read_file(tmp_path / "my.csv", content, columns, **form).rows
 
     return run
@@ -106,7 +107,7 @@ def test_a_cell_may_not_contradict_the_decimal_mark_that_is_set(read):
 
 
 def test_a_total_is_named_in_any_column_and_a_product_of_that_name_is_not(tmp_path):
-    columns = Columns(("user",), ("age",), "rating", False)
+    columns = Columns(("user",), ("age",), (Label("rating"),))
     found = read_file(tmp_path / "a.csv", CLEAN + ",,10.5,Total\n,,2.1,Average\n", columns)
     assert "line 7: it has 'Total'" in found.notes[0]
     assert not read_file(tmp_path / "a.csv", CLEAN + "x,1,10.5,Colgate Total\n", columns).notes
@@ -114,8 +115,8 @@ def test_a_total_is_named_in_any_column_and_a_product_of_that_name_is_not(tmp_pa
 
 def test_a_subtotal_that_does_not_add_up_is_named_and_read(tmp_path):
     content = CLEAN.replace("b\n", "b\nSubtotal,,7.5,\n")
-    found = read_file(tmp_path / "a.csv", content, Columns(("user",), (), "rating", False))
-    assert len(found.rows["label"]) == 6 and "line 4: it has 'Subtotal'" in found.notes[0]
+    found = read_file(tmp_path / "a.csv", content, Columns(("user",), (), (Label("rating"),)))
+    assert len(found.rows["label_0"]) == 6 and "line 4: it has 'Subtotal'" in found.notes[0]
 
 
 def test_a_bad_cell_far_into_a_file_has_its_line(read):
@@ -125,7 +126,7 @@ def test_a_bad_cell_far_into_a_file_has_its_line(read):
 
 def test_binary_labels_are_numbers_or_truths(read):
     start = "user,age,rating\n1,1,TRUE\n1,1,false\n1,1,1.0\n"
-    assert read(start, binary=True)["label"] == [1, 0, 1]
+    assert read(start, binary=True)["label_0"] == [1, 0, 1]
     for wrong in ("2", "yes", "-1"):
         with pytest.raises(BadFile, match=f"line 5.*0, 1, true or false, not '{wrong}'"):
             read(f"{start}1,1,{wrong}\n", binary=True)

@@ -27,13 +27,13 @@ def column(cells, delimiter=";"):
 
 
 def numbers(folder, cells, delimiter=";", **form):
-    columns = Columns(("id",), ("x",), None, False)
+    columns = Columns(("id",), ("x",))
     rows, notes = read_file(folder / "a.csv", column(cells, delimiter), columns, **form)
     return rows["numeric_0"], notes
 
 
 def times(folder, cells, **form):
-    columns = Columns(("id",), (), None, False, time="x")
+    columns = Columns(("id",), (), time="x")
     rows, notes = read_file(folder / "a.csv", column(cells), columns, **form)
     return [datetime.fromtimestamp(x, UTC).isoformat()[:19] for x in rows["time"]], notes
 
@@ -143,7 +143,7 @@ def test_a_cell_far_down_settles_those_above(folder):
 
 
 def test_a_json_number_is_never_in_doubt(folder):
-    rows, columns = [{"x": 1.479, "y": "2,5"}], Columns((), ("x", "y"), None, False)
+    rows, columns = [{"x": 1.479, "y": "2,5"}], Columns((), ("x", "y"))
     for form in ({}, {"decimal": ","}):
         found = read_file(folder / "a.jsonl", as_json_lines(rows), columns, **form)
         assert found == ({"numeric_0": [1.479], "numeric_1": [2.5]}, [])

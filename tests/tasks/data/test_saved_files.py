@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from rowwise_tasks.data.columns import Columns
+from rowwise_tasks.data.labels import Label
 from rowwise_tasks.data.sources import BadFile
 from tests.tasks.data.reading import read_file
 
@@ -13,7 +14,7 @@ IDS = "user_id", "item_id", "city", "member"
 
 
 def read(name, **form):
-    columns = Columns(IDS, ("price", "discount"), "rating", False, time="date")
+    columns = Columns(IDS, ("price", "discount"), (Label("rating"),), time="date")
     return read_file(SAVED / name, None, columns, **form)
 
 
@@ -94,7 +95,7 @@ def test_a_job_and_the_suggestion_name_the_same_fault(api, name):
 
 
 def test_a_file_that_quotes_nothing_can_say_so():
-    assert read("tsv-unbalanced.tsv", quotes=False).rows["label"] == REFERENCE["label"]
+    assert read("tsv-unbalanced.tsv", quotes=False).rows["label_0"] == REFERENCE["label_0"]
 
 
 @pytest.mark.parametrize(
@@ -107,5 +108,5 @@ def test_what_is_no_input_is_left_out(api, name, column):
 
 
 def test_uuids_are_their_usual_text():
-    found = read_file(SAVED / "uuid.parquet", None, Columns(("user_id",), (), None, False))
+    found = read_file(SAVED / "uuid.parquet", None, Columns(("user_id",), ()))
     assert found.rows["id_0"][0] == "ffffffff-ffff-ffff-ffff-ffffffffffff"

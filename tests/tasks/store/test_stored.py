@@ -44,7 +44,8 @@ def test_each_stored_job_is_restored_mid_epoch_and_ends_as_it_did(api, train):
         if (job["runtime"] or "tensorflow") != BACKEND:
             assert f" to {BACKEND}" in str(api.list(restored, "events"))
         # Another processor may round differently.
-        assert restored["metrics"] == pytest.approx(job["metrics"], rel=1e-5)
+        then = {name: restored["metrics"][name] for name in job["metrics"]}
+        assert then == pytest.approx(job["metrics"], rel=1e-5)
 
 
 def test_each_stored_digest_is_that_of_its_arrays(service):

@@ -85,7 +85,11 @@ def initial_weights(architecture):
 
 
 def learner_for(architecture, settings, kind="xla", **options):
-    model = architecture, layout_for(architecture, settings), initial_weights(architecture)
+    return learner_with(architecture, layout_for(architecture, settings), kind, **options)
+
+
+def learner_with(architecture, layout, kind="xla", **options):
+    model = architecture, layout, initial_weights(architecture)
     if kind == "xla":
         return Learner(*model, **options)
     from rowwise_tasks.training.runtimes.tensorflow.kernels.learner import KernelLearner

@@ -13,6 +13,7 @@ from rowwise.arrays import Array
 from rowwise_tasks.store import deltas, digests, packs
 from rowwise_tasks.store.deltas import Changes
 from rowwise_tasks.store.manifest import Manifest, RunState
+from rowwise_tasks.store.report import Report
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.model.snapshot import AnySnapshot, Wanted
 from rowwise_tasks.training.start import Start
@@ -49,14 +50,15 @@ class Saver:
         self._snapshot: AnySnapshot | None = None
         self._begun_at = time.monotonic()
 
-    def begin(self, state: RunState) -> None:
-        """Start writing this step's checkpoint, once the previous one is done."""
+    def begin(self, state: RunState, report: Report | None = None) -> None:
+        """Start writing this step's checkpoint, with any report, once the previous one is done."""
         self.wait()
         self._snapshot, self._begun_at = None, time.monotonic()
         state, saved = state.model_copy(deep=True), self.saved
         if saved and saved.state.iterations == state.iterations:
             if saved.state != state:  # An evaluation came after it. The arrays are the same.
-                self._commit(saved.model_copy(update={"state": state, "best": None}))
+                newer = {"state": state, "report": report or saved.report, "best": None}
+                self._commit(saved.model_copy(update=newer))
             return
         changed, changes, parts = self._learner.changed_rows(), None, self._learner.variables.parts
         if saved and self._delta_bytes(changed) <= LARGEST_DELTA * saved.variables.size:
@@ -72,7 +74,7 @@ class Saver:
         wanted = Wanted(changes.read if changes else {}, self._start.scratch)
         self._snapshot = self._learner.snapshot(wanted)
         self._begun_at = time.monotonic()  # Copying from a device is not training time.
-        self._writing = self._thread.submit(self._write, state, self._snapshot, changes)
+        self._writing = self._thread.submit(self._write, state, report, self._snapshot, changes)
 
     @property
     def seconds_unsaved(self) -> float:
@@ -111,7 +113,9 @@ class Saver:
                 floats += int(rows) * (math.prod(part.shape[1:]) + 1)  # With the row's number.
         return 4 * floats
 
-    def _write(self, state: RunState, snapshot: AnySnapshot, changes: Changes | None) -> None:
+    def _write(
+        self, state: RunState, report: Report | None, snapshot: AnySnapshot, changes: Changes | None
+    ) -> None:
         database, lease, saved = self._journal.database, self._journal.lease, self.saved
         stored: dict[str, Any] = {}
         with closing(snapshot):
@@ -134,7 +138,7 @@ class Saver:
                 stored["catalog"] = packs.write_whole(database, lease, catalog.to_arrays())
         stored |= {"files": self._start.files, "made_with": self._start.made_with}
         stored |= {"step": self._learner.kind, "digest_version": self._digest.version}
-        self._commit(Manifest(state=state, **stored))
+        self._commit(Manifest(state=state, report=report, **stored))
 
     def _commit(self, manifest: Manifest) -> None:
         if self.saved and self.saved.state.iterations == manifest.state.iterations:

@@ -34,13 +34,14 @@ def inherit(
     slots.
     """
     by_path = {each.path: moved[each.table] for each in architecture.table_variables()}
+    new = variables.parts.keys() - parent.variables.arrays.keys()  # The slots of a thawed table.
     grown = {
         name: by_path[name if name in by_path else name.rpartition(":")[0]]
         for name, part in variables.parts.items()
-        if part.shape != parent.variables.arrays[name].shape
+        if name not in new and part.shape != parent.variables.arrays[name].shape
     }
     source = _RemappedSource(VariableReader(database, parent), grown)
-    variables.load(source, steps_of(parent), parent.state.optimizer_iterations)
+    variables.load(source, steps_of(parent), parent.state.optimizer_iterations, new)
 
 
 def parents_catalog(

@@ -1,24 +1,42 @@
 """Computes a model's metrics on the validation or the test rows."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rowwise.arrays import Array
 from rowwise.encoding.encoder import Encoder
 from rowwise.families.architecture import Architecture
-from rowwise.families.tasks import Task
+from rowwise.families.calibration import Calibration
+from rowwise.families.metrics import Bin
+from rowwise.families.tasks import LabelledTask, Scored
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.scorer import Scorer
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.parsed import Parsed
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.store.report import Report, Segment
+from rowwise_tasks.training.evaluation.groups import Groups
 from rowwise_tasks.training.evaluation.held_out_lists import HeldOutLists
 from rowwise_tasks.training.runtime_api.base import Devices
 from rowwise_tasks.validation.device_memory import evaluation_batch
 
+Metrics = dict[str, float]
+
 _SEEN_SHARE_TO_WARN = 0.2
+
+
+class Evaluation(NamedTuple):
+    """How a model did on one split."""
+
+    metrics: Metrics
+    calibration: Calibration | None
+    """What was applied to its scores."""
+    report: Callable[[], Report]
+    """Computes the details, which only a new best model needs."""
 
 
 class HeldOut:
@@ -28,71 +46,129 @@ class HeldOut:
         self,
         rows: Parsed,
         examples: ExampleFile,
+        spec: JobSpec,
         architecture: Architecture,
         encoder: Encoder,
         catalog: Catalog,
         devices: Devices,
     ) -> None:
         self._examples, self._architecture, self._encoder = examples, architecture, encoder
-        is_ranked = architecture.task.ranks_items and len(examples)
-        self._lists = HeldOutLists(rows, examples, encoder, catalog, devices) if is_ranked else None
+        self._data, self._k = spec.data, spec.top_k
+        self._lists = None
+        if architecture.task.ranks_items and len(examples):
+            self._lists = HeldOutLists(rows, examples, encoder, catalog, devices, spec.top_k)
+        columns = spec.data.groupings if len(examples) else []
+        self._groups = {column: Groups.of(rows, index) for index, column in enumerate(columns)}
         rows_per_call = evaluation_batch(architecture, devices.accelerator, examples.ids_per_bag)
         self._batch_size = min(rows_per_call, len(examples))
 
     def __len__(self) -> int:
         return len(self._examples)
 
-    def metrics(
-        self, score: Callable[[Batch], Array], read: Callable[[str], Any]
-    ) -> dict[str, float]:
-        """Return the model's metrics on these rows.
+    def evaluate(
+        self,
+        score: Callable[[Batch], Array],
+        read: Callable[[str], Any],
+        calibration: Calibration | None = None,
+        calibrates: bool = False,
+    ) -> Evaluation:
+        """Evaluate a model on these rows, of which there must be some.
 
         Args:
             score: Scores a batch. A task with labels uses this.
             read: Gives a weight by its logical name. Retrieval uses this, to rank all items.
+            calibration: The model's calibration, if it has one.
+            calibrates: Whether to fit a new one to these rows instead.
         """
         if not self._lists:
-            return self._label_metrics(score)
+            return self._with_labels(score, calibration, calibrates)
         weights = {path: read(path) for path in sorted(self._architecture.shapes())}
-        return self._lists.metrics(Scorer(self._architecture, self._encoder, weights))
+        lists = self._lists.lists(Scorer(self._architecture, self._encoder, weights))
+        of_users = partial(self._lists.metrics, lists)
+        report = partial(self._report, of_users, self._lists.first_rows, dict)
+        return Evaluation(of_users(), None, report)
 
-    def baseline(self) -> dict[str, float]:
+    def baseline(self) -> Metrics:
         """Return the metrics of predicting the mean label, or listing the most popular items."""
         if self._lists:
-            return self._lists.baseline()
+            return self._lists.metrics(self._lists.most_popular())
         constant = self._architecture.task.baseline_score(self._encoder.label)
-        return self._label_metrics(lambda batch: np.full(batch.size, constant))
+        return self._with_labels(lambda _: np.array(constant)).metrics if len(self) else {}
 
-    def warnings(self, split: str) -> Iterator[str]:
-        """Yield a warning if many held-out pairs were also trained on."""
+    def warnings(self, split: str, baseline: Metrics) -> Iterator[str]:
+        """Yield a warning for each way in which these rows suit their metrics badly."""
         if self._lists and (share := self._lists.share_seen_before) > _SEEN_SHARE_TO_WARN:
             yield (
                 f"{share:.0%} of the {split} pairs are among the rows that the model was trained "
                 "on. A list leaves those out, so they count as misses."
             )
+        column = self._data.group_column
+        names = self._architecture.task.metric_names(self._k, has_groups=bool(column))
+        if baseline and (lacking := [name for name in names if name not in baseline]):
+            yield (
+                f"No {column!r} has both classes among the {split} rows, so they have no "
+                f"{', '.join(lacking)}."
+            )
 
-    def _label_metrics(self, score: Callable[[Batch], Array]) -> dict[str, float]:
-        if not len(self):
-            return {}
-        scores, labels, weights = np.empty((3, len(self)), np.float32)
-        start = 0
+    @cached_property
+    def _task(self) -> LabelledTask:
+        task = self._architecture.task
+        assert isinstance(task, LabelledTask)
+        return task
+
+    def _with_labels(
+        self,
+        score: Callable[[Batch], Array],
+        calibration: Calibration | None = None,
+        calibrates: bool = False,
+    ) -> Evaluation:
         with np.errstate(all="ignore"):  # The caller reports a metric that is not finite.
-            for batch in self._examples.in_order(self._batch_size):
-                assert batch.weights is not None
-                span, real = slice(start, start := start + batch.size), slice(batch.size)
-                scores[span] = score(batch)
-                labels[span], weights[span] = batch.labels[real], batch.weights[real]
-            return self._architecture.task.metrics(scores, labels, weights, self._encoder.label)
+            rows = self._scored(score)
+            if calibrates and np.isfinite(rows.scores).all():
+                calibration = self._task.calibration(rows)
+            if calibration:
+                rows = rows._replace(scores=calibration(rows.scores))
+            metrics = self._task.metrics(rows, self._encoder.label, self._k)
 
+        def of_segment(is_in: Array) -> Metrics:
+            own = rows.take(is_in)
+            return (
+                self._task.metrics(own, self._encoder.label, self._k) if own.weights.any() else {}
+            )
 
-def against_baseline(
-    task: Task, metrics: dict[str, float], baseline: dict[str, float]
-) -> str | None:
-    """Return a warning if the model is no better than its task's baseline."""
-    name, direction = task.baseline_metric
-    if name not in metrics or direction * metrics[name] > direction * baseline[name]:
-        return None
-    return (
-        f"The best {name}, {metrics[name]:.4g}, is no better than the {baseline[name]:.4g} of "
-        f"{task.baseline}. Try a lower learning_rate, a higher embedding_l2, or other columns."
-    )
+        curves = partial(self._task.reliability, rows)
+        return Evaluation(
+            metrics, calibration, partial(self._report, of_segment, slice(None), curves)
+        )
+
+    def _scored(self, score: Callable[[Batch], Array]) -> Scored:
+        shape = len(self), *np.shape(self._encoder.label)[:-1]
+        (scores, labels), weights = np.empty((2, *shape), np.float32), np.empty(len(self), "f")
+        start = 0
+        for batch in self._examples.in_order(self._batch_size):
+            assert batch.weights is not None
+            span, real = slice(start, start := start + batch.size), slice(batch.size)
+            scores[span] = score(batch)
+            labels[span], weights[span] = batch.labels[real], batch.weights[real]
+        groups = self._groups.get(self._data.group_column or "")
+        return Scored(scores, labels, weights, groups.numbers if groups else None)
+
+    def _report(
+        self,
+        metrics_of: Callable[[Array], Metrics],
+        judged: Array | slice,
+        curves: Callable[[], Mapping[str, list[Bin]]],
+    ) -> Report:
+        """Make the report. `metrics_of` takes a mask over the rows that are `judged`."""
+        segments = {}
+        for column in self._data.segments or ():
+            values, numbers = self._groups[column]
+            segments[column] = [
+                Segment(value=value, rows=int(is_in.sum()), metrics=metrics_of(is_in))
+                for value, is_in in Groups(values, numbers[judged]).segments()
+            ]
+        reliability = {
+            self._data.label or label: [each._asdict() for each in bins]
+            for label, bins in curves().items()
+        }
+        return Report.model_validate({"reliability": reliability, "segments": segments})

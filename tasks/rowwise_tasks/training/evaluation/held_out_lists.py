@@ -1,6 +1,6 @@
-"""Computes retrieval metrics, by comparing each user's top ten with their held-out items."""
+"""Computes retrieval metrics, by comparing each user's best items with their held-out items."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,6 @@ from rowwise.arrays import Array
 from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.encoder import Encoder, KnownIds
 from rowwise.families.architecture import UNKNOWN_ROW
-from rowwise.families.metrics import LIST_LENGTH
 from rowwise.families.tasks import RETRIEVAL
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.ranking import Ranker, positions_of
@@ -35,10 +34,11 @@ class HeldOutLists:
         encoder: Encoder,
         catalog: Catalog,
         devices: Devices,
+        k: int,
     ) -> None:
         assert encoder.roles and encoder.roles.user
-        self._label = encoder.label
-        self._top_k = None if devices.is_host else TopK(devices, LIST_LENGTH)
+        self._k, self._length = k, max(RETRIEVAL.list_lengths(k))
+        self._top_k = None if devices.is_host else TopK(devices, self._length)
         user, self._column = encoder.roles.user, encoder.roles.item
         self._items, histories = catalog.items[self._column], catalog.histories[self._column]
         users = _numbered(histories.users, user_ids(rows, user, encoder))
@@ -55,8 +55,9 @@ class HeldOutLists:
         pairs = np.unique(users[is_used] << 32 | items[is_used])
         relevant = np.split(pairs.astype(np.int32), np.searchsorted(pairs, distinct[1:] << 32))
         in_file = np.argsort(firsts)
-        # A user's other features are those of their first held-out row.
-        self._queries = EncodedRows(*examples.pick(np.flatnonzero(is_used)[firsts[in_file]]))
+        self.first_rows = np.flatnonzero(is_used)[firsts[in_file]]
+        """Each user's first held-out row, which gives their other features and their segments."""
+        self._queries = EncodedRows(*examples.pick(self.first_rows))
         self._relevant = [relevant[index] for index in in_file]
         known = np.where(distinct < histories.users.rows, distinct, UNKNOWN_ROW)
         self._seen = [histories.at(row) for row in known[in_file].tolist()]
@@ -73,8 +74,8 @@ class HeldOutLists:
         )
         return again / sum(map(len, self._relevant))
 
-    def metrics(self, model: Scorer) -> dict[str, float]:
-        """Return the recall and NDCG of the model's lists."""
+    def lists(self, model: Scorer) -> list[Array]:
+        """Return each user's best items by the model."""
         ranker = Ranker(model, self._column, self._items)
         if self._top_k and len(ranker.rows):
             users, items = ranker.towers(self._queries)
@@ -82,21 +83,23 @@ class HeldOutLists:
             ranked = self._top_k(users.vectors, items, seen)
         else:
             ranked = (
-                positions for positions, _ in ranker.rank(self._queries, LIST_LENGTH, self._seen)
+                positions for positions, _ in ranker.rank(self._queries, self._length, self._seen)
             )
-        return self._metrics_of(ranker.rows[positions] for positions in ranked)
+        return [ranker.rows[positions] for positions in ranked]
 
-    def baseline(self) -> dict[str, float]:
-        """Return the metrics of giving each user the most popular items that they have not seen."""
+    def most_popular(self) -> list[Array]:
+        """Return, for each user, the most popular items that they have not seen."""
         counts = self._items.counts[1:]
         popular = 1 + np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        heads = (popular[: LIST_LENGTH + len(seen)] for seen in self._seen)
-        return self._metrics_of(
-            x[~np.isin(x, seen)][:LIST_LENGTH] for x, seen in zip(heads, self._seen, strict=True)
-        )
+        heads = (popular[: self._length + len(seen)] for seen in self._seen)
+        pairs = zip(heads, self._seen, strict=True)
+        return [x[~np.isin(x, seen)][: self._length] for x, seen in pairs]
 
-    def _metrics_of(self, lists: Iterable[Array]) -> dict[str, float]:
-        return RETRIEVAL.metrics(lists, self._relevant, None, self._label)
+    def metrics(self, lists: Sequence[Array], is_in: Array | None = None) -> dict[str, float]:
+        """Return the recall and NDCG of the users' lists: of all, or of those in a mask."""
+        users = range(len(lists)) if is_in is None else np.flatnonzero(is_in).tolist()
+        listed, relevant = ([each[user] for user in users] for each in (lists, self._relevant))
+        return RETRIEVAL.list_metrics(listed, relevant, self._k)
 
 
 def _numbered(known: KnownIds, pieces: Iterator[pa.Array]) -> Array:

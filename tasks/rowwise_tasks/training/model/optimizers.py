@@ -74,7 +74,7 @@ class Optimizers:
         """Set the composite's count of steps, and each optimizer's."""
         self._devices.assign(self.composite.iterations, np.asarray(total))
         for name, child in self.children.items():
-            self._devices.assign(child.iterations, np.asarray(children[name]))
+            self._devices.assign(child.iterations, np.asarray(children.get(name, total)))
 
     def _build(self) -> NewVariables:
         layout = self._layout

@@ -1,6 +1,6 @@
 """A model's variables on its devices, read and loaded by their logical names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
 import keras
@@ -116,9 +116,11 @@ class Variables:
         """Set every weight, and leave the slots as they are."""
         self._load(source, self.weights)
 
-    def load(self, source: Source, total: int, children: dict[str, int]) -> None:
-        """Set every weight and slot, and the counts of steps."""
-        self._load(source, self.parts)
+    def load(
+        self, source: Source, total: int, children: dict[str, int], skipped: Collection[str] = ()
+    ) -> None:
+        """Set the counts of steps, and every weight and slot that is not `skipped`."""
+        self._load(source, {name: x for name, x in self.parts.items() if name not in skipped})
         self.optimizers.set_iterations(total, children)
 
     def load_part(self, name: str, source: Source) -> None:

@@ -5,6 +5,7 @@ from rowwise_tasks.config import Config
 from rowwise_tasks.data import encoding, fit_encoder, splits
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.order import RowOrder
+from rowwise_tasks.data.pretrained import VectorFile
 from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.spec.job import JobSpec
@@ -36,6 +37,7 @@ class JobData:
         """Parse the files, and refuse any whose hash is not the one in `saved_files`."""
         self._spec, self._progress = spec, progress
         self._cache, sources = Cache(config.folder), Sources(database, config)
+        self._sources, self._scratch = sources, config.folder
         self.files = splits.hashes(sources, spec, progress)
         splits.require_unchanged(self.files, saved_files, _PUT_IT_BACK)
         self.rows = splits.load(sources, self._cache, spec, self.files, progress)
@@ -48,9 +50,20 @@ class JobData:
 
     def fit(self, parent: Encoder | None) -> Encoder:
         """Return the encoder of the training rows, which in a warm start grows the parent's."""
+        # A frozen table can learn no id, so it knows just those that have a vector.
+        tables, files = self._spec.embedding.tables, self.vector_files()
+        fixed = {name: file.known_ids() for name, file in files.items() if tables[name].frozen}
         if parent:
-            return fit_encoder.fit(self._spec, self.rows, self._progress, parent)
+            frozen = (name for name, table in tables.items() if table.frozen)
+            fixed = {name: parent.vocabularies[name] for name in frozen} | fixed
+        if parent or fixed:
+            return fit_encoder.fit(self._spec, self.rows, self._progress, parent, fixed)
         return fit_encoder.cached(self._cache, self._spec, self.rows, self._progress)
+
+    def vector_files(self) -> dict[str, VectorFile]:
+        """Return the `initial_vectors` of each table that has some."""
+        tables = self._spec.embedding.pretrained
+        return {x: VectorFile(self._sources, self._spec, x, self._scratch) for x in tables}
 
     def encode(self, encoder: Encoder) -> encoding.Encoded:
         """Return each split's examples, from the cache if they are there."""

@@ -7,6 +7,7 @@ import keras
 
 from rowwise_tasks.data import encoding
 from rowwise_tasks.data.notations import as_known
+from rowwise_tasks.errors import Refusal
 from rowwise_tasks.jobs import trained
 from rowwise_tasks.store import checkpoints, jobs
 from rowwise_tasks.store.manifest import Manifest, StepKind
@@ -41,7 +42,14 @@ def report_start(journal: Journal, start: Start, total_steps: int) -> None:
     if is_first:
         baselines = start.validation.baseline(), start.test.baseline()
         warnings += encoding.spelling_warnings(start.encoder)
-        warnings += [*start.validation.warnings("validation"), *start.test.warnings("test")]
+        warnings += start.validation.warnings("validation", baselines[0])
+        warnings += start.test.warnings("test", baselines[1])
+        if len(validation) and (monitor := start.spec.monitor.name) not in baselines[0]:
+            raise Refusal(
+                f"training.monitor is {monitor!r}, but no {start.spec.data.group_column!r} has "
+                f"both classes among the validation rows. Monitor another metric, or hold out more "
+                f"rows."
+            )
     warnings += map(str, warmup_advice(start.spec, total_steps))
     with journal.held() as (session, job):
         checkpoints.rewind(session, job, checkpoint)

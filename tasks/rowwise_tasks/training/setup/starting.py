@@ -31,6 +31,7 @@ from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.model.schedule import rates_of
 from rowwise_tasks.training.setup import report
 from rowwise_tasks.training.setup.job_data import JobData
+from rowwise_tasks.training.setup.pretrained_weights import PretrainedWeights
 from rowwise_tasks.training.start import Start
 
 _SAMPLED_BATCHES = 100
@@ -97,12 +98,13 @@ class _Starter:
         architecture, biases = trained.architecture_of(spec, encoder), {}
         if spec.task.ranks_items and (item := spec.data.item):
             biases = {encoder.features[item]: catalog.items[item].log_shares}
-        initial = InitialWeights(architecture, encoder.label, spec.training.seed, biases)
+        random = InitialWeights(architecture, encoder.label, spec.training.seed, biases)
+        initial = PretrainedWeights(random, self._data.vector_files(), encoder)
         start = self._start(encoder, catalog, examples, state, initial)
         if parent and inheritance:
             variables = start.learner.variables
             warm_start.inherit(variables, architecture, self._database, parent, inheritance.moved)
-        return start
+        return replace(start, notes=[*start.notes, *initial.notes])
 
     def _from(self, saved: Manifest) -> Start:
         encoder, catalog = trained.encoder_of(self._database, saved), Catalog()
@@ -119,11 +121,11 @@ class _Starter:
         catalog: Catalog,
         examples: encoding.Encoded,
         state: RunState,
-        source: InitialWeights | Manifest,
+        source: PretrainedWeights | Manifest,
     ) -> Start:
         spec, architecture = self._spec, trained.architecture_of(self._spec, encoder)
         initial, saved = (None, source) if isinstance(source, Manifest) else (source, None)
-        model = architecture, encoder, catalog, self._place.devices
+        model = spec, architecture, encoder, catalog, self._place.devices
         validation = HeldOut(self._data.rows.validation, examples.validation, *model)
         test = HeldOut(self._data.rows.test, examples.test, *model)
         pa.default_memory_pool().release_unused()  # Make room for the tables.

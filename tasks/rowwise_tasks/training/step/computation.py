@@ -28,7 +28,11 @@ class Gradients(NamedTuple):
 class Computation:
     """The loss, the gradients and the scores of a model, on any device of either runtime."""
 
-    def __init__(self, objective: Objective, devices: Devices, precision: str = "float32") -> None:
+    def __init__(
+        self, objective: Objective, devices: Devices, precision: str = "float32", replicas: int = 1
+    ) -> None:
+        """Make the computation. The results of so many `replicas` of it will be summed."""
+        self._replicas = replicas
         self.objective, self._split = objective, devices.split
         self._dtype = narrow_dtype(precision)
         self._sum: SegmentSum = ops.segment_sum if devices.scatters_in_order else fixed_point_sum
@@ -38,9 +42,7 @@ class Computation:
         dense: Dense,
         rows: Sequence[Tensor],
         lookups: Sequence[AnyLookup],
-        numeric: Tensor,
-        labels: Tensor,
-        loss_weights: Tensor,
+        *examples: Tensor,
     ) -> tuple[Tensor, Gradients]:
         """Return the batch's loss, and its gradients.
 
@@ -48,19 +50,14 @@ class Computation:
             dense: The dense variables' values, by logical name.
             rows: For each stack, the values of its lookup's distinct rows.
             lookups: For each stack, which of those rows each example reads.
-            numeric: The numeric inputs.
-            labels: The labels.
-            loss_weights: Each example's weight in the loss, which is 0 for padding.
+            *examples: The arrays of `Batch.by_example`.
         """
         sources = _looked_up(rows, lookups), list(dense.values())
 
         def differentiate(dtype: str, scale: int = 1) -> tuple[Tensor, Any]:
             def loss_of(sources: Any) -> Tensor:
                 looked_up, weights = sources[0], dict(zip(dense, sources[1], strict=True))
-                losses = self._losses(
-                    weights, looked_up, lookups, numeric, labels, loss_weights, dtype
-                )
-                return ops.sum(losses * loss_weights)
+                return self._loss(weights, looked_up, lookups, examples, dtype)
 
             loss, scaled = runtime.value_and_grad(loss_of, sources, scale)
             return loss, tree.map_structure(lambda x: x if scale == 1 else x / scale, scaled)
@@ -68,7 +65,7 @@ class Computation:
         if self._dtype == "float16":
             # Under a mean loss, small gradients would vanish. A step that overflows is computed
             # again in float32. A dynamic scale would skip that step, and be more state to save.
-            narrow = differentiate("float16", min(labels.shape[0], _LARGEST_SCALE))
+            narrow = differentiate("float16", min(examples[0].shape[0], _LARGEST_SCALE))
             is_finite = ops.isfinite(reduce(ops.add, map(ops.sum, tree.flatten(narrow))))
             result = ops.cond(is_finite, lambda: narrow, lambda: differentiate("float32"))
         else:
@@ -84,27 +81,37 @@ class Computation:
         self, dense: Dense, rows: Sequence[Tensor], lookups: Sequence[AnyLookup], numeric: Tensor
     ) -> Tensor:
         """Return each example's score. Like a prediction, it is float32 at any precision."""
-        pooled = self._pooled(_looked_up(rows, lookups), lookups, numeric.shape[0])
-        return self.objective.scores(dense, pooled, self._split(numeric))
+        size = numeric.shape[0]
+        pooled, presence = (
+            self._pooled(_looked_up(rows, lookups), lookups, size),
+            self._presence(lookups, size),
+        )
+        return self.objective.scores(dense, pooled, self._split(numeric), presence)
 
-    def _losses(
+    def _loss(
         self,
         dense: Dense,
         looked_up: Sequence[Tensor],
         lookups: Sequence[AnyLookup],
-        numeric: Tensor,
-        labels: Tensor,
-        loss_weights: Tensor,
+        examples: Sequence[Tensor],
         dtype: str,
     ) -> Tensor:
-        size, objective = labels.shape[0], self.objective
-        inputs = dense, self._pooled(looked_up, lookups, size), self._split(numeric)
-        losses = objective.losses(*inputs, labels, loss_weights > 0, dtype)
+        (numeric, labels, loss_weights, key), objective = examples, self.objective
+        pooled = self._pooled(looked_up, lookups, size := labels.shape[0])
+        examples = self._split(numeric), labels, loss_weights, self._split(key)
+        losses, for_batch = objective.losses(
+            dense, pooled, examples, self._presence(lookups, size), dtype
+        )
         if objective.l2:
             squares = self._pooled([x * x for x in looked_up], lookups, size, weighted=False)
             norms = [ops.sum(x, (1, 2)) for x in objective.penalized(squares)]
             losses += objective.l2 * reduce(ops.add, norms)
-        return losses
+        return ops.sum(losses * loss_weights) + for_batch / self._replicas
+
+    def _presence(self, lookups: Sequence[AnyLookup], size: int) -> list[Tensor]:
+        if not self.objective.architecture.has_masks:
+            return []
+        return self._pooled([ops.ones((*x.places.shape, 1)) for x in lookups], lookups, size)
 
     def _pooled(
         self,

@@ -148,7 +148,7 @@ class Learner(AnyLearner):
 
     def submit(self, batch: Batch) -> list[Outcome]:
         self._lookups.note_step(ids := self._lookups.prepare(batch))
-        if not self._pipeline.add((batch.numeric, batch.labels, batch.loss_weights, *ids)):
+        if not self._pipeline.add((*batch.by_example, *ids)):
             return []
         self._launch()
         return list(map(Outcome, self._pipeline.collect()))
@@ -167,7 +167,7 @@ class Learner(AnyLearner):
 
     def _launch(self) -> None:
         def rows() -> list[Array]:
-            each = [self._lookups.rows_of(ids) for _, _, _, *ids in self._pipeline.waiting]
+            each = [self._lookups.rows_of(ids) for _, _, _, _, *ids in self._pipeline.waiting]
             return list(map(np.concatenate, zip(*each, strict=True)))
 
         self._before_changing(rows)

@@ -6,7 +6,7 @@ from typing import Any
 from keras import ops, tree
 
 from rowwise.backends.portable import Tensor
-from rowwise.families.architecture import Architecture
+from rowwise.families.architecture import STATE, Architecture
 from rowwise_tasks.training.model.stacks import Stack, reader_of
 
 Dense = Mapping[str, Tensor]
@@ -16,8 +16,9 @@ Dense = Mapping[str, Tensor]
 class Objective:
     """A model's forward pass and loss, as functions of the rows that a batch looked up.
 
-    In its methods, `looked_up` has a (batch, features, width) tensor for each stack. `is_large`
-    says that a batch is large enough for a family to avoid concatenating its inputs.
+    In its methods, `looked_up` has a (batch, features, width) tensor for each stack, and `presence`
+    has the same lookup in tables of ones, if the model needs masks. `is_large` says that a batch is
+    large enough for a family to avoid concatenating its inputs.
     """
 
     def __init__(
@@ -28,28 +29,41 @@ class Objective:
         self.l2 = architecture.family.embedding_l2
 
     def scores(
-        self, dense: Dense, looked_up: Sequence[Tensor], numeric: Tensor, dtype: str = "float32"
+        self,
+        dense: Dense,
+        looked_up: Sequence[Tensor],
+        numeric: Tensor,
+        presence: Sequence[Tensor] = (),
     ) -> Tensor:
-        """Return each example's score.
-
-        The model computes in `dtype`, but inputs and results are float32.
-        """
-        dense, inputs = self._inputs(dense, looked_up, numeric, dtype)
+        """Return each example's score."""
+        inputs = self._inputs(looked_up, numeric, presence)
         return ops.cast(self.architecture.score(ops, dense, **inputs), "float32")
 
     def losses(
         self,
         dense: Dense,
         looked_up: Sequence[Tensor],
-        numeric: Tensor,
-        labels: Tensor,
-        is_real: Tensor = None,
+        examples: Sequence[Tensor],
+        presence: Sequence[Tensor] = (),
         dtype: str = "float32",
-    ) -> Tensor:
-        """Return each example's loss, without the L2 term. The model computes in `dtype`."""
-        dense, inputs = self._inputs(dense, looked_up, numeric, dtype)
-        outputs = self.architecture.outputs(ops, dense, **inputs)
-        return self.architecture.task.losses(ops, outputs, labels, is_real)
+    ) -> tuple[Tensor, Tensor]:
+        """Return each example's loss without the L2 term, and a term for the batch as a whole.
+
+        That term is the model's penalty. It also gives each state variable a gradient: its old
+        value less its new one. `examples` is `Batch.by_example`. The model computes in `dtype`.
+        """
+        numeric, labels, loss_weights, key = examples
+        fixed = {path: ops.stop_gradient(x) for path, x in dense.items() if path.startswith(STATE)}
+        floats = {**dense, **fixed}, list(looked_up), numeric
+        if dtype != "float32":
+            floats = tree.map_structure(lambda x: ops.cast(x, dtype), floats)
+        inputs = self._inputs(floats[1], floats[2], presence)
+        scores, penalty, state = self.architecture.outputs(ops, floats[0], key=key, **inputs)
+        for_batch = ops.cast(penalty, "float32")
+        for path, new in state.items():
+            change = ops.stop_gradient(fixed[path] - ops.cast(new, "float32"))
+            for_batch += ops.sum((dense[path] - fixed[path]) * change)
+        return self.architecture.task.losses(ops, scores, labels, loss_weights > 0), for_batch
 
     def penalized(self, looked_up: Sequence[Tensor]) -> list[Tensor]:
         """Select the stacks that the L2 penalty applies to.
@@ -61,16 +75,15 @@ class Objective:
         return [x for x, stack in zip(looked_up, self._stacks, strict=True) if stack.part != exempt]
 
     def _inputs(
-        self, dense: Dense, looked_up: Sequence[Tensor], numeric: Tensor, dtype: str
-    ) -> tuple[Dense, dict[str, Any]]:
-        if dtype != "float32":
-            inputs = dict(dense), list(looked_up), numeric
-            dense, looked_up, numeric = tree.map_structure(lambda x: ops.cast(x, dtype), inputs)
+        self, looked_up: Sequence[Tensor], numeric: Tensor, presence: Sequence[Tensor]
+    ) -> dict[str, Any]:
         parts: dict[str, list[tuple[tuple[int, ...], Tensor]]] = {}
-        for stack, reader, x in zip(self._stacks, self.readers, looked_up, strict=True):
-            parts.setdefault(stack.part, []).append((reader.features, x))
+        for index, (stack, reader) in enumerate(zip(self._stacks, self.readers, strict=True)):
+            parts.setdefault(stack.part, []).append((reader.features, looked_up[index]))
+            if presence and stack.part == "embeddings":
+                parts.setdefault("presence", []).append((reader.features, presence[index]))
         joined = {part: _side_by_side(x) for part, x in parts.items()}
-        return dense, joined | {"numeric": numeric, "is_costly_to_join": self._is_large}
+        return joined | {"numeric": numeric, "is_costly_to_join": self._is_large}
 
 
 def _side_by_side(stacks: Sequence[tuple[tuple[int, ...], Tensor]]) -> Tensor:

@@ -53,12 +53,14 @@ class Step:
         self.state = [*variables.all, *lookups.state]
         """Every variable that `train` reads or changes."""
 
-    def train(self, numeric: Tensor, labels: Tensor, loss_weights: Tensor, *ids: Tensor) -> Tensor:
+    def train(
+        self, numeric: Tensor, labels: Tensor, loss_weights: Tensor, keys: Tensor, *ids: Tensor
+    ) -> Tensor:
         """Take one step, and return the batch's loss before it."""
         lookups, dense = self._lookups.to_train(ids), self._variables.read_dense()
         rows = self._gather(lookups)
         loss, gradients = self._computation.gradients(
-            dense, rows, lookups, numeric, labels, loss_weights
+            dense, rows, lookups, numeric, labels, loss_weights, keys
         )
         self._variables.optimizers.apply([lookup.rows for lookup in lookups], *gradients)
         return loss

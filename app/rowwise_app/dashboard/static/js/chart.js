@@ -18,6 +18,8 @@ const COLOURS = {
   },
 };
 
+export const coloursOf = (dark) => COLOURS[dark ? "dark" : "light"];
+
 /** Draws a tick for each checkpoint, and a line for each restart and for the best checkpoint. */
 function drawMarks(plot, marks, colours) {
   const { ctx, bbox } = plot;
@@ -111,7 +113,7 @@ export function Chart(props) {
   latest.current = props;
   useEffect(() => {
     const made = new uPlot(
-      options(labels, COLOURS[dark ? "dark" : "light"], latest),
+      options(labels, coloursOf(dark), latest),
       [[], ...labels.map(() => [])],
       holder.current,
     );

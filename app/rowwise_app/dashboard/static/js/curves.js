@@ -5,10 +5,11 @@ import { count } from "./format.js";
 import { Card, Empty, Loaded } from "./parts.js";
 import { QUICK, SLOW, usePolling } from "./polling.js";
 import { adjust, route } from "./routing.js";
-import { html } from "./view.js";
+import { html, useState } from "./view.js";
 
 const MOST_POINTS = 6000;
 const NO_POINTS = [];
+const CHARTS_AT_FIRST = 3;
 
 /** Returns the `known` curves with any new points added, or `known` itself if there are none. */
 async function extend(id, range, known) {
@@ -28,9 +29,10 @@ async function extend(id, range, known) {
   return { curves, after: fetched.after };
 }
 
-/** A card with a chart for each metric of some jobs, which are `{id, label, ended_at}`. */
+/** A card with a chart for each metric of some jobs, which are `{id, label, monitor, ended_at}`. */
 export function Curves({ jobs, marks }) {
   const { first, last } = route.use().query;
+  const [showsAll, setShowsAll] = useState(false);
   const range = { first_step: first, last_step: last };
   const step = async (memory) => {
     const found = await Promise.all(
@@ -51,9 +53,19 @@ export function Curves({ jobs, marks }) {
         points: found[index].curves[name] ?? NO_POINTS,
       }));
     if (!names.length) return html`<${Empty}>No points ${last ? "in these steps" : "yet"}.<//>`;
+    const isKey = (name) => /loss$/.test(name) || jobs.some((job) => job.monitor === name);
+    const shown = showsAll || names.length <= CHARTS_AT_FIRST ? names : names.filter(isKey);
     return html`<div class="grid">
-      ${names.map((name) => html`<${Chart} key=${name} name=${name} lines=${linesOf(name)} marks=${marks} onZoom=${zoom} isZoomed=${Boolean(last)} />`)}
-    </div>`;
+      ${shown.map((name) => html`<${Chart} key=${name} name=${name} lines=${linesOf(name)} marks=${marks} onZoom=${zoom} isZoomed=${Boolean(last)} />`)}
+    </div>
+    ${
+      (showsAll || shown.length < names.length) &&
+      html`<div class="row">
+        <button onClick=${() => setShowsAll(!showsAll)}>
+          ${showsAll ? "Show fewer metrics" : `Show all ${names.length} metrics`}
+        </button>
+      </div>`
+    }`;
   };
   return html`<${Card} title="Curves">
     <${Loaded} of=${state}>${charts}<//>

@@ -1,9 +1,6 @@
 // Numbers and times as people read them.
 const SIZES = ["B", "kB", "MB", "GB", "TB"];
 export const NONE = "–";
-/** The metrics by which models are compared, one for each task. */
-const DECISIVE = ["auc", "ndcg_at_10", "rmse"];
-
 const unlessNull = (format) => (value) => (value == null ? NONE : format(value));
 export const count = unlessNull((value) => value.toLocaleString("en"));
 export const number = unlessNull((value) =>
@@ -32,13 +29,16 @@ export const duration = unlessNull((exact) => {
     : `${count(Math.round(seconds / 86_400))} days`;
 });
 
-/** Returns the name of the metric by which a model with these metrics is compared. */
-export const decisive = (metrics) => DECISIVE.find((name) => name in metrics);
+export const metric = unlessNull((value) => value.toFixed(4));
 
-/** Formats that metric with its name, as in `auc 0.7512`. */
-export function score(metrics) {
-  const name = decisive(metrics);
-  return name ? `${name} ${metrics[name].toFixed(4)}` : NONE;
+/** Formats the monitored metric with its name, as in `auc 0.7512`. */
+export const score = (metrics, monitor) =>
+  monitor in metrics ? `${monitor} ${metric(metrics[monitor])}` : NONE;
+
+/** Returns a metric's value, negated if need be so that higher is better. */
+export function signed(metrics, name) {
+  const sign = /(rmse|loss|entropy|error)$/.test(name) ? -1 : 1;
+  return name in metrics ? sign * metrics[name] : -Infinity;
 }
 
 /** Formats any JSON value for a table's cell. */

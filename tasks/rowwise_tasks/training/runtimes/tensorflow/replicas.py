@@ -63,7 +63,7 @@ class ReplicatedLearner(AnyLearner):
     ) -> None:
         self.variables = Variables.of(architecture, layout, initial, devices)
         objective = Objective(architecture, self.variables.stacks)
-        self._computation = Computation(objective, devices, precision)
+        self._computation = Computation(objective, devices, precision, devices.count)
         self._strategy, self._precision = devices.strategy, precision
         # Replicas cannot synchronize within an XLA program, so only the middle of the step is one.
         self._gradients = compiled(self._computation.gradients)
@@ -81,15 +81,14 @@ class ReplicatedLearner(AnyLearner):
         return np.concatenate(self.on_replicas(self.divide(batch), is_training=False))[: batch.size]
 
     def divide(self, batch: Batch) -> list[tuple[Any, ...]]:
-        """Return each replica's lookups, numeric inputs, labels and loss weights."""
+        """Return each replica's lookups, and its part of `Batch.by_example`."""
         count, readers = self._strategy.num_replicas_in_sync, self._computation.objective.readers
         lookups = host_lookups.prepare(batch, readers)
         if self._computation.objective.architecture.task.ranks_items:
             # An example's loss depends on all the others, so each replica takes the whole batch.
-            return [
-                (tuple(lookups), batch.numeric, batch.labels, batch.loss_weights / count)
-            ] * count
-        examples = [divided(x, count) for x in (batch.numeric, batch.labels, batch.loss_weights)]
+            numeric, labels, loss_weights, keys = batch.by_example
+            return [(tuple(lookups), numeric, labels, loss_weights / count, keys)] * count
+        examples = [divided(x, count) for x in batch.by_example]
         by_stack: Sequence[Sequence[AnyLookup]]
         if isinstance(lookups[0], Lookup):
             by_stack = [[Lookup(f.rows, own) for own in divided(f.places, count)] for f in lookups]
@@ -100,10 +99,8 @@ class ReplicatedLearner(AnyLearner):
     def _on_replicas(self, parts: Sequence[tuple[Any, ...]], is_training: bool) -> Any:
         return run_on_each(self._strategy, self._step if is_training else self._score, parts)
 
-    def _step(
-        self, lookups: Sequence[AnyLookup], numeric: Tensor, labels: Tensor, loss_weights: Tensor
-    ) -> Tensor:
-        own = self._gradients(*self._read(lookups), lookups, numeric, labels, loss_weights)
+    def _step(self, lookups: Sequence[AnyLookup], *examples: Tensor) -> Tensor:
+        own = self._gradients(*self._read(lookups), lookups, *examples)
         loss, (sums, dense) = tf.distribute.get_replica_context().all_reduce("SUM", own)
         rows = [lookup.rows for lookup in lookups]
         if tf.__internal__.get_enclosing_xla_context() is None:  # As on anything but a TPU.

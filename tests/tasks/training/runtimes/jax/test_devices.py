@@ -31,7 +31,7 @@ def arguments_of(learner, batch):
     """Those of the compiled loop, for a window of four steps."""
     readers = learner.step._computation.objective.readers
     ids = DeviceLookups(learner.variables, readers).prepare(batch)
-    window = [np.stack([x] * 4) for x in (batch.numeric, batch.labels, batch.loss_weights, *ids)]
+    window = [np.stack([x] * 4) for x in (*batch.by_example, *ids)]
     return [variable.value for variable in learner.loop.variables], window, 0, 4
 
 

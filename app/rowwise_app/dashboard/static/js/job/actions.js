@@ -3,6 +3,7 @@ import { call, download, path, withQuery } from "../api.js";
 import { Ask, Field } from "../parts.js";
 import { go, link } from "../routing.js";
 import { html, useState } from "../view.js";
+import { Challenge } from "./challenge.js";
 
 export function Actions({ job, hasModel }) {
   const url = path`v1/jobs/${job.id}`;
@@ -70,6 +71,7 @@ export function Actions({ job, hasModel }) {
           hint="Such as shop. If it is in use, its requests come here from now on."
         />
       <//>`,
+    hasModel && job.ended_at && html`<${Challenge} key="challenge" job=${job} />`,
     html`<${Ask}
       key="tags"
       text="Set tags"

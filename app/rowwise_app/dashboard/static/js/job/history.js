@@ -14,7 +14,7 @@ export const KINDS = { restore: "Restore", warm_start: "Warm start", evaluation:
 export function Checkpoints({ job, items }) {
   const columns = [
     ["Step", (x) => html`${count(x.iterations)} ${x.best && html`<span class="good">best</span>`}`],
-    ["Validation", (x) => score(x.metrics)],
+    ["Validation", (x) => score(x.metrics, job.monitor)],
     [
       "Stored",
       (x) => `${bytes(x.stored_bytes)}${x.base_iterations === x.iterations ? "" : " (delta)"}`,
@@ -98,7 +98,7 @@ export function Descendants({ job }) {
     ["Job", (x) => html`<${JobLink} id=${x.id}>${x.name}<//>`, "text"],
     ["Kind", (x) => KINDS[x.kind]],
     ["Status", (x) => html`<${JobStatus} job=${x} />`],
-    ["Score", (x) => score({ ...x.test_metrics, ...x.best_metrics })],
+    ["Score", (x) => score({ ...x.test_metrics, ...x.best_metrics }, x.monitor)],
     ["Created", (x) => time(x.created_at)],
   ];
   return (

@@ -36,13 +36,17 @@ function Answer({ answer, spec }) {
     unknown.length > 0 &&
     html`<small class="caution">Blank, or unknown to the model: ${unknown.join(", ")}.</small>`;
   if (answer.predictions) {
-    const what = {
-      binary: `Probability of ${[spec.data.positive_label ?? spec.data.label].flat().join(" or ")}`,
-      regression: `Predicted ${spec.data.label}`,
-      retrieval: "Score",
-    }[spec.data.task];
-    return html`<p>${what}: <strong>${number(answer.predictions[0])}</strong></p>
-      ${caveat}`;
+    const [prediction] = answer.predictions;
+    const labels = spec.data.labels ?? { [spec.data.label]: spec.data };
+    const line = ([name, { task, positive_label: positive }]) => {
+      const what = {
+        binary: `Probability of ${[positive ?? name].flat().join(" or ")}`,
+        regression: `Predicted ${name}`,
+        retrieval: "Score",
+      }[task];
+      return html`<p>${what}: <strong>${number(prediction[name] ?? prediction)}</strong></p>`;
+    };
+    return [Object.entries(labels).map(line), caveat];
   }
   const columns = [
     [answer.column, (x) => x.id, "text"],
@@ -64,6 +68,8 @@ export function Trying({ job }) {
   const tables = layout?.tables ?? [];
   const rowsOf = (id) => tables.find((table) => table.columns.includes(id))?.rows ?? 0;
   const column = chosen ?? ids.toSorted((one, other) => rowsOf(other) - rowsOf(one))[0];
+  const [rankBy, setRankBy] = useState("");
+  const labels = Object.keys(job.spec.data.labels ?? {});
   const [answer, setAnswer] = useState(null);
   const [run, { isBusy, error }] = useAction();
   useEffect(() => {
@@ -103,7 +109,7 @@ export function Trying({ job }) {
           html`<button
               type="button"
               disabled=${isBusy}
-              onClick=${() => ask("recommend", { column })}
+              onClick=${() => ask("recommend", { column, rank_by: rankBy || undefined })}
             >
               Recommend
             </button>
@@ -112,7 +118,16 @@ export function Trying({ job }) {
               value=${column}
               set=${setColumn}
               options=${ids.map((id) => [id])}
-            />`
+            />
+            ${
+              labels.length > 1 &&
+              html`<${Field}
+                label="Rank by"
+                value=${rankBy}
+                set=${setRankBy}
+                options=${[["", "The labels' weighted sum"], ...labels.map((label) => [label])]}
+              />`
+            }`
         }
       </div>
       ${!all.some((name) => faultsOf(name).length) && html`<${Problem} error=${error} />`}

@@ -4,6 +4,7 @@ import { Curves } from "../curves.js";
 import * as format from "../format.js";
 import { Card, Empty, JobLink, JobStatus, Loaded, Table, Title, Warnings } from "../parts.js";
 import { fetchIfNew, usePolling } from "../polling.js";
+import { Reports } from "../reports.js";
 import { link } from "../routing.js";
 import { differences } from "../spec/documents.js";
 import { html } from "../view.js";
@@ -24,10 +25,17 @@ async function fetchChanged(ids, memory) {
   return (memory.shown = new Map(each.map(({ id, job }) => [id, job])));
 }
 
-function Comparison({ found }) {
+/** Returns a job's name in a comparison. Against a `served` name, the candidate comes first. */
+function labelOf(job, index, served) {
+  if (served) return index ? `Served as ${served}` : "Candidate";
+  return `${job.name} · ${job.id.slice(-6)}`;
+}
+
+function Comparison({ found, served }) {
   const jobs = [...found.values()]
-    .filter(Boolean)
-    .map((job) => ({ ...job, label: `${job.name} · ${job.id.slice(-6)}` }));
+    .map((job, index) => job && { ...job, label: labelOf(job, index, served) })
+    .filter(Boolean);
+  const trained = jobs.filter((job) => job.kind !== "evaluation");
   const gone = [...found].filter(([, job]) => !job).map(([id]) => `There is no job ${id}.`);
   if (!jobs.length) return html`<${Warnings} texts=${gone} />`;
   const metricRows = (title, key) => {
@@ -53,13 +61,14 @@ function Comparison({ found }) {
   ];
   const exact = (value) => (typeof value === "number" ? String(value) : format.value(value));
   return html`<${Warnings} texts=${gone} />
-    <${Curves} jobs=${jobs} />
+    ${trained.length > 0 && html`<${Curves} jobs=${trained} />`}
     <${Card} title="Results"
       ><${Table}
         label="Results"
         columns=${columns("Metric", (x) => x ?? format.NONE)}
         rows=${outcomes}
     /><//>
+    <${Reports} jobs=${jobs} />
     <${Card} title="Differences between the specs">
       <${Table}
         label="Differences"
@@ -75,7 +84,7 @@ export function ComparePage({ query }) {
   const state = usePolling(ids.join() || null, (memory) => fetchChanged(ids, memory));
   return html`<${Title} text="Compare jobs" /> ${
       ids.length
-        ? html`<${Loaded} of=${state}>${(found) => html`<${Comparison} found=${found} />`}<//>`
+        ? html`<${Loaded} of=${state}>${(found) => html`<${Comparison} found=${found} served=${query.served} />`}<//>`
         : html`<${Empty}>Tick some in <a href=${link(["jobs"])}>the list of jobs</a>.<//>`
     }`;
 }

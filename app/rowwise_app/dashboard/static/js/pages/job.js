@@ -14,11 +14,13 @@ import {
   Loaded,
   Problem,
   Progress,
+  Table,
   Tags,
   Title,
   Warnings,
 } from "../parts.js";
 import { QUICK, SLOW, useAnswer, useFeed } from "../polling.js";
+import { Reports } from "../reports.js";
 import { link } from "../routing.js";
 import { html } from "../view.js";
 
@@ -26,11 +28,11 @@ const WARNINGS_SHOWN = 5;
 
 function factsOf(job) {
   const metricFacts = (title, metrics, baseline) =>
-    Object.entries(metrics).map(([name, value]) => [
-      `${title} ${name}`,
-      value.toFixed(4),
-      name in baseline && `baseline ${baseline[name].toFixed(4)}`,
-    ]);
+    job.monitor in metrics && [
+      `${title} ${job.monitor}`,
+      format.metric(metrics[job.monitor]),
+      job.monitor in baseline && `baseline ${format.metric(baseline[job.monitor])}`,
+    ];
   const seconds =
     job.started_at && (new Date(job.ended_at ?? Date.now()) - new Date(job.started_at)) / 1000;
   return [
@@ -43,14 +45,33 @@ function factsOf(job) {
     ],
     job.ended_at && job.started_at && ["Took", format.duration(seconds), format.time(job.ended_at)],
     job.runtime && ["Runtime", format.runtime(job.runtime), job.device],
-    ...metricFacts("Best", job.best_metrics, job.baseline_metrics),
-    ...metricFacts("Test", job.test_metrics, job.test_baseline_metrics),
+    metricFacts("Best", job.best_metrics, job.baseline_metrics),
+    metricFacts("Test", job.test_metrics, job.test_baseline_metrics),
     (job.stale_count > 0 || job.spec.distribution?.staleness != null) && [
       "Stale gradients",
       format.count(job.stale_count),
       `${format.percent(job.stale_share)} of the steps applied`,
     ],
   ];
+}
+
+/** A table of all the best checkpoint's metrics, if there are more than the monitored one. */
+function Metrics({ job }) {
+  const splits = [
+    ["Validation", job.best_metrics],
+    ["Validation baseline", job.baseline_metrics],
+    ["Test", job.test_metrics],
+    ["Test baseline", job.test_baseline_metrics],
+  ].filter(([, metrics]) => Object.keys(metrics).length);
+  const rows = Object.keys({ ...job.best_metrics, ...job.test_metrics }).map((id) => ({ id }));
+  const columns = [
+    ["Metric", ({ id }) => id],
+    ...splits.map(([title, metrics]) => [title, ({ id }) => format.metric(metrics[id])]),
+  ];
+  return (
+    rows.length > 1 &&
+    html`<${Card} title="Metrics"><${Table} label="Metrics" columns=${columns} rows=${rows} /><//>`
+  );
 }
 
 /** Returns the steps to mark on a job's charts. */
@@ -86,6 +107,8 @@ function Job({ job }) {
     <${Warnings} texts=${warnings.slice(0, WARNINGS_SHOWN)} />
     <${Card}><${Facts} facts=${factsOf(job)} /><//>
     ${trains && html`<${Curves} jobs=${[job]} marks=${marksOf(job, events)} />`}
+    <${Metrics} job=${job} />
+    <${Reports} jobs=${[job]} />
     <${Layout} job=${job} pause=${pause} />
     <div class="grid">
       ${trains && html`<${Checkpoints} job=${job} items=${checkpoints} />`}<${Events}

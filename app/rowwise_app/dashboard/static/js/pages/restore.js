@@ -41,7 +41,7 @@ function Restore({ job, checkpoints, chosen }) {
     .toReversed()
     .map((x) => [
       x.id,
-      `Step ${count(x.iterations)}, ${score(x.metrics)}${x.best ? " (best)" : ""}`.replace(
+      `Step ${count(x.iterations)}, ${score(x.metrics, job.monitor)}${x.best ? " (best)" : ""}`.replace(
         ", –",
         "",
       ),

@@ -27,7 +27,7 @@ export function SweepsPage({ query }) {
     ["Sweep", (x) => html`<a href=${link(["sweeps", x.id])}>${x.name}</a>`, "text"],
     ["Status", (x) => html`<${Status} status=${x.status} />`],
     ["Trials ended", progressOf],
-    ["Best score", (x) => format.score(x.best_metrics)],
+    ["Best score", (x) => format.score(x.best_metrics, x.monitor)],
     ["Created", (x) => format.time(x.created_at)],
   ];
   const empty = html`No sweeps yet. <code>rowwise sweep FILE</code> tries a spec with many settings.`;
@@ -40,14 +40,13 @@ export function SweepsPage({ query }) {
     >`;
 }
 
-function bestFirst(trials) {
-  const score = ({ metrics }) =>
-    metrics.rmse === undefined ? (metrics[format.decisive(metrics)] ?? -Infinity) : -metrics.rmse;
+function bestFirst({ trials, monitor }) {
+  const score = ({ metrics }) => format.signed(metrics, monitor);
   return trials.toSorted((one, other) => score(other) - score(one) || one.number - other.number);
 }
 
 function Sweep({ sweep }) {
-  const [url, trials] = [path`v1/sweeps/${sweep.id}`, bestFirst(sweep.trials)];
+  const [url, trials] = [path`v1/sweeps/${sweep.id}`, bestFirst(sweep)];
   const compared = trials
     .map((trial) => trial.job_id)
     .filter(Boolean)
@@ -62,7 +61,7 @@ function Sweep({ sweep }) {
       (x) => (x.job_id ? html`<${JobLink} id=${x.job_id}>#${x.number}<//>` : `#${x.number}`),
     ],
     ["Status", (x) => html`<${Status} status=${x.status} />`],
-    ["Best score", (x) => format.score(x.metrics)],
+    ["Best score", (x) => format.score(x.metrics, sweep.monitor)],
     ...Object.keys(sweep.space).map((pointer) => [
       pointer.split("/").slice(-2).filter(Boolean).join("."),
       (x) => format.value(x.values[pointer]),
@@ -75,8 +74,8 @@ function Sweep({ sweep }) {
     [
       "Best score",
       sweep.best_job_id
-        ? html`<${JobLink} id=${sweep.best_job_id}>${format.score(sweep.best_metrics)}<//>`
-        : format.score(sweep.best_metrics),
+        ? html`<${JobLink} id=${sweep.best_job_id}>${format.score(sweep.best_metrics, sweep.monitor)}<//>`
+        : format.score(sweep.best_metrics, sweep.monitor),
       "on the validation rows",
     ],
   ];

@@ -21,7 +21,8 @@ def allows(architecture: Architecture, layout: OptimizerLayout) -> bool:
     """Return whether the kernels can train this model here."""
     owners = [layout.optimizers[layout.owners[v.path]] for v in architecture.table_variables()]
     is_local = all(owner.local_to_row and not owner.walks_table for owner in owners)
-    return is_local and not architecture.task.ranks_items and find_spec("numba") is not None
+    needs_more = architecture.task.ranks_items or architecture.has_masks
+    return is_local and not needs_more and find_spec("numba") is not None
 
 
 def fastest_step(architecture: Architecture, layout: OptimizerLayout, batch_size: int) -> StepKind:

@@ -76,10 +76,9 @@ class KernelStep:
         pooled, squares = self.gather(lookups)
         distinct = {id(bags): bags for bags in lookups}
         by_row = {key: self._others.submit(sorting.by_row, bags) for key, bags in distinct.items()}
-        loss_weights = batch.loss_weights
-        scalars, gradients = self.dense_step(
-            pooled, squares, batch.numeric, batch.labels, loss_weights
-        )
+        examples = batch.by_example
+        scalars, gradients = self.dense_step(pooled, squares, *examples)
+        loss_weights = examples[2]
         loss, *rates = scalars.numpy()
         for stack, bags, gradient, rate in zip(
             self._stacks, lookups, gradients, rates, strict=True
@@ -121,9 +120,7 @@ class KernelStep:
         self,
         pooled: Sequence[Tensor],
         squares: Sequence[Tensor],
-        numeric: Tensor,
-        labels: Tensor,
-        loss_weights: Tensor,
+        *examples: Tensor,
     ) -> tuple[Tensor, list[Tensor]]:
         """Train the dense variables, and return what the tables' update needs.
 
@@ -132,10 +129,10 @@ class KernelStep:
         objective, dense = self._objective, self._variables.dense
         with tf.GradientTape() as tape:
             tape.watch(pooled)
-            losses = objective.losses(dense, pooled, numeric, labels)
+            losses, for_batch = objective.losses(dense, pooled, examples)
             if objective.l2:  # The kernel adds this term's gradient.
                 losses += objective.l2 * tf.add_n([tf.reduce_sum(x, (1, 2)) for x in squares])
-            loss = tf.reduce_sum(losses * loss_weights)
+            loss = tf.reduce_sum(losses * examples[2]) + for_batch
         sources = list(pooled), [variable.value for variable in dense.values()]
         pooled_gradients, dense_gradients = tape.gradient(
             loss, sources, unconnected_gradients="zero"

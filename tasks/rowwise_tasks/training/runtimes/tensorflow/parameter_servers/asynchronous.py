@@ -96,7 +96,7 @@ class ClusterLearner(AnyLearner):
         lookups = host_lookups.prepare(batch, self._readers)
         for changed, lookup in zip(self.variables.changed, lookups, strict=True):
             changed[lookup.rows] = True
-        arguments = self.route(lookups), batch.numeric, batch.labels, batch.loss_weights
+        arguments = self.route(lookups), *batch.by_example
         self._steps.add(self._cluster.schedule(self._whole_step, arguments))
         return self._wait(_STEPS_PER_WORKER * self._cluster.workers - 1)
 

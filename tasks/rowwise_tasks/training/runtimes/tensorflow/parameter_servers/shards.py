@@ -4,7 +4,7 @@ Of n servers, the one numbered r mod n holds a table's row r, and its slots. Eac
 variables and an optimizer of its own. The first also has the dense variables.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,9 +76,12 @@ class ShardedVariables:
         """Set every weight, and leave the slots as they are."""
         self._load(source, [shard.weights for shard in self.shards])
 
-    def load(self, source: Source, total: int, children: Mapping[str, int]) -> None:
-        """Set every weight and slot, and the counts of steps."""
-        self._load(source, [shard.parts for shard in self.shards])
+    def load(
+        self, source: Source, total: int, children: Mapping[str, int], skipped: Collection[str] = ()
+    ) -> None:
+        """Set the counts of steps, and every weight and slot that is not `skipped`."""
+        held = [shard.parts.items() for shard in self.shards]
+        self._load(source, [{name: x for name, x in own if name not in skipped} for own in held])
         for shard in self.shards:
             shard.optimizers.set_iterations(total, children)
 

@@ -31,7 +31,7 @@ def arrange(steps: Sequence[tuple[Batch, list[Bags]]], replicas: int, cores: int
     batches, ids = zip(*steps, strict=True)
     examples = [
         np.stack([divided(np.concatenate(divided(x, cores)), replicas) for x in each])
-        for each in zip(*((b.numeric, b.labels, b.loss_weights) for b in batches), strict=True)
+        for each in zip(*(b.by_example for b in batches), strict=True)
     ]
     arranged = _ragged if isinstance(batches[0].ids, Bags) else _single
     stacks = [arranged(each, replicas) for each in zip(*ids, strict=True)]
@@ -52,7 +52,7 @@ def signature(inputs: dict[str, Any]) -> dict[str, Any]:
 def of_replica(inputs: dict[str, Any], step: Tensor, replica: int) -> tuple[Any, ...]:
     """Select one replica's inputs for one step, within a graph.
 
-    They are each stack's ids, their weights, the numeric inputs, the labels and the loss weights.
+    They are each stack's ids, their weights, and the arrays of `Batch.by_example`.
     """
     own = tf.nest.map_structure(lambda x: x[step, replica], inputs)
 

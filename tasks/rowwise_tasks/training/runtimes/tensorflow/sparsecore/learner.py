@@ -203,15 +203,16 @@ class SparseCoreLearner(AnyLearner):
     ) -> None:
         assert self.tables
         tables, objective, dense = self.tables, self._objective, self._dense.read_dense()
-        numeric, labels, loss_weights = examples
+        _, labels, loss_weights, _ = examples
         with tf.GradientTape() as tape:
             tape.watch(dense)
             sums = tables.look_up(ids, weights)
             looked_up = [tf.reshape(x, (labels.shape[0], -1, x.shape[1])) for x in sums]
-            losses = objective.losses(dense, looked_up, numeric, labels, dtype=self._dtype)
+            losses, for_batch = objective.losses(dense, looked_up, examples, dtype=self._dtype)
             if objective.l2:
                 losses += objective.l2 * tf.add_n([tf.reduce_sum(x * x, (1, 2)) for x in looked_up])
-            loss = tf.reduce_sum(losses * loss_weights)
+            replicas = self._strategy.num_replicas_in_sync
+            loss = tf.reduce_sum(losses * loss_weights) + for_batch / replicas
         # Differentiating by the layer's one variable makes the cores update their rows.
         sources = list(dense.values()), tables.layer.trainable_variables
         gradients, _ = tape.gradient(loss, sources, unconnected_gradients="zero")
