@@ -1,7 +1,11 @@
 # The first Python that every pinned package has wheels for: h5py and cityhash have none for 3.14.
 SUITS := import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 13))
-PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11, \
-	$(shell $(name) -c '$(SUITS)' 2>/dev/null && echo $(name))) python3)
+# A distribution's build, or another optimized one, is preferred. pyenv's take a tenth longer.
+IS_QUICK := import ensurepip, os, sys, sysconfig as c; os.stat(c.get_path("include") + "/Python.h"); \
+	assert sys.base_prefix == "/usr" or "--enable-optimizations" in c.get_config_var("CONFIG_ARGS")
+passing = $(foreach name,$(2),$(shell $(name) -c '$(1)' 2>/dev/null && echo $(name)))
+SUITABLE := $(call passing,$(SUITS),python3 /usr/bin/python3 python3.13 python3.12 python3.11)
+PYTHON ?= $(firstword $(call passing,$(IS_QUICK),$(SUITABLE)) $(SUITABLE) python3)
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable

@@ -35,6 +35,8 @@ PARTS = {
     "load": "load:measure",
     "top-k": "recommending:top_k",
     "retrieval": "recommending:retrieval",
+    "init": "suggested:on_scoring_sets",
+    "init-tuning": "suggested:on_tuning_sets",
     "sweep": "recommending:sweep",
 }
 

@@ -9,7 +9,10 @@ from rowwise.families.tasks import Task
 from rowwise_tasks.spec.defaults import suitable_accumulator
 from rowwise_tasks.suggestion.profiles import Profile
 
-_ROWS_TO_SPARE = 1_000_000
+_FEW_ROWS, _ROWS_TO_SPARE = 10_000, 1_000_000
+_ROWS_TO_CALIBRATE = 2000
+_DECAYED_STEPS = 2000
+"""Weight decay is 1 for a job of this many steps, and weaker in proportion for a longer one."""
 
 
 class Recipe(NamedTuple):
@@ -25,6 +28,8 @@ class Recipe(NamedTuple):
     """How many examples the initial accumulator stands for. More makes an id's first steps
     smaller."""
     min_count: int = 1
+    is_deep: bool = False
+    """Whether the dense variables get weight decay, and the tables' learning rate decays too."""
 
 
 def recipe_for(task: Task, ids: list[int], numeric: int, rows: int) -> Recipe:
@@ -36,22 +41,38 @@ def recipe_for(task: Task, ids: list[int], numeric: int, rows: int) -> Recipe:
     if task.ranks_items:
         comment = "A dot product of the user's row and the item's."
         return Recipe(factorization(0.05), comment, 64, 15, examples=1)
-    if 1 < len(ids) <= 4 and sorted(ids)[-2] >= 20 and numeric <= 1:
+    second = [0, *sorted(ids)][-2]
+    if len(ids) <= 4 and second >= 100 and numeric <= 1:
         comment = "Dot products of the ids' rows. The L2 keeps them from learning rows by heart."
         l2 = 0.03 if task.has_classes else 0.07
         return Recipe(factorization(l2), comment, 32, 12, examples=15)
-    if len(ids) > 1 and sum(ids) > rows / 4:
+    if sum(ids) > rows / 4 and second > max(100, rows / 20):
         comment = "Most ids are rare, so a simple model with small steps does best."
         return Recipe(factorization(0.04), comment, 16, 8, 0.3, examples=3000, min_count=2)
-    model = {"type": "dcn", "rank": 16, "embedding_l2": 0.01}
-    comment = "A deep and cross network, as the rows far outnumber the ids."
-    return Recipe(model, comment, 8 if max(ids) < 1000 else 16, 10, min_count=1 + (max(ids) > 1000))
+    model = {"type": "dcn", "structure": "stacked", "rank": 32, "dropout": 0.1}
+    return Recipe(
+        model | {"embedding_l2": 0.05 if rows < _FEW_ROWS else 0.01},
+        "A deep and cross network, as the rows far outnumber the ids.",
+        width=8 if rows < _FEW_ROWS else 16,
+        epochs=10,
+        table_rate=0.3,
+        dense_rate=0.005,
+        examples=100,
+        min_count=2 if max(ids) > min(1000, rows / 20) else 1,
+        is_deep=True,
+    )
 
 
 def transforms_for(numeric: Sequence[Profile], times: Sequence[str], rows: int) -> dict[str, Any]:
     """Choose each numeric column's transform. Those named in `times` hold times."""
-    chosen = {"*": {"type": "piecewise_linear", "buckets": 16}} if len(numeric) > len(times) else {}
-    return chosen | {name: {"type": "calendar"} for name in times}
+    pieces = {"type": "piecewise_linear", "buckets": 32 if rows >= 2000 else 8}
+    few_values = {
+        x.name: {"type": "standardize", "missing_indicator": True}
+        for x in numeric
+        if x.distinct <= 2
+    }
+    chosen: dict[str, Any] = few_values | {name: {"type": "calendar"} for name in times}
+    return {"*": pieces} | chosen if len(chosen) < len(numeric) else chosen
 
 
 def validation_fraction(rows: int) -> float:
@@ -72,12 +93,20 @@ def training_for(task: Task, recipe: Recipe, rows: int) -> dict[str, Any]:
         "learning_rate": recipe.table_rate,
         "initial_accumulator": suitable_accumulator(batch_size, recipe.examples),
     }
-    dense = {"type": "yogi", "learning_rate": recipe.dense_rate, "schedule": {"type": "cosine"}}
+    cosine = {"schedule": {"type": "cosine"}}
+    dense: dict[str, Any] = {"type": "yogi", "learning_rate": recipe.dense_rate}
     training: dict[str, Any] = {"epochs": epochs, "batch_size": batch_size}
+    if recipe.is_deep:
+        decay = min(2.0, _DECAYED_STEPS * batch_size / (epochs * rows))
+        dense |= {"type": "adamw", "weight_decay": float(f"{decay:.1g}")}
+    if task.has_classes:
+        training["monitor"] = "log_loss"
+        if validation_fraction(rows) * rows >= _ROWS_TO_CALIBRATE:
+            training["calibration"] = "platt"
     return {
         "optimizer": {
-            "tables": {"variables": ["tables/*"], **tables},
-            "dense": {"variables": ["dense/*"], **dense},
+            "tables": {"variables": ["tables/*"], **tables, **(cosine if recipe.is_deep else {})},
+            "dense": {"variables": ["dense/*"], **dense, **cosine},
         },
-        "training": training | ({"monitor": "log_loss"} if task.has_classes else {}),
+        "training": training,
     }

@@ -27,7 +27,7 @@ _FEW_VALUES = 12
 _NEARLY_ALL = 0.98
 _NOTABLE_GAIN = 0.004
 _CLEAR_GAIN = 0.03
-_ROWS_A_CODE = 50
+_ROWS_A_CODE, _ROWS_AN_AMOUNT = 50, 150
 _TIME_IN_UNKNOWN_UNITS = "it is a time; data.time_column can split the rows by it"
 
 
@@ -77,7 +77,7 @@ def use_of(column: Profile, label: Array | None) -> Use:
         return Use("time") if is_calendar else Use("none", _TIME_IN_UNKNOWN_UNITS)
     if column.numbers is not None and not column.is_whole:
         is_code = _names_a_thing(column.name) and column.share_like(_FORMATTED) > 0
-        return Use("id" if is_code else "number")
+        return Use("id") if is_code else _as_number(column)
     if (
         filled > _FEW_VALUES
         and column.distinct >= _NEARLY_ALL * filled
@@ -87,9 +87,9 @@ def use_of(column: Profile, label: Array | None) -> Use:
         return _as_bag(column) or Use("none", f"it is {exactly}unique to each row")
     if column.numbers is None:
         return _as_bag(column) or Use("id")
-    if _is_id(column, words, label):
-        return Use("id")
-    return Use("both" if _may_be_codes(column, words) else "number")
+    if not _is_id(column, words, label):
+        return _as_number(column)
+    return Use("id")
 
 
 def seems_numeric(column: Profile) -> bool:
@@ -165,9 +165,14 @@ def _counts_from_1970(times: Array) -> bool:
     return bool(seconds.min() > 1e8 and seconds.max() < 1.9e9)  # 2024123123 is a date and an hour.
 
 
-def _may_be_codes(column: Profile, words: set[str]) -> bool:
-    """Return whether whole numbers repeat as codes do, though they may also be quantities."""
-    return not words & _AMOUNT_WORDS and len(column.filled) >= _ROWS_A_CODE * column.distinct
+def _as_number(column: Profile) -> Use:
+    """Use a column as a number and, if its values repeat enough to be learned, as an id too.
+
+    Whole numbers may well be codes, so they need fewer repeats, unless their name says otherwise.
+    """
+    may_be_codes = column.is_whole and not _words(column.name) & _AMOUNT_WORDS
+    needed = (_ROWS_A_CODE if may_be_codes else _ROWS_AN_AMOUNT) * column.distinct
+    return Use("both" if column.distinct > 2 and len(column.filled) >= needed else "number")
 
 
 def _as_bag(column: Profile, separators: str = _SEPARATORS) -> Use | None:

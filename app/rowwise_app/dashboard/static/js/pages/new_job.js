@@ -34,7 +34,7 @@ function Goal({ names, given, setGiven, onSubmit, isBusy, error }) {
       ? { label: given.label, positive_label: positives?.length ? positives : null }
       : { user: given.user, item: given.item };
   return html`<${Card} title="2. What the model is for">
-    <${Form} class="stack" onSubmit=${() => onSubmit(goal)}>
+    <${Form} class="stack" onSubmit=${() => onSubmit({ ...goal, time: given.time || null })}>
       <div class="form-grid">
         <${Field} label="Goal" options=${GOALS} ...${bound("kind")} />
         ${
@@ -50,6 +50,12 @@ function Goal({ names, given, setGiven, onSubmit, isBusy, error }) {
               ]
             : [column("user", "User column"), column("item", "Item column")]
         }
+        <${Field}
+          label="Time column"
+          hint="If you choose one, the latest rows are held out."
+          options=${[["", "None"], ...names.map((name) => [name])]}
+          ...${bound("time")}
+        />
       </div>
       <${Problem} error=${error} />
       <div><button class="primary" disabled=${isBusy}>Suggest a spec</button></div>
