@@ -48,9 +48,11 @@ nav:
       - data.md
       - features.md
       - models.md
+      - metrics.md
       - optimizers.md
       - checkpoints.md
       - sweeps.md
+      - keras-models.md
       - custom-models.md
   - Use a model:
       - predicting.md

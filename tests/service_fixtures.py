@@ -1,5 +1,8 @@
 """The service in this process."""
 
+import socket
+import threading
+import uvicorn
 import shutil
 
 import pytest
@@ -53,6 +56,17 @@ def api(service):
     app.state.predictor = PredictorHere(service)
     with TestClient(app) as http:
         yield Api(http)
+
+
+@pytest.fixture
+def site(api):
+    """The address at which a browser reaches this process's API."""
+    server = uvicorn.Server(uvicorn.Config(api.http.app, log_level="warning", lifespan="off"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (thread := threading.Thread(target=server.run, args=([listener],))).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = True
+        thread.join()
 
 
 @pytest.fixture

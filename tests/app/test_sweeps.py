@@ -61,6 +61,20 @@ def test_a_sweep_outlasts_failed_trials_and_chooses_by_the_validation_rows(api, 
     assert state(api, service, sweep)["best_metrics"] == best["best_metrics"]
 
 
+@pytest.mark.parametrize(("monitor", "winner"), [(None, 0), ("log_loss", 1)])
+def test_the_monitor_picks_the_best_trial(api, service, monitor, winner):
+    binary = {"data": {"label": "liked", "task": "binary"}, "training": {"monitor": monitor}}
+    sweep = start(api, ANY_RATE, binary, trials=2, parallel=2)
+    trials = waiting(state(api, service, sweep))
+    for trial, auc, log_loss in zip(trials, (0.9, 0.8), (0.5, 0.4), strict=True):
+        lease = claim(service, trial)
+        with service.database.write() as session:
+            (job := jobs.hold(session, lease)).best_metrics = {"auc": auc, "log_loss": log_loss}
+            jobs.succeed(session, job, "")
+    ended = state(api, service, sweep)
+    assert (ended["monitor"], ended["best_job_id"]) == (monitor or "auc", trials[winner]["id"])
+
+
 def test_a_trial_behind_the_median_is_pruned_at_a_checkpoint(api, service, train):
     sweep = start(api, ANY_RATE, {"training": {"epochs": 9}}, trials=5, parallel=5)
     *others, last = waiting(state(api, service, sweep))

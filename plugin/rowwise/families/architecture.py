@@ -148,7 +148,7 @@ class Architecture:
             products = ops.sum(user.vectors * item.vectors, axis=1)
             return Outputs(products + (user.offsets + item.offsets)[:, 0])
         given = Inputs(widths=self.widths, signature=self.signature, **inputs)
-        outputs = self.family.forward(ops, _without_prefix(dense), given)
+        outputs = Outputs(*self.family.forward(ops, _without_prefix(dense), given))
         return outputs if self.task.has_heads else outputs._replace(scores=outputs.scores[:, 0])
 
     @property

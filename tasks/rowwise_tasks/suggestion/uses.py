@@ -77,7 +77,7 @@ def use_of(column: Profile, label: Array | None) -> Use:
         return Use("time") if is_calendar else Use("none", _TIME_IN_UNKNOWN_UNITS)
     if column.numbers is not None and not column.is_whole:
         is_code = _names_a_thing(column.name) and column.share_like(_FORMATTED) > 0
-        return Use("id") if is_code else _as_number(column)
+        return Use("id" if is_code else "number")
     if (
         filled > _FEW_VALUES
         and column.distinct >= _NEARLY_ALL * filled
@@ -166,12 +166,12 @@ def _counts_from_1970(times: Array) -> bool:
 
 
 def _as_number(column: Profile) -> Use:
-    """Use a column as a number and, if its values repeat enough to be learned, as an id too.
+    """Use whole numbers as quantities and, if they repeat enough to be learned, as ids too.
 
-    Whole numbers may well be codes, so they need fewer repeats, unless their name says otherwise.
+    They may well be codes, unless their name says otherwise. Then it takes more repeats.
     """
-    may_be_codes = column.is_whole and not _words(column.name) & _AMOUNT_WORDS
-    needed = (_ROWS_A_CODE if may_be_codes else _ROWS_AN_AMOUNT) * column.distinct
+    is_amount = _words(column.name) & _AMOUNT_WORDS
+    needed = (_ROWS_AN_AMOUNT if is_amount else _ROWS_A_CODE) * column.distinct
     return Use("both" if column.distinct > 2 and len(column.filled) >= needed else "number")
 
 

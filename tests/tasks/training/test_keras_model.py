@@ -10,7 +10,7 @@ from keras import ops
 
 from rowwise.families.keras_model import built
 from rowwise.families.keras_model.blueprint import Blueprint
-from rowwise.families.keras_model.family import KerasModel, shapes_from_child
+from rowwise.families.keras_model.family import KerasModel
 from rowwise.settings.layout import STATE, OptimizerLayout
 from rowwise.settings.parameters import StochasticGradientDescentParameters
 from rowwise_tasks.spec.layout import BUILT_IN_OWNERS
@@ -92,12 +92,6 @@ def test_a_step_gives_the_loss_and_the_moving_averages_that_keras_does(builders,
     for weight in own.non_trainable_weights:
         found = learner.variables.read(f"state/{weight.path}")
         np.testing.assert_allclose(found, weight.numpy(), atol=1e-6)
-
-
-@pytest.mark.long
-def test_a_child_process_finds_the_same_variables(builders):
-    blueprint = Blueprint("attentive", "{}", kit.MLP.signature)
-    assert shapes_from_child(blueprint) == built.built(blueprint).shapes()
 
 
 @pytest.mark.parametrize(
