@@ -1,11 +1,11 @@
 """The service in this process."""
 
+import shutil
 import socket
 import threading
-import uvicorn
-import shutil
 
 import pytest
+import uvicorn
 from fastapi.testclient import TestClient
 
 from rowwise_app.api.application import create_app

@@ -130,7 +130,15 @@ def test_each_source_path_in_the_manual_exists():
     found = (x for top in FOLDERS for x in (ROOT / top).rglob("*"))
     files = [x.relative_to(ROOT) for x in found if x.is_file() and x.suffix != ".pyc"]
     tree = {f"/{path}" for file in files for path in (file, *file.parents)}
-    not_in_the_repository = {"cache/", "catalog/", "compiled/", "encoder/", "weights/"}
+    not_in_the_repository = {
+        "builders/",
+        "output/",
+        "cache/",
+        "catalog/",
+        "compiled/",
+        "encoder/",
+        "weights/",
+    }
     named = {
         path
         for page in PAGES
@@ -159,8 +167,12 @@ def test_each_message_in_troubleshooting_is_in_the_code():
 
 
 def test_each_spec_in_the_manual_is_valid(api, tmp_path):
-    rows = (f"{n % 7},{n % 5},{n % 3},{n},{n},a|b" for n in range(40))
-    data = api.upload("\n".join(["userId,movieId,rating,age,year,genres", *rows]).encode())
+    rows = (f"{n % 7},{n % 5},{n % 3},{n},{n},a|b,{n % 2},{n},de,pc" for n in range(40))
+    data = api.upload(
+        "\n".join(
+            ["userId,movieId,rating,age,year,genres,clicked,seconds,country,device", *rows]
+        ).encode()
+    )
     texts = [
         x for page in PAGES for x in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
     ]
@@ -168,7 +180,11 @@ def test_each_spec_in_the_manual_is_valid(api, tmp_path):
     for text in texts:
         (tmp_path / "spec.yaml").write_text(text)
         spec = spec_file.read(tmp_path / "spec.yaml")
-        spec = spec | {"data": spec["data"] | {"train": data}} if "data" in spec else api.spec(spec)
+        if "data" in spec:
+            ids = {"embedding": {"columns": ["userId", "movieId"]}}
+            spec = ids | spec | {"data": spec["data"] | {"train": data}}
+        else:
+            spec = api.spec({"data": {"label": "liked", "task": "binary"}}, spec)
         api.call("POST", "/v1/jobs/validate", 200, json=spec)
 
 

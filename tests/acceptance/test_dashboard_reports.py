@@ -20,8 +20,14 @@ def test_a_candidate_with_several_labels_is_judged_against_the_served_model(api,
         expect(table(page, "Metrics")).to_contain_text("click/calibration_error")
         expect(page.get_by_role("img", name=re.compile("^validation: predicted"))).to_be_visible()
         page.get_by_label("Metric", exact=True).select_option("seconds/rmse")
-        (blank,) = (x for x in api.client.report(candidate["id"])["validation"]["segments"]["country"] if x["value"] == "")
-        expect(table(page, "Segments by country")).to_contain_text(f"(blank){blank['metrics']['seconds/rmse']:.4f}")
+        (blank,) = (
+            x
+            for x in api.client.report(candidate["id"])["validation"]["segments"]["country"]
+            if x["value"] == ""
+        )
+        expect(table(page, "Segments by country")).to_contain_text(
+            f"(blank){blank['metrics']['seconds/rmse']:.4f}"
+        )
         button(page, "Predict").click()
         expect(page.get_by_text(re.compile(r"Probability of click: 0\.\d"))).to_be_visible()
         expect(page.get_by_text(re.compile(r"Predicted seconds: \d"))).to_be_visible()

@@ -75,12 +75,15 @@ def test_init_finds_each_columns_use_in_any_format(rowwise, tmp_path):
         specs.append(spec := spec_file.read(tmp_path / "spec.yaml"))
         jsonschema.validate(spec, json_schema)
         assert json.loads(rowwise("validate", "spec.yaml", "--json").out)["warnings"] == []
-        for text in ("'row': it is unique", "x': it is constant", "'day': it is a time"):
+        for text in ("'row': it is unique", "x': it is constant"):
             assert text in printed.out and text in printed.err
         del spec["name"], spec["data"]["train"]
         spec["data"].pop("format", None)
     assert specs[0] == specs[1] == specs[2] == specs[3]
-    assert (spec["data"]["numeric"], spec["data"]["positive_label"]) == (["c2", "spent"], ["yes"])
+    assert (spec["data"]["numeric"], spec["data"]["positive_label"]) == (
+        ["day", "c2", "spent"],
+        ["yes"],
+    )
     assert list(spec["embedding"]["features"]) == ["c1", "zone", "tags"]
     assert spec["embedding"]["features"]["tags"]["separator"] == "|"
     said = rowwise("init", "excel.csv", "--label", "spent", "--decimal", ".", status=2).err
@@ -97,8 +100,8 @@ def test_init_names_what_keeps_a_column_from_being_numbers(rowwise):
     frame.to_csv("a.csv", index=False)
     printed = rowwise("init", "a.csv", "--label", "bought")
     fault = "line 8, column 'spent': '#DIV/0!' is not a number"
-    assert fault in printed.err and "'day': it is a time" in printed.err
-    assert "numeric: [c2, cost]" in printed.out
+    assert fault in printed.err and "hour and weekday of 'day'" in printed.err
+    assert "numeric: [day, c2, cost]" in printed.out
     assert fault in rowwise("init", "a.csv", "--label", "spent", status=2).err
 
 
@@ -112,9 +115,9 @@ def test_init_tells_thousands_marks_from_decimal_ones_and_from_lists(rowwise):
     frame.to_csv("a.csv", index=False)
     printed = rowwise("init", "a.csv", "--label", "bought", "--json")
     spec = json.loads(printed.out)
-    assert spec["data"]["numeric"] == ["c2", "spent", "price", "units"]
+    assert spec["data"]["numeric"] == ["day", "c2", "spent", "price", "units"]
     assert spec["embedding"]["features"]["aisles"]["separator"] == ","
-    assert "'aisles'" not in printed.err and "'day': it is a time" in printed.err
+    assert "'aisles'" not in printed.err and "hour and weekday of 'day'" in printed.err
     assert re.search("Warning: .*'units': .* could be .* --decimal", printed.err)
 
 
@@ -168,7 +171,7 @@ def test_init_keeps_a_unique_amount_and_says_which_label_is_positive(rowwise):
     printed = rowwise("init", "a.csv", "--label", "bought")
     assert "'On' is taken as positive" in printed.err and "'ticket': it is unique" in printed.err
     assert "positive_label: ['On']" in printed.out  # YAML 1.1 would take a bare On for true.
-    assert "numeric: [spent, sqft, product_views]" in printed.out
+    assert "numeric: [day, spent, sqft, product_views]" in printed.out
 
 
 def test_a_mistake_gets_one_message(rowwise, api, tmp_path):

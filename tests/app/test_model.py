@@ -15,7 +15,7 @@ import pyarrow.parquet
 import pytest
 
 from rowwise.families import registry
-from rowwise.families.metrics import auc
+from rowwise.families.metrics import Thresholds
 from rowwise_app.cli import csv_output, scoring
 from tests.conftest import BACKEND
 from tests.logs import as_csv, as_json_lines, as_parquet, as_text, log_rows, log_spec
@@ -59,15 +59,18 @@ def test_a_model_gives_the_same_numbers_however_it_is_used(api, train, tmp_path)
 
     def figures(chances):
         losses = -np.log(np.where(clicks[480:], chances, 1 - chances))
-        area = auc(
+        area = Thresholds.of(
             chances.repeat(weights[480:].astype(int)),
             clicks[480:].repeat(weights[480:].astype(int)),
             np.ones(180),
-        )
+        ).auc()
         return pytest.approx({"auc": area, "log_loss": np.average(losses, weights=weights[480:])})
 
-    assert job["test_metrics"] == figures(served[:120])
-    assert job["baseline_metrics"] == figures(
+    def reported(key):
+        return {name: job[key][name] for name in ("auc", "log_loss")}
+
+    assert reported("test_metrics") == figures(served[:120])
+    assert reported("baseline_metrics") == figures(
         np.full(120, np.average(clicks[:480], weights=weights[:480]))
     )
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from rowwise.arrays import Array
 from rowwise.encoding.transforms import TIME_UNITS
-from rowwise_tasks.data.times import is_date
+from rowwise_tasks.data.cells import BadCell
+from rowwise_tasks.data.notations import Evidence
+from rowwise_tasks.data.times import is_date, times_or_blanks
 from rowwise_tasks.suggestion.gains import gains_of
 from rowwise_tasks.suggestion.profiles import Profile, evenly
 
@@ -28,7 +30,7 @@ _NEARLY_ALL = 0.98
 _NOTABLE_GAIN = 0.004
 _CLEAR_GAIN = 0.03
 _ROWS_A_CODE, _ROWS_AN_AMOUNT = 50, 150
-_TIME_IN_UNKNOWN_UNITS = "it is a time; data.time_column can split the rows by it"
+_UNCLEAR_TIME = "it is a time, but the hour and weekday of some cells are not certain"
 
 
 class Use(NamedTuple):
@@ -73,8 +75,12 @@ def use_of(column: Profile, label: Array | None) -> Use:
             f"{column.why_no_numbers.rstrip('.')}",
         )
     if _is_time(column, words):
-        is_calendar = column.numbers is None or _counts_from_1970(column.present)
-        return Use("time") if is_calendar else Use("none", _TIME_IN_UNKNOWN_UNITS)
+        is_clear = (
+            _has_one_reading(column)
+            if column.numbers is None
+            else _counts_from_1970(column.present)
+        )
+        return Use("time") if is_clear else Use("none", _UNCLEAR_TIME)
     if column.numbers is not None and not column.is_whole:
         is_code = _names_a_thing(column.name) and column.share_like(_FORMATTED) > 0
         return Use("id" if is_code else "number")
@@ -157,6 +163,16 @@ def _is_time(column: Profile, words: set[str]) -> bool:
     if 1e11 < low < high < 4e12 and np.all(column.present % 1000 == 0):
         return True  # Milliseconds, as pandas writes JSON.
     return bool(words & _TIME_WORDS) and (low > 1e7 or 30_000 < low < high < 60_000)
+
+
+def _has_one_reading(dates: Profile) -> bool:
+    """Return whether a job could read every date, with no doubt about which part is the day."""
+    order = Evidence("date_order")
+    try:
+        times_or_blanks(dates.texts, order, Evidence("decimal"), ())
+    except BadCell:
+        return False
+    return not order.is_open
 
 
 def _counts_from_1970(times: Array) -> bool:

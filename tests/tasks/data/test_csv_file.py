@@ -13,7 +13,7 @@ CLEAN = "user,age,rating,note\n007,1.5,4,a\n7,,3.5,b\n7e091613,NA,2,c\nNA,inf,1,
 EXPECTED = {
     "id_0": ["007", "7", "7e091613", "NA", "Zoë"],
     "numeric_0": [1.5, None, None, None, -2],
-    "label": [4, 3.5, 2, 1, 0],
+    "label_0": [4, 3.5, 2, 1, 0],
 }
 SEMICOLONS = CLEAN.replace(",", ";")
 HEADER, BODY = CLEAN.split("\n", 1)

@@ -21,6 +21,16 @@ def test_integer_codes_are_ids_as_well_and_a_time_gives_inputs_and_a_split(api):
 
 
 def test_a_file_of_fractions_alone_still_gets_a_valid_spec(api):
-    rows = [{"x": x, "y": y, "label": int(x > y)} for x, y in np.random.default_rng(0).random((99, 2))]
+    rows = [
+        {"x": x, "y": y, "label": int(x > y)} for x, y in np.random.default_rng(0).random((99, 2))
+    ]
     spec = api.client.suggest(api.upload(as_csv(rows)), label="label")["spec"]
     assert api.client.validate(spec)["spec"]["data"]["numeric"] == ["x", "y"]
+
+
+def test_dates_whose_day_could_be_the_month_are_left_out(api):
+    rows = [row | {"at": f"0{1 + n % 9}/0{1 + n % 7}/2024"} for n, row in enumerate(click_rows(99))]
+    suggestion = api.client.suggest(api.upload(as_csv(rows)), label="click")
+    assert "it is a time" in suggestion["left_out"]["at"] and api.client.validate(
+        suggestion["spec"]
+    )

@@ -103,7 +103,7 @@ MORE_FAULTS = {
         {"embedding": {"tables": {"spare": {"embedding_dim": 4}}}},
         "No feature reads",
     ),
-    "/model/type": ({"model": {"type": "tree"}}, "factorization, mlp"),
+    "/model/type": ({"model": {"type": "tree"}}, "factorization, keras, mlp"),
     "/optimizer/dense/use_ema": ({"optimizer": {"dense": {"use_ema": True}}}, "no moving average"),
     "/optimizer/dense/variables": ({"optimizer": {"dense": {"variables": "dense/*"}}}, "list"),
     "/training/early_stopping_patience": (

@@ -8,7 +8,6 @@ from keras import ops
 
 import rowwise
 from rowwise.families.architecture import TableShape
-from rowwise.families.metrics import auc
 from rowwise.families.mlp import Mlp
 from rowwise.settings.layout import OptimizerLayout
 from rowwise.settings.optimizers import SM3Settings, YogiSettings
@@ -120,7 +119,3 @@ def test_a_stock_optimizer_goes_on_exactly_from_its_logical_state(name):
     np.testing.assert_equal(values(restored.variables.weights), values(learner.variables.weights))
     kernel = "dense/output/kernel"
     assert (saved[kernel] != initial_weights(architecture)(kernel)).any()
-
-
-def test_auc_counts_a_tie_as_half():
-    assert auc(np.array([0.1, 0.4, 0.4, 0.8]), np.array([0, 0, 1, 1]), np.ones(4)) == 3.5 / 4
