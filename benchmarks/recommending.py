@@ -19,8 +19,9 @@ from rowwise.encoding.roles import Roles
 from rowwise.families.initial_weights import InitialWeights
 from rowwise.families.registry import family_named
 from rowwise.families.tasks import RETRIEVAL, Scale
-from rowwise.inference.catalog import Catalog, Histories
+from rowwise.inference.catalog import Catalog
 from rowwise.inference.trained import TrainedModel
+from rowwise.inference.users import Histories
 from rowwise_app.cli import spec_file
 from rowwise_app.cli.uploads import Uploads
 from rowwise_app.client import Client

@@ -76,8 +76,6 @@ TUNING = {
     "spam": Problem("DAAG/spam7", "yesno == 'y'"),
     "votes": Problem("stevedata/TV16", "votetrump == 1"),
     "diamonds": Problem("ggplot2/diamonds", "cut == 'Ideal'"),
-}
-SCORING = {
     "insurance": Problem("Ecdat/HI", "whi == 'yes'"),
     "telecom": Problem("modeldata/wa_churn", "churn == 'Yes'"),
     "arrests": Problem("carData/Arrests", "released == 'Yes'"),
@@ -90,4 +88,20 @@ SCORING = {
     "doctors": Problem("Ecdat/DoctorContacts", "mdu > 0"),
     "comedies": Problem("ggplot2movies/movies", "Comedy == 1"),
     "fertility": Problem("AER/Fertility", "morekids == 'yes'"),
+}
+SCORING = {
+    "health": Problem("AER/HealthInsurance", "insurance == 'yes'"),
+    "smoking": Problem("AER/SmokeBan", "smoker == 'yes'"),
+    "benefits": Problem("Ecdat/Benefits", "ui == 'yes'", codes=["state"]),
+    "unions": Problem(
+        "sampleSelection/nlswork", "union == 1", codes=["idcode", "ind_code", "occ_code"]
+    ),
+    "hospital": Problem("COUNT/rwm5yr", "outwork == 1", codes=["id"]),
+    "survival": Problem("survival/flchain", "death == 1", ["futime", "chapter"]),
+    "covid": Problem("medicaldata/covid_testing", "result == 'positive'", ["ct_result"]),
+    "hotels": Problem("modeldata/hotel_rates", "avg_price_per_room > 100"),
+    "students": Problem("openintro/yrbss", "gender == 'male'"),
+    "wages": Problem("stevedata/gss_wages", "realrinc > 20000", codes=["occ10"]),
+    "alcohol": Problem("wooldridge/alcohol", "abuse == 1"),
+    "jobs": Problem("modeldata/hpc_data", "protocol == 'J'"),
 }

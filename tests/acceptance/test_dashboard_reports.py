@@ -1,4 +1,4 @@
-"""The dashboard's pages for a ranking model: reliability, segments, and the model that is served."""
+"""The dashboard's pages for a ranking model: reliability, segments, and the served model."""
 
 import re
 

@@ -43,7 +43,7 @@ class Wanted(Rows):
     rank_by: str | dict[str, StrictFloat] | None = Field(
         default=None,
         description="With several labels, the one to rank by, or weights for a sum of their "
-        "predictions. By default, the sum by the labels' weights in the spec.",
+        "predictions. By default, the label with the highest weight.",
     )
 
 

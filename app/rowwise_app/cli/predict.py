@@ -1,6 +1,8 @@
 """The commands that use a trained model."""
 
+import json
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +12,12 @@ from rowwise_app.cli import arguments as flags
 from rowwise_app.cli import following, naming, outputs, reports
 from rowwise_app.cli.connecting import connect, start_workers
 from rowwise_app.cli.uploads import Uploads
-from rowwise_app.client import Client, Json
+from rowwise_app.client import ApiError, Client, Json
 from rowwise_app.client.answers import Job
 from rowwise_app.client.progress import say
 from rowwise_tasks.errors import Refusal
+
+_JUDGED_BY = "task", "label", "labels", "positive_label", "weight_column", "group_column"
 
 
 @flags.with_format_flags
@@ -102,11 +106,21 @@ def evaluate(
     with connect() as client:
         names = [job_id, against] if against else [job_id]
         jobs = [_job(client, name) for name in names]
+        _warn_if_judged_differently(jobs)
         for accelerator in {job["spec"]["accelerator"] for job in jobs}:
             start_workers(client, 1, accelerator)
         with Uploads(client, Path()) as uploads:
             source = uploads.resolve({"source": str(file), "format": file_format})
-            evaluations = [client.evaluate(job["id"], source) for job in jobs]
+            evaluations: list[Job] = []
+            for name, job in zip(names, jobs, strict=True):
+                try:
+                    evaluations.append(client.evaluate(job["id"], source))
+                except ApiError:
+                    for queued in evaluations:
+                        say(f"{name} cannot be scored, so the other evaluation is cancelled.")
+                        with suppress(ApiError):  # It may have ended.
+                            client.cancel(queued["id"])
+                    raise
         if not against:
             following.follow(client, evaluations[0], as_json)
             return
@@ -158,6 +172,13 @@ def model(
             named = client.roll_back(name) if rollback else client.model(name)
     history = (f"  {x['version']}  {x['job_id']}  {x['created_at']}" for x in named["history"])
     reports.show(named, as_json, [f"{name} points at {named['job_id']}.", *history])
+
+
+def _warn_if_judged_differently(jobs: list[Job]) -> None:
+    """Warn of each setting in which the jobs differ that changes their metrics on the same rows."""
+    for field in _JUDGED_BY:
+        if len({json.dumps(job["spec"]["data"].get(field), sort_keys=True) for job in jobs}) > 1:
+            say(f"Warning: the models differ in data.{field}, so their metrics are not comparable.")
 
 
 def _weights(given: list[str] | None) -> dict[str, float] | None:

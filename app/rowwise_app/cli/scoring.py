@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from rowwise.encoding.bags import MultiValued
 from rowwise.encoding.roles import column_to_recommend, why_not_recommendable
+from rowwise.families.signature import HISTORY
 from rowwise_app.cli.csv_output import Sheet
 from rowwise_app.cli.local_files import format_for, sources_of, with_flags
 from rowwise_app.client import Client, Json
@@ -47,7 +49,7 @@ def score(client: Client, job: Job, path: Path, flags: Json, sheet: Sheet) -> No
     columns, labels = _inputs(spec), sorted(spec.data.labels or ())
     added = [f"prediction/{label}" for label in labels] or ["prediction"]
     for file, records in _reading(client, job["id"], spec, path, flags, columns):
-        headings, rows = _headings(file, *added), records(columns)
+        headings, rows = _headings(file, *added), records(_given(file, spec, columns))
         while batch := list(islice(rows, _ROWS_PER_REQUEST)):
             answer = client.predict(job["id"], [row for row, _ in batch])
             predicted = ([x[label] for label in labels] or [x] for x in answer["predictions"])
@@ -75,7 +77,7 @@ def recommend(
             *((spec.data.item_features or ()) if column == spec.data.item else ()),
         }
         headings = _headings(file, "rank", column, "score")
-        users = records(inputs.among(inputs.names - item_columns))
+        users = records(_given(file, spec, inputs.among(inputs.names - item_columns)))
         candidates = _candidates(options.candidates, column) if options.candidates else None
         while batch := list(islice(users, size)):
             rows = [row for row, _ in batch]
@@ -104,6 +106,17 @@ def recommend(
 def _inputs(spec: JobSpec) -> Columns:
     """Return the columns that the model reads to make a prediction."""
     return replace(Columns.of(spec), labels=(), groups=(), weight=None, time=None)
+
+
+def _given(file: DataFile, spec: JobSpec, columns: Columns) -> Columns:
+    """Return the columns to read from a file, which may lack whatever the model has stored."""
+    data = spec.data
+    optional = {*(data.item_features or ()), *(data.user_features or ())}
+    if spec.history and file.positions(HISTORY):
+        optional.add(data.user or "")
+        multi = {**columns.multi, HISTORY: MultiValued(separator="|")}
+        columns = replace(columns, ids=(*columns.ids, HISTORY), multi=multi)
+    return columns.without([name for name in optional if not file.positions(name)])
 
 
 def _reading(
@@ -191,10 +204,11 @@ def _unknown_ids_note(counts: Counter[str]) -> str:
 def _rows(columns: Columns, typed: pa.RecordBatch) -> Iterator[Json]:
     """Convert a batch of parsed columns to the rows of a request."""
     values = {name: typed[f"numeric_{i}"].to_pylist() for i, name in enumerate(columns.numeric)}
+    values |= {columns.user: typed["user"].to_pylist()} if columns.user else {}
     for index, name in enumerate(columns.ids):
         ids = values[name] = typed[f"id_{index}"].to_pylist()
         if how := columns.multi.get(name):
-            values[name] = [[pair["id"] for pair in bag] for bag in ids]
+            values[name] = [[pair["id"] for pair in bag] or None for bag in ids]
             if how.weight_column:
                 weights = [[pair["weight"] for pair in bag] for bag in ids]
                 values[how.weight_column] = [[x if x == x else 1 for x in bag] for bag in weights]

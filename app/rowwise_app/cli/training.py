@@ -39,7 +39,10 @@ def init(
     ] = None,
     item: Annotated[str | None, typer.Option(help="The column of items.")] = None,
     time: Annotated[
-        str | None, typer.Option(help="A column of times, by which the latest rows are held out.")
+        str | None,
+        typer.Option(
+            help="A column of times to split the rows by. With no label: next-item prediction."
+        ),
     ] = None,
     output: flags.Output = None,
     as_json: flags.AsJson = False,
@@ -93,7 +96,7 @@ def validate(
     builder: Builder = None,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Check a spec against its files, and show each variable's optimizer. Nothing is stored."""
+    """Check a spec against its files, and show each variable's optimizer. No job is made."""
     document = _with_builder(_changed(spec_file.read(spec), changes), builder)
     with connect() as client, Uploads(client, spec.parent) as uploads:
         try:

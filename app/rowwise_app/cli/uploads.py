@@ -46,7 +46,9 @@ class Uploads:
         if not isinstance(data := spec.get("data"), dict):
             return spec
         splits = {
-            key: self.resolve(data[key]) for key in ("train", "validation", "test") if key in data
+            key: self.resolve(data[key])
+            for key in ("train", "validation", "test", "items", "users")
+            if key in data
         }
         spec = copy.deepcopy(spec) | {"data": data | splits}
         with suppress(

@@ -418,7 +418,7 @@ class Client:
             exclude_seen: Whether to leave out the items that the user had in the training rows.
             candidates: The ids to choose from. By default all that the model knows.
             rank_by: For a model with several labels, the label to rank by, or weights for a sum of
-                their predictions. By default the sum by the labels' weights in the spec.
+                their predictions. By default the label with the highest weight.
 
         Returns:
             An answer whose `recommendations` hold a list of `id` and `score` for each row, best

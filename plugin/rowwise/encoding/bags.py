@@ -53,6 +53,15 @@ class Bags(NamedTuple):
         positions = spans(starts_of(self.lengths)[chosen], self.lengths[chosen])
         return Bags(self.ids[positions], self.weights[positions], self.lengths[chosen])
 
+    def replaced(self, examples: Array, inputs: Sequence[int], new: "Bags") -> "Bags":
+        """Return these bags, with `new` ones in place of some examples' inputs."""
+        starts, lengths = starts_of(self.lengths), self.lengths.copy()
+        chosen = np.ix_(examples, np.array(inputs, int))
+        starts[chosen], lengths[chosen] = len(self.ids) + starts_of(new.lengths), new.lengths
+        positions = spans(starts, lengths)
+        ids, weights = (np.append(*pair)[positions] for pair in zip(self[:2], new[:2], strict=True))
+        return Bags(ids, weights, lengths)
+
     def transposed(self) -> "Bags":
         """Return the same bags, ordered by the other axis."""
         lengths = np.ascontiguousarray(self.lengths.T)

@@ -11,13 +11,17 @@ from typing import Any
 import numpy as np
 
 from rowwise.encoding.notation import Notation, number_of
-from rowwise.encoding.transforms import MISSING
+from rowwise.encoding.transforms import MISSING, TIME_UNITS
 
 Readings = Mapping[str, float]
 """A date's seconds under each order of day, month and year that makes it valid."""
 Months = Callable[[], Mapping[str, int]]
 """Gives each month's number by its names, in lower case."""
 
+NOT_FROM_1970 = (
+    "{!r:.80} is not a time in seconds or milliseconds since 1970. Write it as such a number, or "
+    "as a date such as 2024-12-31 23:59."
+)
 DATE_ORDERS = ("day_first", "month_first", "year_first")
 _MONTHS = "january february march april may june july august september october november december"
 _LONGEST = 100
@@ -50,6 +54,15 @@ def english_months() -> dict[str, int]:
     return numbered | {name[:3]: number for name, number in numbered.items()} | {"sept": 9}
 
 
+def counts_from_1970(numbers: Any) -> Any:
+    """Return whether numbers are seconds since 1970, or thousandths of them, from 1973 to 2100.
+
+    A date that is written as digits, such as 20241231, is outside that range.
+    """
+    seconds = numbers / 1000.0 ** np.searchsorted(TIME_UNITS, numbers, "right")
+    return (seconds >= 1e8) & (seconds < 4.1e9)
+
+
 def time_of(value: Any, markers: Collection[str], notation: Notation | None) -> float:
     """Return the time in a cell of a prediction's row: a number as it is, or a date's seconds.
 
@@ -59,7 +72,11 @@ def time_of(value: Any, markers: Collection[str], notation: Notation | None) -> 
     text = value.isoformat() if isinstance(value, date) else value
     text = str(text) if isinstance(value, np.datetime64) else text
     if not isinstance(text, str) or re.match(NUMBER, text := text.strip()):
-        return number_of(value, markers, notation)
+        if not (
+            math.isnan(number := number_of(value, markers, notation)) or counts_from_1970(number)
+        ):
+            raise ValueError(NOT_FROM_1970.format(value))
+        return number
     if text in markers or text.lower() in (*MISSING, "nat"):
         return math.nan
     readings = readings_of(text)

@@ -21,6 +21,17 @@ class EncodedRows:
     def __len__(self) -> int:
         return len(self.numeric)
 
+    @cached_property
+    def bags(self) -> Bags:
+        """The ids as bags, even if each input has just one."""
+        return self.ids if isinstance(self.ids, Bags) else Bags.of(self.ids)
+
+    def take(self, rows: Array) -> "EncodedRows":
+        """Return some of the rows, in a time that does not depend on how many others there are."""
+        ids, weights, lengths = self.bags
+        positions = spans(self._starts[rows], lengths := lengths[rows])
+        return EncodedRows(Bags(ids[positions], weights[positions], lengths), self.numeric[rows])
+
     def look_up(self, table: Array, index: int, rows: Array | slice) -> Array:
         """Return the embeddings of input `index` for the chosen rows, with each bag summed."""
         if not isinstance(self.ids, Bags):
@@ -36,5 +47,4 @@ class EncodedRows:
 
     @cached_property
     def _starts(self) -> Array:
-        assert isinstance(self.ids, Bags)
-        return starts_of(self.ids.lengths)
+        return starts_of(self.bags.lengths)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -21,6 +21,7 @@ from rowwise.encoding.transforms import Transform, expanded
 from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.architecture import UNKNOWN_ROW, Architecture, TableShape
 from rowwise.families.base import ModelFamily, Side
+from rowwise.families.signature import HISTORY
 from rowwise.families.tasks import LabelScale, Scale, Task
 from rowwise.settings.faults import MOST_FAULTS, Fault
 
@@ -62,6 +63,8 @@ class Encoder:
     """The text labels of the training rows: under "" for `data.label`, and otherwise by column."""
     notations: Mapping[str, Notation] = field(default_factory=dict)
     """The notation of each column that the training files did not write as plain numbers."""
+    history: int = 0
+    """The length of `data.history`. If it is set, the last of the features is that sequence."""
 
     def architecture(
         self, family: ModelFamily, task: Task, widths: Mapping[str, int]
@@ -73,7 +76,7 @@ class Encoder:
         inputs = inputs_of(self.features, self.multi)
         sides = self.sides(self.roles) if self.roles else None
         numbers = {column: transform.width for column, transform in self.numeric.items()}
-        named = sequences_of(self.multi), numbers
+        named = sequences_of(self.multi), numbers, self.history
         return Architecture(family, task, tables, inputs, sum(numbers.values()), sides, *named)
 
     def sides(self, roles: Roles) -> tuple[Side, Side]:
@@ -89,6 +92,20 @@ class Encoder:
     def known_in(self, column: str) -> KnownIds:
         """Return the known ids of a column's table."""
         return self.vocabularies[self.features[column]]
+
+    def columns_of(self, names: Collection[str]) -> list[str]:
+        """Return these input columns, and the columns that hold the weights of their ids."""
+        weights = (how.weight_column for name, how in self.multi.items() if name in names)
+        return [*names, *filter(None, weights)]
+
+    def positions_of(self, names: Collection[str]) -> tuple[list[int], list[int]]:
+        """Return where these columns are among the id inputs, and among the numeric inputs."""
+        ids = [name.partition("\0")[0] for name in inputs_of(self.features, self.multi)]
+        numbers = [name for name, how in self.numeric.items() for _ in range(how.width)]
+        of_ids, of_numbers = (
+            [i for i, x in enumerate(each) if x in names] for each in (ids, numbers)
+        )
+        return of_ids, of_numbers
 
     def shares_table(self, column: str) -> bool:
         """Return whether another column reads this column's table."""
@@ -150,6 +167,10 @@ class Encoder:
             return None
         return next(filter(None, map(self.known_in(column).row, texts)), UNKNOWN_ROW)
 
+    def rows_in(self, row: Row, column: str) -> list[int]:
+        """Return the table row of each id in a multi-valued cell."""
+        return [table_row for table_row, _ in self._bag(row, column)]
+
     def joined(self, columns: Sequence[Any]) -> Array | Bags:
         """Join the encoded id columns. If any of them is multi-valued, all become bags."""
         return Bags.side_by_side(columns) if self.multi else np.stack(columns, axis=1)
@@ -180,6 +201,7 @@ class Encoder:
             "numbered": dict(sorted(numbered.items())),
             "roles": self.roles,
             "classes": self.classes,
+            "history": self.history,
             "notations": dict(sorted(self.notations.items())),
         }
         arrays: dict[str, Array] = {
@@ -216,6 +238,7 @@ class Encoder:
             Roles(*summary["roles"]) if summary.get("roles") else None,
             classes_in(summary),
             {column: Notation(*how) for column, how in summary.get("notations", {}).items()},
+            summary.get("history", 0),
         )
 
     def _number(self, row: Row, column: str) -> float:
@@ -236,6 +259,8 @@ class Encoder:
             weights = [1.0] * len(ids)
         elif len(weights) != len(ids):
             raise ValueError(mismatch(len(ids), len(weights), how.weight_column))
+        if self.history and column == HISTORY:
+            ids.reverse()  # A request has the oldest first.
         rows = (self.row_of(column, value) for value in ids)
         return [(row, x) for row, x in zip(rows, weights, strict=True) if row is not None]
 

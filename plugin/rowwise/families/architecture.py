@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from rowwise.families.base import Inputs, ModelFamily, Outputs, Side, Tensor, Tower, Weights
 from rowwise.families.signature import IdColumn, NumericColumn, Signature
+from rowwise.families.softmax import Sampling
 from rowwise.families.tasks import Task
 from rowwise.settings.optimizers import Shape
 
@@ -62,6 +63,9 @@ class Architecture:
     """The `max_sequence_length` of each column that is a sequence."""
     numbers: Mapping[str, int] = field(default_factory=dict)
     """How many of the numeric inputs each numeric column has, in order."""
+    history: int = 0
+    """The length of `data.history`, whose positions are the last of the id inputs."""
+    sampling: Sampling = field(default_factory=Sampling)
 
     @cached_property
     def signature(self) -> Signature:
@@ -73,7 +77,29 @@ class Architecture:
         )
         numbers = self.numbers or {f"x{index}": 1 for index in range(self.numeric)}
         columns = tuple(NumericColumn(*each) for each in numbers.items())
-        return Signature(tuple(ids), columns, self.task.labels)
+        item = list(self.features)[self.sides[1].features[0]] if self.sides else None
+        return Signature(tuple(ids), columns, self.task.labels, item)
+
+    @property
+    def described_history(self) -> int:
+        """How many items of the history a step also looks up the features of."""
+        return self.history if self.family.is_sequential else 0
+
+    @property
+    def samples_items(self) -> bool:
+        """Whether a step takes the general softmax, and not the plain one over its batch."""
+        return bool(self.sampling.uniform or self.sampling.masks_repeats or self.described_history)
+
+    @cached_property
+    def lookups(self) -> list[str]:
+        """The table of each id input of a training step.
+
+        The model's own come first. Then come the features of each item of a described history, and
+        the id and features of each uniform negative. Their numeric inputs follow in the same way.
+        """
+        tables = list(self.features.values())
+        item = [tables[index] for index in self.sides[1].features] if self.sides else []
+        return tables + item[1:] * self.described_history + item * self.sampling.uniform
 
     @property
     def has_masks(self) -> bool:
@@ -167,6 +193,7 @@ class Architecture:
         numeric: Tensor,
         bias: Tensor = None,
         key: Tensor = None,
+        presence: Tensor = None,
         **_: Any,
     ) -> list[Tower]:
         """Compute the user's tower and the item's, from all the model's inputs."""
@@ -176,18 +203,27 @@ class Architecture:
         def columns(x: Tensor, spans: list[tuple[int, int]]) -> Tensor:
             return ops.concatenate([x[:, start:stop] for start, stop in spans or [(0, 0)]], axis=1)
 
+        def by_feature(x: Tensor, side: Side) -> Tensor:
+            return None if x is None else columns(x, [(i, i + 1) for i in side.features])
+
         return [
             self.tower(
                 ops,
                 dense,
                 side,
                 embeddings=columns(embeddings, [(starts[i], starts[i + 1]) for i in side.features]),
-                bias=None if bias is None else columns(bias, [(i, i + 1) for i in side.features]),
+                bias=by_feature(bias, side),
+                presence=by_feature(presence, side),
                 numeric=columns(numeric, [(i, i + 1) for i in side.numeric]),
                 key=key,
             )
             for side in self.sides
         ]
+
+    def sequence(self, ops: Any, dense: Weights, **inputs: Any) -> Tensor:
+        """Compute a sequential family's vector at each position, from the history's inputs."""
+        given = Inputs(widths=self.widths[-self.history :], **inputs)
+        return self.family.sequence(ops, _without_prefix(dense), given)
 
     def tower(self, ops: Any, dense: Weights, side: Side, **inputs: Any) -> Tower:
         """Compute one side's tower, from the inputs of that side alone."""

@@ -142,6 +142,9 @@ class ModelFamily(Settings):
             then get one entry for each label on their last axis, and `score` returns one column for
             each. A subclass does not inherit this flag.
         needs_masks: Whether the family calls `Inputs.masks`.
+        needs_history: Whether a spec must set `data.history`.
+        is_sequential: Whether the family has `sequence`, and trains at every position of a history.
+            Its user's tower then gets the item tower's vectors of the history as its embeddings.
         computes_in_any_dtype: Whether it can run in the 16-bit types of a mixed precision.
 
     Example:
@@ -171,6 +174,8 @@ class ModelFamily(Settings):
     needs_sides: ClassVar[bool] = False
     has_heads: ClassVar[bool] = False
     needs_masks: ClassVar[bool] = False
+    needs_history: ClassVar[bool] = False
+    is_sequential: ClassVar[bool] = False
     computes_in_any_dtype: ClassVar[bool] = True
 
     embedding_l2: NotNegative = 0.0
@@ -260,6 +265,20 @@ class ModelFamily(Settings):
             A pair: vectors of shape (batch, width), as wide on both sides, and offsets of shape
             (batch, 1). A score is the two vectors' dot product, plus both offsets and any
             variable named `output/bias`.
+        """
+        raise NotImplementedError
+
+    def sequence(self, ops: Any, weights: Weights, inputs: Inputs) -> Tensor:
+        """Compute a user's vector after each item of a history, in a family that `is_sequential`.
+
+        Args:
+            ops: `keras.ops`.
+            weights: The dense variables, by name.
+            inputs: The history alone, latest first: its items' vectors, and their `presence`.
+
+        Returns:
+            A tensor of shape (batch, length, width). A position may depend only on itself and on
+            those after it, which are the earlier items.
         """
         raise NotImplementedError
 

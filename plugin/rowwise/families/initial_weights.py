@@ -11,6 +11,7 @@ import numpy as np
 
 from rowwise.arrays import Array
 from rowwise.families.architecture import UNKNOWN_ROW, Architecture
+from rowwise.families.layers import DeepFamily
 from rowwise.families.tasks import LabelScale
 from rowwise.settings.optimizers import Shape
 
@@ -26,6 +27,8 @@ class InitialWeights:
     seed: int
     biases: Mapping[str, Array] = field(default_factory=dict)
     """The initial biases of any tables whose biases do not start at zero."""
+    untrained: Mapping[str, Array] = field(default_factory=dict)
+    """For some tables, a mask of the rows that no training row has. They start at zero."""
 
     def __call__(self, path: str, out: Array | None = None) -> Array:
         """Return a variable's initial value.
@@ -63,11 +66,15 @@ class InitialWeights:
             if path == f"tables/{table}/bias":
                 yield np.arange(count), values[:, None]
                 return
+        family = self.architecture.family
+        stddev = family.table_stddev(width) * (
+            family.table_scale if isinstance(family, DeepFamily) else 1
+        )
         is_random, done, leftover = path.endswith("/embeddings"), 0, np.empty(0, np.float32)
         for start in range(0, count * width, _BLOCK):
             size = min(_BLOCK, count * width - start)
             drawn = _truncated_normal(size, rng) if is_random else np.zeros(size, np.float32)
-            drawn *= self.architecture.family.table_stddev(width)
+            drawn *= stddev
             drawn = np.append(leftover, drawn)  # A block may end within a row.
             values, leftover = np.split(drawn, [len(drawn) // width * width])
             rows, values = (
@@ -76,6 +83,10 @@ class InitialWeights:
             )
             # Training may never touch it, and an unseen id must not be scored by noise.
             values[rows == UNKNOWN_ROW] = 0
+            if (
+                untrained := self.untrained.get(path[len("tables/") :].rpartition("/")[0])
+            ) is not None:
+                values[untrained[rows]] = 0
             if len(rows):
                 yield rows, values
 

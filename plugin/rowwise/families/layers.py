@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from rowwise.families.base import Inputs, ModelFamily, Tensor, Weights
-from rowwise.settings.checks import Check, Decay, whole
+from rowwise.settings.checks import Check, Decay, Positive, whole
 from rowwise.settings.optimizers import Shape
 
 Units = Annotated[
@@ -27,6 +27,8 @@ class DeepFamily(ModelFamily):
 
     dropout: Decay = 0.0
     """The share of each hidden layer's outputs that a training step sets to zero."""
+    table_scale: Positive = 1.0
+    """A factor on the tables' initial rows. A small one keeps rare ids' noise out of the layers."""
 
     def dropping(self, ops: Any, inputs: Inputs) -> Dropout:
         """Return this batch's dropout, to pass to `apply`."""

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+HISTORY = "history"
+"""The name of the sequence that `data.history` makes. Its latest item comes first."""
+
 
 class IdColumn(NamedTuple):
     """An id column, as a model sees it once its rows are looked up."""
@@ -32,6 +35,8 @@ class Signature(NamedTuple):
     numbers: tuple[NumericColumn, ...] = ()
     labels: tuple[str, ...] = ("label",)
     """The name of each score. A model with `data.label` has just one, named `label`."""
+    item: str | None = None
+    """The column of item ids, if the spec names one."""
 
     @property
     def widths(self) -> tuple[int, ...]:

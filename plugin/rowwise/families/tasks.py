@@ -14,9 +14,9 @@ from rowwise.families.base import Tensor
 from rowwise.families.calibration import Calibration
 from rowwise.families.metrics import Bin
 from rowwise.families.monitor import Metric
+from rowwise.families.softmax import MASKED_LOGIT, Contrast
 
 TaskName = Literal["regression", "binary", "retrieval"]
-_MASKED_LOGIT = -1e9
 
 
 class Scale(NamedTuple):
@@ -216,13 +216,16 @@ class Retrieval(Task):
 
         `labels` holds the log of each item's share of the training rows. A common item is in more
         batches, so that is subtracted from its score (Bengio and Senécal 2008). An item that
-        comes twice counts twice, as this correction assumes.
+        comes twice counts twice, as this correction assumes. A `Contrast` has a loss and labels of
+        its own.
         """
+        if isinstance(outputs, Contrast):
+            return outputs.losses(ops, labels)
         user, item = outputs
         logits = ops.cast(ops.matmul(user.vectors, ops.transpose(item.vectors)), "float32")
         offsets = ops.cast(item.offsets[:, 0], "float32") - labels
         own = ops.cast(ops.sum(user.vectors * item.vectors, 1), "float32") + offsets
-        return ops.logsumexp(logits + ops.where(is_real, offsets, _MASKED_LOGIT), 1) - own
+        return ops.logsumexp(logits + ops.where(is_real, offsets, MASKED_LOGIT), 1) - own
 
     def metric_names(self, k: int, has_groups: bool) -> list[str]:
         return [f"{name}_at_{n}" for n in self.list_lengths(k) for name in ("recall", "ndcg")]

@@ -11,12 +11,9 @@ from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.numbering import Numbering
 from rowwise.families.base import Side, Tower
 from rowwise.inference.catalog import Items
-from rowwise.inference.scorer import Activations, Scorer
+from rowwise.inference.scorer import Scorer, SideInputs
 
 _SCORES_AT_ONCE = 1 << 23
-
-SideInputs = tuple[Activations, Array]
-"""One side's activations and numeric inputs."""
 
 
 def top(scores: Array, k: int) -> Array:
@@ -58,7 +55,7 @@ class Ranker:
             False, known.seen if isinstance(known, Numbering) else np.ones(len(known))
         )
         # A table may serve other columns too.
-        self.rows = np.flatnonzero(is_item * (items.counts if items else 1)).astype(np.int32)
+        self.rows = np.flatnonzero(is_item * (items.is_known if items else 1)).astype(np.int32)
         """The rows that may be recommended."""
         self._towers = self._sides_as_trained()
 
@@ -188,20 +185,7 @@ class Ranker:
         return activations, queries.numeric[positions][:, list(side.numeric)]
 
     def _item_inputs(self, rows: Array) -> SideInputs:
-        (own, *others), table, features = self._sides[1].features, self._model.table, self._features
-
-        def described(part: str) -> Iterator[Array]:
-            for position, index in enumerate(others):
-                assert features is not None
-                yield features.look_up(table(part, index), position, rows)
-
-        activations = {
-            part: [table(part, own)[rows], *described(part)]
-            for part in self._model.architecture.input_parts
-        }
-        return activations, np.empty((len(rows), 0), "f") if features is None else features.numeric[
-            rows
-        ]
+        return self._model.item_inputs(self._sides[1], self._features, rows)
 
 
 def _in_order(positions: Sequence[int], values: Sequence[Array]) -> list[Array]:

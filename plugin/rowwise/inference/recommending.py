@@ -1,6 +1,6 @@
 """Turns raw rows and a request's options into lists of recommended ids."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from numbers import Integral
 from typing import Any, NamedTuple, TypedDict
@@ -15,7 +15,9 @@ from rowwise.encoding.numbering import Numbering
 from rowwise.encoding.roles import column_to_recommend, why_not_recommendable
 from rowwise.encoding.spelling import spellings
 from rowwise.families.several_labels import SeveralLabels
-from rowwise.inference.catalog import Catalog
+from rowwise.families.signature import HISTORY
+from rowwise.families.tasks import BINARY
+from rowwise.inference.completion import Completer
 from rowwise.inference.ranking import Ranker
 from rowwise.inference.scorer import Scorer
 from rowwise.settings.checks import number, suggest
@@ -78,7 +80,9 @@ def column_for(encoder: Encoder, rows: Sequence[Row], column: str | None) -> str
 class Recommender:
     """Recommends the ids of one column."""
 
-    def __init__(self, model: Scorer, catalog: Catalog, column: str) -> None:
+    def __init__(self, model: Scorer, column: str) -> None:
+        catalog = model.catalog
+        self._completer = Completer(model.encoder, catalog)
         self._model, self._catalog, self._encoder = model, catalog, model.encoder
         self.roles, self._known = model.encoder.roles_for(column), model.encoder.known_in(column)
         if histories := catalog.histories.get(column):
@@ -98,12 +102,10 @@ class Recommender:
 
     def encode(self, rows: Sequence[Row]) -> EncodedRows:
         """Encode rows as queries, ignoring the item's own columns."""
-        own = [self.roles.item, *self.roles.item_features]
-        own += [
-            how.weight_column or name for name, how in self._encoder.multi.items() if name in own
-        ]
-        blanks = dict.fromkeys(own)
-        return EncodedRows(*self._encoder.encode([{**row, **blanks} for row in rows]))
+        blanks = dict.fromkeys(
+            self._encoder.columns_of([self.roles.item, *self.roles.item_features])
+        )
+        return self._completer.encode([{**row, **blanks} for row in rows])
 
     def unknown_ids(self, queries: EncodedRows) -> dict[str, int]:
         """Return the count of unknown ids in each of the queries' columns that has any."""
@@ -152,10 +154,9 @@ class Recommender:
         """Return the k best ids for each row. `queries` is the result of `encode(rows)`."""
         if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
             raise BadOption(("k",), f"k must be a whole number of 1 or more, not {k!r}.")
-        seen: Iterable[Array] = repeat(np.empty(0, np.int32))
-        if exclude_seen and (user := self.roles.user):
-            histories = self._catalog.histories[self.roles.item]
-            seen = (histories.of(row[user], self._encoder.known_in(user)) for row in rows)
+        seen: Iterable[Array] = (
+            self._seen(rows, queries) if exclude_seen else repeat(np.empty(0, np.int32))
+        )
         results, weights = [], self._label_weights(rank_by)
         ranked = self.ranker.rank(queries, k, seen, candidates and candidates.rows, weights)
         for positions, scores in ranked:
@@ -168,19 +169,50 @@ class Recommender:
             results.append([Recommendation(id=id_, score=score) for id_, score in pairs])
         return results
 
+    def needs_histories(self, rows: Sequence[Row]) -> bool:
+        """Return whether leaving out seen items takes histories that the model lacks."""
+        return self.lacks_histories and not all(map(self._brings_history, rows))
+
+    def _brings_history(self, row: Row) -> bool:
+        return self._lists_history_items and row.get(HISTORY) is not None
+
+    @property
+    def _lists_history_items(self) -> bool:
+        roles = self._encoder.roles
+        return bool(self._encoder.history and roles and roles.item == self.roles.item)
+
+    def _seen(self, rows: Sequence[Row], queries: EncodedRows) -> Iterator[Array]:
+        """Yield the items to leave out for each row: its user's, and any in its `history`."""
+        histories = self._catalog.histories.get(self.roles.item)
+        users = (
+            self._completer.users(rows, histories.users, histories.column) if histories else None
+        )
+        for index, row in enumerate(rows):
+            seen = [
+                histories.at(users[index]) if histories and users is not None else np.empty(0, int)
+            ]
+            if self._brings_history(row):  # All of it, though the model reads only the latest.
+                seen.append(np.array(self._encoder.rows_in(row, HISTORY), int))
+            elif self._lists_history_items:
+                own = queries.take(np.array([index])).bags
+                seen.append(own.ids[own.lengths[0, : -self._encoder.history].sum() :])
+            yield np.concatenate(seen)
+
     def _label_weights(self, rank_by: RankBy) -> Array | None:
         """Return each label's weight in a list's scores, or None if the model has one label."""
         if not isinstance(task := self._model.architecture.task, SeveralLabels):
             if rank_by is not None:
                 raise BadOption(("rank_by",), "The model has no data.labels. Remove rank_by.")
             return None
-        if rank_by is None:
-            return np.array([head.weight for head in task.heads.values()])
+        if rank_by is None:  # A number has any scale, and would drown a probability in a sum.
+            rank_by = max(
+                task.labels, key=lambda x: (task.heads[x].weight, task.heads[x].task == BINARY.name)
+            )
         weights = {rank_by: 1.0} if isinstance(rank_by, str) else rank_by
-        is_weight = number("", lambda x: abs(x) < 1e100).holds
+        is_weight = number("", lambda x: abs(x) <= 1e9).holds
         if not isinstance(weights, Mapping) or not all(map(is_weight, weights.values())):
             raise BadOption(
-                ("rank_by",), "Give a label's name, or a number for each of some labels."
+                ("rank_by",), "Give a label's name, or labels with weights of up to ±1e9."
             )
         for label in weights.keys() - task.heads.keys():
             detail = f"The model has no label {label!r}. {suggest(str(label), task.labels)}"

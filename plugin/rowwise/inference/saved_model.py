@@ -20,6 +20,7 @@ from rowwise.encoding.transforms import (
 )
 from rowwise.families.architecture import UNKNOWN_ROW
 from rowwise.families.base import Tensor
+from rowwise.families.signature import HISTORY
 from rowwise.inference.trained import TrainedModel
 
 if keras.backend.backend() != "tensorflow":
@@ -72,6 +73,8 @@ class _Server:
         self._model, self._encoder = model, model.encoder
         # Variables and mutable tables lie outside the graph, which may not pass 2 GB.
         self.weights = {name: tf.Variable(value) for name, value in model.weights.items()}
+        if model.architecture.described_history:
+            self.weights[HISTORY] = tf.Variable(model.history_vectors)
         self.known: dict[str, Any] = {}
         for name, known in model.encoder.vocabularies.items():
             if isinstance(known, Numbering):
@@ -109,6 +112,9 @@ class _Server:
             rows = self._rows(column, _trimmed(columns[column]))
             return {part: tf.gather(matrix, rows) for part, matrix in matrices.items()}
         ids = _elements(columns[column], how.separator)
+        if self._encoder.history and column == HISTORY:
+            ids = ids[:, ::-1]  # A request has the oldest first.
+            matrices["embeddings"] = self.weights.get(HISTORY, matrices["embeddings"])
         weights = tf.ones_like(ids.values, tf.float64)
         if how.weight_column:
             weights = self._given_weights(ids, _elements(columns[how.weight_column], how.separator))

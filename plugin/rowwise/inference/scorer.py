@@ -1,6 +1,6 @@
 """Computes a model's scores for rows that are already encoded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -14,11 +14,14 @@ from rowwise.encoding.encoder import Encoder
 from rowwise.families.architecture import Architecture, InputPart
 from rowwise.families.base import Side, Tower
 from rowwise.families.calibration import Calibration
+from rowwise.inference.catalog import Catalog
 
 _FLOATS_AT_ONCE = 1 << 22
 
 Activations = Mapping[InputPart, Sequence[Array]]
 """The looked-up rows of each input, for each of `Architecture.input_parts`."""
+SideInputs = tuple[Activations, Array]
+"""One side's activations and numeric inputs."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +32,7 @@ class Scorer:
     encoder: Encoder
     weights: Mapping[str, Array]
     """Every variable's value, by logical name."""
+    catalog: Catalog = field(default_factory=Catalog)
     calibration: Calibration = field(default_factory=Calibration, kw_only=True)
 
     @property
@@ -84,7 +88,37 @@ class Scorer:
         name = self._tables[index]
         if part == "presence":
             return np.broadcast_to(np.float32(1), (self.architecture.tables[name].rows, 1))
+        if (
+            part == "embeddings"
+            and index >= len(self._tables) - self.architecture.described_history
+        ):
+            return self.history_vectors
         return self.weights[f"tables/{name}/{part}"]
+
+    def item_inputs(self, side: Side, features: EncodedRows | None, rows: Array) -> SideInputs:
+        """Return the inputs of the items in some table rows, whose stored `features` are given."""
+        own, *others = side.features
+
+        def described(part: str) -> Iterator[Array]:
+            for position, index in enumerate(others):
+                assert features is not None
+                yield features.look_up(self.table(part, index), position, rows)
+
+        parts = self.architecture.input_parts
+        activations = {part: [self.table(part, own)[rows], *described(part)] for part in parts}
+        return activations, np.empty((len(rows), 0), "f") if features is None else features.numeric[
+            rows
+        ]
+
+    @cached_property
+    def history_vectors(self) -> Array:
+        """The item tower's vector for each row of its table, as a sequential family reads them."""
+        assert self.architecture.sides and self.encoder.roles
+        side, items = self.architecture.sides[1], self.catalog.items[self.encoder.roles.item]
+        rows, features = np.arange(len(items.counts)), items.features
+        pieces = np.split(rows, range(self.rows_at_once, len(rows), self.rows_at_once))
+        towers = (self.tower(side, *self.item_inputs(side, features, some)) for some in pieces)
+        return np.concatenate([tower.vectors for tower in towers])
 
     @cached_property
     def _tables(self) -> list[str]:

@@ -2,14 +2,16 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from typing import Any
 
 from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.frames import Row, as_dicts
 from rowwise.inference.catalog import Catalog
+from rowwise.inference.completion import Completer
 from rowwise.inference.recommending import (
     BadOption,
     RankBy,
@@ -28,7 +30,6 @@ class TrainedModel(Scorer):
     takes values as they were in the training files.
     """
 
-    catalog: Catalog = field(default_factory=Catalog)
     _recommenders: dict[str, Recommender] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
@@ -40,7 +41,8 @@ class TrainedModel(Scorer):
 
         Args:
             rows: Dicts of raw values by column, a pandas DataFrame or an Arrow table. A row needs
-                every column that the model reads, but a value may be None or an unseen id.
+                every column that the model reads, but a value may be None or an unseen id. It may
+                leave out the features and the `history` that the model has stored.
 
         Returns:
             Probabilities for a binary task, values on the label's scale for a regression, or
@@ -58,7 +60,8 @@ class TrainedModel(Scorer):
             ... ])
             [3.73..., 3.89...]
         """
-        return self.predictions(self.scores(EncodedRows(*self.encoder.encode(as_dicts(rows)))))
+        self._warn_if_no_history(rows := as_dicts(rows))
+        return self.predictions(self.scores(self.encode(rows)))
 
     def recommend(
         self,
@@ -82,8 +85,7 @@ class TrainedModel(Scorer):
             candidates: The ids to choose from. The default is all that the model knows. Ids that
                 it does not know are ignored.
             rank_by: For a model with several labels, the label to rank by, or a dict of weights for
-                a sum of their predictions. The default is the sum by the labels' weights in the
-                spec.
+                a sum of their predictions. The default is the label with the highest weight.
 
         Returns:
             A list for each row, best first, of `{"id": text, "score": prediction}`.
@@ -100,11 +102,11 @@ class TrainedModel(Scorer):
             >>> model.recommend(rows, k=1, exclude_seen=False, candidates=["i1", "i2"])
             [[{'id': 'i2', 'score': 3.73...}]]
         """
-        rows = as_dicts(rows)
+        self._warn_if_no_history(rows := as_dicts(rows))
         recommender = self.recommender(column_for(self.encoder, rows, column))
         excludes = exclude_seen is None or bool(exclude_seen)
         queries, chosen = recommender.encode(rows), recommender.candidates(candidates)
-        if excludes and recommender.lacks_histories:
+        if excludes and recommender.needs_histories(rows):
             detail = (
                 "This file holds no histories for the column, so what a user has had cannot be "
                 "left out. Download it with histories, or pass exclude_seen=False."
@@ -112,7 +114,6 @@ class TrainedModel(Scorer):
             if exclude_seen:
                 raise BadOption(("exclude_seen",), detail)
             warnings.warn(detail, stacklevel=2)
-            excludes = False
         return recommender.lists(rows, queries, k, excludes, chosen, rank_by)
 
     def export_saved_model(self, path: str | os.PathLike[str]) -> dict[str, str]:
@@ -156,6 +157,22 @@ class TrainedModel(Scorer):
         """
         import_module("rowwise.inference.vectors").export(self, table, path)
 
+    def encode(self, rows: Sequence[Row]) -> EncodedRows:
+        """Encode raw rows, with the stored features and histories that they leave out."""
+        return self._completer.encode(rows)
+
+    @cached_property
+    def _completer(self) -> Completer:
+        return Completer(self.encoder, self.catalog)
+
+    def _warn_if_no_history(self, rows: Sequence[Row]) -> None:
+        if self._completer.lacks_history(rows):
+            detail = (
+                "This file holds no histories, so a row with no `history` of its own is scored as "
+                "a new user's. Give one in each row, or download the model with histories."
+            )
+            warnings.warn(detail, stacklevel=3)
+
     def add_to_catalog(self, more: Catalog) -> None:
         """Add items and histories, and drop the cached recommenders that they affect."""
         self.catalog.update(more)
@@ -167,7 +184,11 @@ class TrainedModel(Scorer):
         if column not in self._recommenders:
             # Passing `self` would make a reference cycle, which keeps the tables in memory.
             scorer = Scorer(
-                self.architecture, self.encoder, self.weights, calibration=self.calibration
+                self.architecture,
+                self.encoder,
+                self.weights,
+                self.catalog,
+                calibration=self.calibration,
             )
-            self._recommenders[column] = Recommender(scorer, self.catalog, column)
+            self._recommenders[column] = Recommender(scorer, column)
         return self._recommenders[column]

@@ -14,7 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from rowwise_tasks.data.progress import Progress
 
-_VERSION = 5
+_VERSION = 6
 """Part of every key. Raise it when the same files and settings would give other cached values."""
 _SOURCES = "datasets.json"
 _UNUSED_SECONDS = 7 * 86400

@@ -1,6 +1,6 @@
 """Builds a model's catalog: the items that it can recommend, and those that each user has had."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,14 +9,16 @@ import pyarrow as pa
 from rowwise.arrays import Array, distinct
 from rowwise.encoding.bags import Bags, inputs_of
 from rowwise.encoding.encoder import Encoder
-from rowwise.encoding.numbering import Numbering
 from rowwise.families.architecture import UNKNOWN_ROW
-from rowwise.inference.catalog import Catalog, Histories, Items
-from rowwise_tasks.data import cells, ids
-from rowwise_tasks.data.encoding import encoded_column, raw_column
-from rowwise_tasks.data.example_file import ExampleFile
+from rowwise.families.signature import HISTORY
+from rowwise.inference.catalog import Catalog, Items
+from rowwise.inference.users import Histories, Latest, Profiles
+from rowwise_tasks.data import ids
+from rowwise_tasks.data.encoded_columns import encoded_column, features_of, user_ids
 from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.data.progress import Progress, no_progress
+from rowwise_tasks.data.splits import Splits
+from rowwise_tasks.spec.data import Data
 
 MOST_ROWS_UNASKED = 10_000_000
 """The most training rows for which a job keeps histories without naming a user and an item.
@@ -36,6 +38,12 @@ class Inheritance(NamedTuple):
         """Pair a parent's catalog with the row mapping from its encoder to the `grown` one."""
         tables = parent.vocabularies.items()
         return cls(catalog, {t: ids.moved_rows(x, grown.vocabularies[t]) for t, x in tables})
+
+    def latest(self, grown: Encoder) -> Latest | None:
+        """Return the latest items of the parent's users, as rows of the grown table."""
+        if not (latest := self.catalog.latest):
+            return None
+        return latest._replace(rows=self.moved[grown.features[HISTORY]][latest.rows])
 
 
 def likely_columns(encoder: Encoder) -> list[str]:
@@ -63,28 +71,24 @@ def columns_to_keep(encoder: Encoder, rows: int, parent: Catalog | None) -> list
 
 
 def catalog_of(
-    train: Parsed,
-    examples: ExampleFile,
+    data: Data,
+    splits: Splits,
     encoder: Encoder,
     parent: Inheritance | None = None,
     progress: Progress = no_progress,
 ) -> Catalog:
     """Build a model's catalog from its training rows and, in a warm start, its parent's catalog."""
-    catalog = Catalog()
+    train, sides = splits.train, splits.side_files
+    catalog = Catalog(
+        profiles=_profiles(sides["users"], data, encoder) if "users" in sides else None
+    )
     for column in columns_to_keep(encoder, len(train), parent.catalog if parent else None):
-        items = _items(train, examples, encoder, column, respell=bool(parent))
+        items = _items(train, sides.get("items"), encoder, column, respell=bool(parent))
         catalog.items[column] = _with_earlier(items, encoder, column, parent) if parent else items
-        catalog.histories[column] = histories_of(train, encoder, column, parent, progress)
+        catalog.histories[column] = histories_of(
+            splits.unsampled, encoder, column, parent, progress
+        )
     return catalog
-
-
-def user_ids(rows: Parsed, column: str, encoder: Encoder) -> Iterator[pa.Array]:
-    """Yield a column's ids in pieces, spelled as in histories: integers have no leading zeros."""
-    known = encoder.known_in(column)
-    for piece in raw_column(rows, column, encoder):
-        if isinstance(known, Numbering) and known.kind == "integer":
-            piece = cells.integers(piece, len(known.seen)).cast(pa.string()).fill_null("")
-        yield piece
 
 
 def histories_of(
@@ -132,21 +136,37 @@ def bare_items(counts: Array) -> Items:
 
 
 def _items(
-    train: Parsed, examples: ExampleFile, encoder: Encoder, column: str, respell: bool
+    train: Parsed, side_file: Parsed | None, encoder: Encoder, column: str, respell: bool
 ) -> Items:
-    """Count each item's training rows, and take its features from the last of them."""
-    rows, side = encoder.known_in(column).rows, encoder.sides(encoder.roles_for(column))[1]
-    counts, last, start = np.zeros(rows, np.int64), np.zeros(rows, np.int64), 0
-    for item_rows in encoded_column(train, column, encoder, respell):
-        np.add.at(counts, item_rows, 1)
-        np.maximum.at(last, item_rows, np.arange(start, start := start + len(item_rows)))
-    if not side.features[1:] and not side.numeric:
-        return bare_items(counts)
-    wanted, places = np.unique(last, return_inverse=True)
-    bags, numeric = examples.pick(wanted)
-    return Items(
-        counts, bags.take(places, side.features[1:]), numeric[places][:, list(side.numeric)]
-    )
+    """Count each item's training rows, and take its features from the side file or its last row."""
+    rows, names = encoder.known_in(column).rows, encoder.roles_for(column).item_features
+    counts, last = np.zeros(rows, np.int64), np.full(rows, -1)
+    _note_rows(encoded_column(train, column, encoder, respell), counts, last)
+    if side_file:
+        in_file = encoded_column(side_file, column, encoder, True, "user")
+        _note_rows(in_file, np.zeros_like(counts), last := np.full(rows, -1))
+    last[UNKNOWN_ROW], listed = -1, last >= 0 if side_file else None
+    if not names:
+        return bare_items(counts)._replace(listed=listed)
+    features = features_of(side_file or train, encoder, names, last, bool(side_file))
+    return Items(counts, features.bags, features.numeric, listed)
+
+
+def _note_rows(pieces: Iterable[Array], counts: Array, last: Array) -> None:
+    """Count how often each table row comes in the pieces, and note where it comes last."""
+    start = 0
+    for rows in pieces:
+        np.add.at(counts, rows, 1)
+        np.maximum.at(last, rows, np.arange(start, start := start + len(rows)))
+
+
+def _profiles(side_file: Parsed, data: Data, encoder: Encoder) -> Profiles:
+    column, names = data.joins["users"]
+    keys = pa.chunked_array(list(user_ids(side_file, column, encoder, "user")), pa.string())
+    places = np.full((users := ids.vocabulary_of(keys.chunks)).rows, -1)
+    places[ids.rows_in(users, keys, respell=False)] = np.arange(len(keys))
+    features = features_of(side_file, encoder, names, places, is_side_file=True)
+    return Profiles(users, names, features.bags, features.numeric)
 
 
 def _with_earlier(items: Items, encoder: Encoder, column: str, parent: Inheritance) -> Items:
@@ -165,7 +185,9 @@ def _with_earlier(items: Items, encoder: Encoder, column: str, parent: Inheritan
     for index in described:
         own = inputs == index
         renumbered.ids[own] = parent.moved[tables[index]][renumbered.ids[own]]
-    chosen, is_absent = np.arange(len(counts)), items.counts[moved] == 0
+    chosen, is_absent = np.arange(len(counts)), ~items.is_known[moved]
     chosen[moved[is_absent]] = len(counts) + np.flatnonzero(is_absent)
     bags = Bags.stacked([items.ids, renumbered]).take(chosen)
-    return Items(counts, bags, np.concatenate([items.numeric, earlier.numeric])[chosen])
+    return Items(
+        counts, bags, np.concatenate([items.numeric, earlier.numeric])[chosen], items.listed
+    )

@@ -1,6 +1,6 @@
 """The columns that a job reads, and their conversion from a file's cells."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol, Self
@@ -59,6 +59,8 @@ class Columns:
     """The numeric columns that hold times."""
     groups: tuple[str, ...] = ()
     """The columns by which metrics are grouped."""
+    user: str | None = None
+    """A column that is read as a key, and has no table: the users, or a side file's ids."""
     time_kinds: list[bool] = field(default_factory=list, repr=False)
     """Whether the first time that was read was a number, or empty until then. See `times`."""
     codes_ids: bool = field(default=False, repr=False)
@@ -84,6 +86,7 @@ class Columns:
             data.time_column,
             tuple(x for x in data.numeric if data.transform_of(x).type == "calendar"),
             tuple(data.groupings),
+            data.user if data.history and data.user not in embedding.table_of else None,
         )
 
     @property
@@ -91,7 +94,7 @@ class Columns:
         """The names of all the columns that are read."""
         of_bags = (how.weight_column for how in self.multi.values())
         named = *self.ids, *self.numeric, *self.groups, *(label.column for label in self.labels)
-        return set(filter(None, (*named, self.weight, self.time, *of_bags)))
+        return set(filter(None, (*named, self.user, self.weight, self.time, *of_bags)))
 
     def among(self, present: set[str]) -> Self:
         """Return only the columns that are `present` in a file."""
@@ -109,6 +112,7 @@ class Columns:
             },
             labels=tuple(label for label in self.labels if kept(label.column)),
             groups=tuple(filter(kept, self.groups)),
+            user=kept(self.user),
             weight=kept(self.weight),
             time=kept(self.time),
         )
@@ -129,10 +133,39 @@ class Columns:
                 *((f"id_{i}", _BAG if c in self.multi else single) for i, c in enumerate(self.ids)),
                 *((f"numeric_{index}", pa.float64()) for index in range(len(self.numeric))),
                 *((f"group_{index}", single) for index in range(len(self.groups))),
+                *[("user", single)] * bool(self.user),
                 *((f"label_{index}", pa.float64()) for index in range(len(self.labels))),
                 *((name, pa.float64()) for name in ("weight", "time") if getattr(self, name)),
             ]
         )
+
+    @property
+    def meanings(self) -> list[tuple[str, str | None]]:
+        """For each field of `schema`, its kind and its column, which no other field has both of."""
+        named = {
+            "id": self.ids,
+            "numeric": self.numeric,
+            "group": self.groups,
+            "user": [self.user] * bool(self.user),
+            "label": [label.column for label in self.labels],
+            "weight": [self.weight] * bool(self.weight),
+            "time": [self.time] * bool(self.time),
+        }
+        return [(kind, column) for kind, columns in named.items() for column in columns]
+
+    def with_weights(self, names: Collection[str]) -> set[str]:
+        """Return these columns, and those that hold the weights of their ids."""
+        weights = (how.weight_column for name, how in self.multi.items() if name in names)
+        return {*names, *filter(None, weights)}
+
+    def without(self, names: Collection[str]) -> Self:
+        """Return the columns that are left once side files give these."""
+        return self.among(self.names - self.with_weights(names))
+
+    def of_side_file(self, key: str, names: Collection[str]) -> Self:
+        """Return what to read from a side file: its `key` as `user`, and these columns."""
+        others = replace(self.among(self.with_weights(names)), labels=(), weight=None, time=None)
+        return replace(others, user=key)
 
     def typed(self, rows: ConvertibleRows, missing: Sequence[str]) -> list[pa.Array]:
         """Convert a file's rows to the arrays of `schema`. Each distinct text is converted once."""
@@ -162,7 +195,7 @@ class Columns:
             read(x, times_or_blanks, "date_order") if x in self.calendar else read(x, numbers)
             for x in self.numeric
         ]
-        arrays += map(single_ids, self.groups)
+        arrays += map(single_ids, filter(None, (*self.groups, self.user)))
         arrays += [read(label.column, label.values) for label in self.labels]
         if self.weight:
             arrays.append(read(self.weight, _sample_weights))
@@ -235,3 +268,8 @@ def _sample_weights(given: pa.Array, evidence: Evidence, missing: Sequence[str])
     advice = "A sample weight is a number of 0 or more. Correct the cell, or remove its row."
     cells.require(pc.greater_equal(values, 0), lambda _: advice)
     return values
+
+
+def user_field(ids: Iterable[str], user: str | None) -> str:
+    """Return the field of the parsed rows that has the users, given the id columns in order."""
+    return {column: f"id_{index}" for index, column in enumerate(ids)}.get(user or "", "user")

@@ -7,13 +7,11 @@ from rowwise_tasks.data.parsed import Parsed, writing
 from rowwise_tasks.data.progress import Progress
 
 
-def downsample(path: Path, rate: float, seed: int, progress: Progress) -> None:
-    """Rewrite a file of parsed rows with all its positives, and about `rate` of its negatives."""
-    rows, start, fewer = Parsed(path), 0, path.with_name("fewer")
-    with writing(fewer, rows.schema) as writer:
+def downsample(rows: Parsed, target: Path, rate: float, seed: int, progress: Progress) -> None:
+    """Write a file with all the positives of some parsed rows, and about `rate` of the negatives."""
+    start = 0
+    with writing(target, rows.schema) as writer:
         for batch in rows.batches():
             is_drawn = order.sampled(seed, rate, start, start := start + len(batch))
             writer.write(batch.filter(is_drawn | (batch["label_0"].to_numpy() == 1)))
             progress("sampling the negatives", start / len(rows))
-    for suffix in ("", ".npz"):
-        fewer.with_suffix(suffix).replace(path.with_suffix(suffix))

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,22 +12,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowwise.arrays import Array
+from rowwise.encoding.bags import Bags
 from rowwise.encoding.encoder import Encoder
 from rowwise.encoding.spelling import WHOLE_WITH_POINT
 from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.tasks import Task
+from rowwise.inference.catalog import Catalog
+from rowwise.inference.users import Latest
 from rowwise.inference.vectors import texts_of
 from rowwise_tasks.data import cells, example_file, threads
 from rowwise_tasks.data.cache import Cache
+from rowwise_tasks.data.encoded_columns import counts_of, encoded_column
+from rowwise_tasks.data.events import timeline_of
 from rowwise_tasks.data.example_file import ExampleFile
-from rowwise_tasks.data.ids import rows_by_piece
 from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.data.progress import Progress, no_progress
 from rowwise_tasks.data.splits import Splits
-from rowwise_tasks.spec.data import SPLITS
+from rowwise_tasks.data.timeline import Past
+from rowwise_tasks.spec.data import SPLITS, Split
 from rowwise_tasks.spec.job import JobSpec
 
 _FEW_IDS = 10_000
+_LATEST = "latest.npz"
 
 
 class Encoded(NamedTuple):
@@ -38,40 +45,72 @@ class Encoded(NamedTuple):
 
 
 def encode(
-    cache: Cache, spec: JobSpec, splits: Splits, encoder: Encoder, progress: Progress = no_progress
+    cache: Cache,
+    spec: JobSpec,
+    splits: Splits,
+    encoder: Encoder,
+    progress: Progress = no_progress,
+    earlier: Latest | None = None,
 ) -> Encoded:
-    """Return the splits as encoded examples, from the cache if it has them."""
-    is_warm = spec.warm_start is not None  # Its vocabularies may have the parent's spellings.
+    """Return the splits as encoded examples, from the cache if it has them.
 
-    task = spec.task
+    With `data.history`, the `earlier` items of a trained model come before those of the rows.
+    """
+    is_warm = spec.warm_start is not None  # Its vocabularies may have the parent's spellings.
+    in_windows = spec.model.kind.is_sequential
+
+    def write(folder: Path, split: Split, histories: Iterator[Past] | None) -> None:
+        rows: Parsed = getattr(splits, split)
+        respell, task, names = split != "train" or is_warm, spec.task, list(spec.embedding.table_of)
+        ids = [encoded_column(rows, column, encoder, respell) for column in names]
+        if item := spec.data.item if task.ranks_items else None:
+            counts = counts_of(rows, item, encoder, respell)
+            log_shares = np.log(np.maximum(counts, 1) / max(1, len(rows)))
+        mean_weight, done = _mean_weight(rows), 0
+        with example_file.writing(folder / split, encoder) as writer:
+            for batch, columns, codes in threads.ahead(_coded(rows, ids, encoder)):
+                if item:
+                    labels = log_shares[columns[names.index(item)]]
+                else:
+                    labels = task.standardize(_labels_of(batch, task), encoder.label)
+                weights = batch["weight"].to_numpy() / mean_weight if mean_weight else 1
+                past = next(histories) if histories else None
+                joined = encoder.joined([*columns, past.bags] if past else columns)
+                if past and in_windows and split == "train":
+                    assert isinstance(joined, Bags)
+                    kept = np.flatnonzero(past.ends_window)
+                    joined, codes, labels = joined.take(kept), codes[kept], labels[kept]
+                writer.write(joined, codes, labels, weights)
+                progress(f"encoding the {split} rows", (done := done + len(batch)) / len(rows))
 
     def fill(folder: Path) -> None:
-        for split in SPLITS:
-            rows: Parsed = getattr(splits, split)
-            respell = split != "train" or is_warm
-            ids = [encoded_column(rows, column, encoder, respell) for column in encoder.features]
-            if item := spec.data.item if spec.task.ranks_items else None:
-                log_shares = np.log(
-                    np.maximum(counts_of(rows, item, encoder, respell), 1) / max(1, len(rows))
-                )
-            mean_weight = _mean_weight(rows)
-            with example_file.writing(folder / split, encoder) as writer:
-                for batch, columns, codes in threads.ahead(_coded(rows, ids, encoder)):
-                    if item:
-                        labels = log_shares[columns[list(encoder.features).index(item)]]
-                    else:
-                        labels = task.standardize(_labels_of(batch, task), encoder.label)
-                    weights = batch["weight"].to_numpy() / mean_weight if mean_weight else 1
-                    writer.write(encoder.joined(columns), codes, labels, weights)
-                    progress(f"encoding the {split} rows", writer.rows / len(rows))
+        if not encoder.history:
+            for split in SPLITS:
+                write(folder, split, None)
+            return
+        with TemporaryDirectory(dir=folder) as scratch:
+            timeline = timeline_of(Path(scratch), spec.data, splits, encoder, earlier, progress)
+            for index, split in enumerate(SPLITS):
+                sizes = map(len, getattr(splits, split).column("time"))
+                write(folder, split, timeline.past(index, sizes))
+        np.savez(
+            folder / _LATEST, allow_pickle=False, **Catalog(latest=timeline.latest).to_arrays()
+        )
 
     fingerprint = hashlib.sha256()
-    for array in encoder.to_arrays().values():
+    for array in (*encoder.to_arrays().values(), *Catalog(latest=earlier).to_arrays().values()):
         fingerprint.update(array.data)
-    folder = cache.folder(
-        [splits.key, fingerprint.hexdigest(), is_warm], splits.dataset_ids, fill, progress
-    )
+    key = [splits.key, fingerprint.hexdigest(), is_warm, in_windows]
+    folder = cache.folder(key, splits.dataset_ids, fill, progress)
     return Encoded(*(ExampleFile(folder / split, encoder) for split in SPLITS))
+
+
+def latest_of(examples: Encoded) -> Latest | None:
+    """Return each user's latest items, if the rows were encoded with histories."""
+    if not (path := examples.train.folder / _LATEST).exists():
+        return None
+    with np.load(path) as arrays:
+        return Catalog.from_arrays(arrays.__getitem__).latest
 
 
 def _labels_of(batch: pa.RecordBatch, task: Task) -> Array:
@@ -89,7 +128,7 @@ def _coded(
     def code(batch: pa.RecordBatch, index: int) -> Array:
         return transforms[index].code(batch[f"numeric_{index}"].to_numpy(zero_copy_only=False))
 
-    others = [name for name in rows.schema.names if not name.startswith(("id_", "group_"))]
+    others = [name for name in rows.schema.names if not name.startswith(("id_", "group_", "user"))]
     for batch in rows.batches(*others or ["id_0"]):
         codes = threads.each(partial(code, batch), range(len(transforms)))
         yield batch, threads.each(next, ids), np.array(codes, np.float32).reshape(-1, len(batch)).T
@@ -153,33 +192,3 @@ def _mean_weight(rows: Parsed) -> float | None:
     if "weight" not in rows.schema.names:
         return None
     return sum(float((piece / len(rows)).sum()) for piece in rows.numbers("weight"))
-
-
-def raw_column(rows: Parsed, column: str, encoder: Encoder) -> Iterator[pa.Array]:
-    """Yield a single-valued id column's texts in pieces, before they are looked up."""
-    return (piece.dictionary_decode() for piece in _pieces(rows, column, encoder))
-
-
-def _pieces(rows: Parsed, column: str, encoder: Encoder) -> Iterator[pa.Array]:
-    return rows.column(f"id_{list(encoder.features).index(column)}")
-
-
-def encoded_column(rows: Parsed, column: str, encoder: Encoder, respell: bool) -> Iterator[Any]:
-    """Yield a column's table rows for each batch: an array or, if it is multi-valued, `Bags`.
-
-    With `respell`, an unknown id is also tried in its other spellings.
-    """
-    pieces, how = _pieces(rows, column, encoder), encoder.multi.get(column)
-    for bags, ids in rows_by_piece(encoder.known_in(column), pieces, respell):
-        if how is None:
-            yield ids
-        else:
-            yield how.arrange(ids, bags.flatten().field("weight").to_numpy(), np.diff(bags.offsets))
-
-
-def counts_of(rows: Parsed, column: str, encoder: Encoder, respell: bool) -> Array:
-    """Return how often each row of a column's table occurs in these rows."""
-    counts = np.zeros(encoder.known_in(column).rows, np.int64)
-    for ids in encoded_column(rows, column, encoder, respell):
-        np.add.at(counts, ids, 1)
-    return counts

@@ -41,15 +41,18 @@ class ExampleWriter:
         self.unknown_ids = dict.fromkeys(encoder.features, (0, 0))
 
     def write(self, ids: Array | Bags, codes: Array, labels: Array, weights: Any) -> None:
-        """Append examples. Every call but the last must bring a whole number of blocks."""
+        """Append examples."""
         records = np.empty(len(labels), _record(self._encoder))
         records["ids"] = ids.lengths if isinstance(ids, Bags) else ids
         records["numeric"], records["label"], records["weight"] = codes, labels, weights
         self._records.write(records.data)
         if isinstance(ids, Bags):
             self._pairs.write(np.rec.fromarrays([ids.ids, ids.weights], _PAIR).data)
-            blocks = np.arange(0, len(labels), BLOCK_ROWS)
-            self.pairs_a_block += np.add.reduceat(ids.lengths.sum(axis=1), blocks).tolist()
+            begun = self.rows % BLOCK_ROWS  # The rows that the last block has already.
+            blocks = (begun + np.arange(len(labels))) // BLOCK_ROWS
+            pairs = np.bincount(blocks, ids.lengths.sum(axis=1), 1).astype(int).tolist()
+            self.pairs_a_block[-1] += pairs.pop(0) if begun else 0
+            self.pairs_a_block += pairs if len(labels) else []
         self.rows += len(labels)
         for column, (unknown, total) in self._encoder.unknown_ids(ids).items():
             before = self.unknown_ids[column]
@@ -78,9 +81,11 @@ class ExampleFile:
 
     Attributes:
         unknown_ids: For each id column, how many of its ids are unknown, and how many it has.
+        folder: The cache's folder that the file is in.
     """
 
     def __init__(self, path: Path, encoder: Encoder) -> None:
+        self.folder = path.parent
         self._encoder, self._record = encoder, _record(encoder)
         self._rows, self.unknown_ids, pairs = json.loads(path.with_suffix(".json").read_text())
         # They stay open, so that a long job outlasts the pruning of its cache.

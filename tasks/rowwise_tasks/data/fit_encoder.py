@@ -58,20 +58,24 @@ def fit(
             for piece in train.column(f"id_{index}"):
                 yield flat_ids(piece)
                 advance(len(piece))
+        if "items" in splits.side_files and table == features[data.item or ""]:
+            for piece in splits.side_files["items"].column("user"):
+                yield from [piece] * tables[table].min_count  # So that each of them gets a row.
 
     tables = spec.embedding.all_tables
     each_table = threads.each(lambda name: _known(ids_of(name), tables[name]), tables)
     known = dict(zip(tables, each_table, strict=True)) | dict(fixed or {})
     given = Encoder(
-        features,
+        spec.table_of,
         known,
         {},
         Scale(0, 1),
-        spec.embedding.multi,
+        spec.multi,
         data.missing,
         data.roles,
         splits.classes,
         splits.notations,
+        spec.history,
     )
     if parent:
         return replace(

@@ -9,6 +9,7 @@ import pyarrow as pa
 from rowwise.arrays import Array
 from rowwise.families.architecture import UNKNOWN_ROW
 from rowwise_tasks.data import order
+from rowwise_tasks.data.columns import user_field
 from rowwise_tasks.data.ids import rows_by_piece, vocabulary_of
 from rowwise_tasks.data.parsed import Parsed, writing
 from rowwise_tasks.data.progress import Progress
@@ -22,9 +23,7 @@ def hold_out(spec: JobSpec, rows: Parsed, folder: Path, progress: Progress) -> N
     """Divide parsed rows between the files `train` and `validation` in a folder."""
     data, start = spec.data, 0
     if not data.validation_fraction:
-        choose = _each_users_last(
-            rows, f"id_{list(spec.embedding.table_of).index(data.user or '')}"
-        )
+        choose = _each_users_last(rows, user_field(spec.embedding.table_of, data.user))
     elif data.time_column:
         choose = _latest(rows, data.validation_fraction)
     else:

@@ -76,6 +76,12 @@ def sampled(seed: int, rate: float, start: int, stop: int) -> NDArray[np.bool_]:
     return _hashes(start, stop, seed, _SAMPLE) < rate * 2.0**64
 
 
+def draws(keys: NDArray[np.int32], count: int, below: int) -> Rows:
+    """Return `count` uniform numbers from 0 to `below` - 1 for each key."""
+    inputs = keys.astype(np.uint64)[:, None] << np.uint64(32) | np.arange(count, dtype=np.uint64)
+    return (_mix(inputs) % np.uint64(below)).astype(np.int64)
+
+
 @lru_cache(maxsize=2)
 def _window(rows: int, seed: int, epoch: int, window: int) -> Rows:
     blocks = _blocks(rows, seed, epoch)[window * _WINDOW_BLOCKS : (window + 1) * _WINDOW_BLOCKS]

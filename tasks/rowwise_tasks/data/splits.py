@@ -17,19 +17,22 @@ from rowwise_tasks.data.columns import Columns
 from rowwise_tasks.data.data_file import MOST_NOTES, DataFile, skip_if_empty
 from rowwise_tasks.data.downsampling import downsample
 from rowwise_tasks.data.holding_out import hold_out
+from rowwise_tasks.data.joining import SideTable, joined
 from rowwise_tasks.data.notations import FileEvidence, Notations
 from rowwise_tasks.data.opening import opened
-from rowwise_tasks.data.parsed import Parsed, ParsedWriter, writing
+from rowwise_tasks.data.parsed import Parsed, writing
 from rowwise_tasks.data.progress import Progress, no_progress
 from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.spec.data import SPLITS, Format, Split, is_dataset_id
+from rowwise_tasks.spec.data import SIDE_FILES, SPLITS, Format, SideFile, Split, is_dataset_id
 from rowwise_tasks.spec.job import JobSpec
 
+_SAMPLED = "sampled"
 _SUMMARY = "found.json"
 _COPYING = 0.15
 """About the share of a file's time that goes by before its first row is parsed."""
 _BLOCKS_A_BATCH = 16
+_POSITION = pa.field("position", pa.int64())
 
 
 class Splits(NamedTuple):
@@ -47,6 +50,10 @@ class Splits(NamedTuple):
     """How the training files write their columns."""
     notes: list[str]
     """Warnings about what the readers skipped or guessed."""
+    side_files: dict[SideFile, Parsed]
+    """The rows of any side files. Each has its ids in the field `user`."""
+    unsampled: Parsed
+    """The training rows with all their negatives, which tell what each user has seen."""
 
 
 def hashes(
@@ -58,7 +65,7 @@ def hashes(
     """Return the SHA-256 of each source that is not an upload, and so might change."""
     return {
         name: sources.get(name).sha256(partial(progress, f"checking {name}"))
-        for name in spec.data.sources(*splits)
+        for name in spec.data.sources(*splits, *SIDE_FILES)
         if not is_dataset_id(name)
     }
 
@@ -94,9 +101,15 @@ def load(
 
     notations, notes = Notations(data.notations), list[str]()
 
-    def copy(
-        name: str, form: Format, split: Split, needed: Columns, writer: ParsedWriter, scratch: Path
-    ) -> None:
+    of_sides: dict[str, Columns] = {
+        x: columns.of_side_file(*join) for x, join in data.joins.items()
+    }
+    sides: list[SideTable] = []
+    rows_read = 0
+
+    def batches(
+        name: str, form: Format, split: Split | SideFile, needed: Columns, scratch: Path
+    ) -> Iterator[pa.RecordBatch]:
         source = sources.get(name)
         stage = partial(_part, progress, f"reading {source.name}")
         copied = partial(stage, 0, _COPYING)
@@ -106,22 +119,40 @@ def load(
             file.blocks_a_batch = _BLOCKS_A_BATCH
             evidence = notations.of_file((name, form.model_dump_json()))
             for batch, share in _batches(file, needed, evidence, may_lack_weights=split != "train"):
-                writer.write(batch)
+                yield batch
                 stage(_COPYING, 1, share)
             notes.extend(file.notes)
 
-    def parse(split: Split, target: Path) -> None:
-        needed = columns if split == "train" else replace(columns, time=None)
-        inputs = data.inputs(split).values() if split in wanted else ()
-        with writing(target, needed.schema) as writer:
+    def parse(split: Split | SideFile, target: Path) -> None:
+        nonlocal rows_read
+        if is_side := split in of_sides:
+            needed = whole = of_sides[split]
+        else:
+            whole = columns if split == "train" or data.history else replace(columns, time=None)
+            needed = whole.without(data.joined_columns)
+        # Rows of the same time keep their order in the files, even once they are split.
+        is_ordered, schema = data.history and not is_side, whole.schema
+        inputs = data.inputs(split).values() if is_side or split in wanted else ()
+        with writing(target, schema.append(_POSITION) if is_ordered else schema) as writer:
             for name, form in inputs:
                 with skip_if_empty(len(inputs)):
-                    copy(name, form, split, needed, writer, target.parent)
+                    for batch in batches(name, form, split, needed, target.parent):
+                        batch = joined(batch, needed, whole, [] if is_side else sides)
+                        numbers = np.arange(rows_read, rows_read := rows_read + len(batch))
+                        writer.write(
+                            batch.append_column(_POSITION, pa.array(numbers))
+                            if is_ordered
+                            else batch
+                        )
+        notes.extend(note for side in sides for note in side.take_note(split))
         if notations.settle():
             parse(split, target)
 
     def fill(folder: Path) -> None:
         holds_out = data.holds_out and "train" in wanted
+        for side in data.joins:
+            parse(side, folder / side)
+            sides.append(SideTable(side, Parsed(folder / side), of_sides[side]))
         parse("train", folder / ("all" if holds_out else "train"))
         learned = notations.learned()
         classes = labels.seen(columns.labels) if trained_classes is None else trained_classes
@@ -132,7 +163,8 @@ def load(
         else:
             parse("validation", folder / "validation")
         if data.negative_sample_rate and "train" in wanted:
-            downsample(folder / "train", data.negative_sample_rate, spec.training.seed, progress)
+            rate, seed = data.negative_sample_rate, spec.training.seed
+            downsample(Parsed(folder / "train"), folder / _SAMPLED, rate, seed, progress)
         parse("test", folder / "test")
         warnings = list(dict.fromkeys([*notations.notes.values(), *notes]))[:MOST_NOTES]
         (folder / _SUMMARY).write_text(json.dumps([classes, learned, warnings]))
@@ -140,12 +172,14 @@ def load(
     is_random = data.negative_sample_rate or (data.validation_fraction and not data.time_column)
     seed = spec.training.seed if is_random else None
     key = [data.model_dump(exclude={"transforms"}), repr(columns), seed, files, trained_classes]
-    dataset_ids = list(filter(is_dataset_id, data.sources(*wanted)))
+    dataset_ids = list(filter(is_dataset_id, data.sources(*wanted, *SIDE_FILES)))
     folder = cache.folder(key, dataset_ids, fill, progress)
     train, validation, test = (Parsed(folder / split) for split in SPLITS)
     classes, learned, warnings = json.loads((folder / _SUMMARY).read_text())
     kept = {column: Notation(*fields) for column, fields in learned.items()}
-    return Splits(folder.name, train, validation, test, classes, dataset_ids, kept, warnings)
+    found = classes, dataset_ids, kept, warnings, {x: Parsed(folder / x) for x in data.joins}
+    sampled = Parsed(folder / _SAMPLED) if (folder / _SAMPLED).exists() else train
+    return Splits(folder.name, sampled, validation, test, *found, train)
 
 
 def _batches(

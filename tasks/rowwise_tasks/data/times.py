@@ -8,7 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowwise.encoding.dates import DATE_ORDERS, NO_TIME, NUMBER, readings_of
+from rowwise.encoding.dates import (
+    DATE_ORDERS,
+    NO_TIME,
+    NOT_FROM_1970,
+    NUMBER,
+    counts_from_1970,
+    readings_of,
+)
 from rowwise.encoding.transforms import MISSING
 from rowwise_tasks.data import cells, locales
 from rowwise_tasks.data.amounts import numbers
@@ -46,16 +53,16 @@ def times(given: pa.Array, order: Evidence, decimal: Evidence, kinds: list[bool]
 def times_or_blanks(
     given: pa.Array, order: Evidence, decimal: Evidence, missing: Sequence[str]
 ) -> pa.Array:
-    """Return cells as `times` does, but with a null for each that is missing."""
-    if cells.is_number(given.type):
-        return numbers(given, decimal, missing)
+    """Return cells as `times` does, but with nulls for blanks. A number must count from 1970."""
     texts = cells.text(given, missing)
     rows = np.flatnonzero(pc.invert(pc.is_in(pc.utf8_lower(texts), pa.array(MISSING))))
     values, place = np.full(len(given), np.nan), order.place
     order.place = lambda index: place(int(rows[index]))
     if len(rows):
         with cells.within(rows):
-            values[rows] = times(texts.take(rows), order, decimal, [])
+            values[rows] = times(texts.take(rows), order, decimal, kinds := list[bool]())
+            is_time = counts_from_1970(values[rows]) | (not any(kinds))
+            cells.require(pa.array(is_time), lambda i: NOT_FROM_1970.format(texts[rows[i]].as_py()))
     return pa.array(values, from_pandas=True)
 
 

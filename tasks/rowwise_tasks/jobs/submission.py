@@ -13,7 +13,7 @@ from rowwise_tasks.errors import Busy, Conflict, Invalid, NotFound
 from rowwise_tasks.jobs import trained
 from rowwise_tasks.jobs.idempotency import once
 from rowwise_tasks.jobs.service import Service
-from rowwise_tasks.spec.data import is_dataset_id
+from rowwise_tasks.spec.data import SIDE_FILES, is_dataset_id
 from rowwise_tasks.spec.job import JobSpec, WarmStart
 from rowwise_tasks.spec.size import check_size
 from rowwise_tasks.store import checkpoints, datasets, jobs, model_names, workers
@@ -204,7 +204,7 @@ def _create(
         raise Busy(
             f"The queue is full, at {limit:,}. Wait, cancel a job, or raise ROWWISE_QUEUE_LIMIT."
         )
-    sources = spec.all_sources if trains else spec.data.sources("test")
+    sources = spec.all_sources if trains else spec.data.sources("test", *SIDE_FILES)
     for dataset_id in (dataset_ids := sorted(set(filter(is_dataset_id, sources)))):
         datasets.get(session, dataset_id, lock=True)
     job = jobs.create(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -16,7 +17,7 @@ from rowwise.inference.trained import TrainedModel
 from rowwise_tasks.config import Config
 from rowwise_tasks.data import cataloguing, splits
 from rowwise_tasks.data.cache import Cache
-from rowwise_tasks.data.encoding import counts_of
+from rowwise_tasks.data.encoded_columns import counts_of
 from rowwise_tasks.data.notations import as_known
 from rowwise_tasks.data.sources import Sources
 from rowwise_tasks.errors import Conflict
@@ -61,6 +62,7 @@ def family_of(spec: JobSpec) -> ModelFamily:
 def architecture_of(spec: JobSpec, encoder: Encoder) -> Architecture:
     """Return the architecture of a spec's model, with the table sizes of a fitted encoder."""
     architecture = encoder.architecture(family_of(spec), spec.task, spec.embedding.widths)
+    architecture = replace(architecture, sampling=spec.sampling)
     try:
         architecture.dense_shapes()
     except ValueError as error:  # Its package here may differ from the one that validated it.
@@ -126,7 +128,7 @@ def reread_catalog(
     sources = Sources(database, config)
     files = splits.hashes(sources, spec)
     splits.require_unchanged(files, saved.files, "so it no longer tells what each user had.")
-    rows = splits.load(sources, Cache(config.folder), spec, files).train
+    rows = splits.load(sources, Cache(config.folder), spec, files).unsampled
     for column in columns:
         catalog.items[column] = cataloguing.bare_items(counts_of(rows, column, encoder, False))
         if encoder.roles_for(column).user:

@@ -1,5 +1,6 @@
 """Writes a job's best checkpoint as a model file, for a user to download."""
 
+from dataclasses import replace
 from typing import IO
 
 from rowwise.families.calibration import Calibration
@@ -35,7 +36,7 @@ def write_model_file(
             columns = cataloguing.likely_columns(encoder)
             catalog = reread_catalog(database, service.config, spec, manifest, encoder, columns)
         architecture, read = architecture_of(spec, encoder), VariableReader(database, manifest)
-        fitted = catalog, manifest.state.calibration or Calibration()
+        fitted = replace(catalog, inherited=None), manifest.state.calibration or Calibration()
         model_file.write(file, spec.model.type, architecture, encoder, read, origin, *fitted)
     except DamagedBlob as error:
         if best(database, of_job(job_id)) == stored:

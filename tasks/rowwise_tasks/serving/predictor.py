@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.encoder import BadRows
 from rowwise.encoding.frames import Row
 from rowwise.inference.recommending import BadOption, RankBy, column_for
@@ -99,7 +98,7 @@ def _predict(model: TrainedModel, rows: list[str]) -> dict[str, Any]:
     unknown = Counter[str]()
     for batch in _parsed_in_parts(rows):
         try:
-            encoded = EncodedRows(*model.encoder.encode(batch))
+            encoded = model.encode(batch)
         except BadRows as error:
             done = len(predictions)
             raise BadRows(
@@ -138,7 +137,7 @@ def _recommend(
     rows = _parsed(request["rows"])
     recommender = model.recommender(column := column_for(model.encoder, rows, column))
     queries, needs_items = recommender.encode(rows), recommender.lacks_items and candidates is None
-    if needs_items or (exclude_seen and recommender.lacks_histories):
+    if needs_items or (exclude_seen and recommender.needs_histories(rows)):
         try:
             models.reread(model, request, column)
         except Refusal as refusal:

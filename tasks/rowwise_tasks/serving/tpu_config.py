@@ -40,7 +40,7 @@ def fields_of(service: Service, job_id: str) -> tuple[Fields, bool]:
     tables = {
         name: TableShape(max(rows[name], hosts), width) for name, width in embedding.widths.items()
     }
-    inputs = inputs_of(embedding.table_of, embedding.multi)
+    inputs = inputs_of(spec.table_of, spec.multi)
     architecture = Architecture(family_of(spec), spec.task, tables, inputs, 0)
     layout = layout_of(spec, [table.path for table in architecture.table_variables()])
     owners = {

@@ -13,6 +13,9 @@ from rowwise_tasks.spec.fields import BRANCHES, Name, Path, Section
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+SideFile = Literal["items", "users"]
+SIDE_FILES: tuple[SideFile, ...] = ("items", "users")
+SOURCE_FIELDS: tuple[Split | SideFile, ...] = (*SPLITS, *SIDE_FILES)
 ANY_COLUMN = "*"
 DEFAULT_BUCKETS = 32
 
@@ -184,6 +187,15 @@ class LabelSpec(Section):
     """The text, or list of texts, that is known to be negative."""
 
 
+class History(Section):
+    """The sequence of a user's earlier items, which each row gets as an input."""
+
+    length: Annotated[int, Field(ge=1, le=512)] = 20
+    """How many of the user's latest earlier items a row gets."""
+    only_positive: bool | None = None
+    """Whether to keep only the items of rows whose `binary` label is positive, such as clicks."""
+
+
 class Data(Section):
     """A job's data: where its rows come from, how they are split, and what the columns mean."""
 
@@ -218,7 +230,17 @@ class Data(Section):
     item: Name | None = None
     """The column of item ids. Retrieval and the `two_tower` model need it."""
     item_features: list[Name] | None = None
-    """The input columns that describe the item. All other inputs count as describing the user."""
+    """The input columns that describe the item. All other inputs count as describing the user. With
+    `items`, they come from that source, and by default are all the inputs that it has."""
+    items: Sources | None = None
+    """A source with one row for each item, whose columns are joined to the rows on `item`. Every
+    item in it can be recommended, even one that no row has."""
+    users: Sources | None = None
+    """A source with one row for each user, whose columns are joined to the rows on `user`."""
+    user_features: list[Name] | None = None
+    """The input columns to take from `users`. By default, all of them that it has."""
+    history: History | None = None
+    """Gives each row its user's latest earlier items. It needs `user`, `item` and `time_column`."""
     positive_label: Labels | None = None
     """The label, or list of labels, that counts as positive in a `binary` task whose labels are
     text. Every other label in the training rows counts as negative."""
@@ -246,23 +268,28 @@ class Data(Section):
     """How to read numbers and dates that a file leaves ambiguous, such as `1,479`, by the column's
     name. A warm start and an evaluation inherit the notations of their model."""
 
-    def entries(self, split: Split) -> dict[Path, str | Entry]:
+    def entries(self, split: Split | SideFile) -> dict[Path, str | Entry]:
         """Return a split's sources as the user gave them, by their path in the spec."""
         given = getattr(self, split) or []
         if not isinstance(given, list):
             return {("data", split): given}
         return {("data", split, index): entry for index, entry in enumerate(given)}
 
-    def inputs(self, split: Split) -> dict[Path, Input]:
+    def inputs(self, split: Split | SideFile) -> dict[Path, Input]:
         """Return a split's sources with their effective formats, by their path in the spec."""
+        shared = self.format
+        if split in SIDE_FILES:  # Its columns are others, so only the ways of writing carry over.
+            shared = Format(
+                **shared.model_dump(include={"decimal", "date_order", "encoding", "missing"})
+            )
         return {
-            path: Input(entry, self.format)
+            path: Input(entry, shared)
             if isinstance(entry, str)
-            else Input(entry.source, self.format.under(entry.format))
+            else Input(entry.source, shared.under(entry.format))
             for path, entry in self.entries(split).items()
         }
 
-    def sources(self, *splits: Split) -> list[str]:
+    def sources(self, *splits: Split | SideFile) -> list[str]:
         """Return the data set ids, paths and URLs that these splits name."""
         return [each.source for split in splits for each in self.inputs(split).values()]
 
@@ -292,8 +319,24 @@ class Data(Section):
 
     @property
     def all_sources(self) -> list[str]:
-        """The sources of all three splits."""
-        return self.sources(*SPLITS)
+        """The sources of all three splits, and of any side files."""
+        return self.sources(*SOURCE_FIELDS)
+
+    @property
+    def joins(self) -> dict[SideFile, tuple[str, list[str]]]:
+        """For each side file, the column that it is joined on and the columns that it gives."""
+        given: dict[SideFile, tuple[str | None, list[str] | None]] = {
+            "items": (self.item, self.item_features),
+            "users": (self.user, self.user_features),
+        }
+        return {
+            side: (key, x or []) for side, (key, x) in given.items() if key and getattr(self, side)
+        }
+
+    @property
+    def joined_columns(self) -> set[str]:
+        """The input columns that come from side files."""
+        return {column for _, columns in self.joins.values() for column in columns}
 
     @property
     def holds_out(self) -> bool:

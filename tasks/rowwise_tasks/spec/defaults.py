@@ -7,6 +7,7 @@ from rowwise.families.tasks import TASKS
 from rowwise_tasks.spec.job import JobSpec, Optimizer
 
 _EPOCHS = 10
+_HIDDEN_IDS = 0.2
 _VALIDATION_FRACTION = 0.1
 
 
@@ -19,6 +20,8 @@ def with_defaults(spec: JobSpec) -> JobSpec:
     training = {"checkpoint_every_seconds": spec.training.checkpoint_every_seconds or 0}
     if spec.training.epochs is None and spec.training.max_steps is None:
         training["epochs"] = _EPOCHS
+    if spec.data.items and spec.data.item_features and spec.training.hide_item_ids is None:
+        training["hide_item_ids"] = _HIDDEN_IDS
     changes["training"] = spec.training.model_copy(update=training)
     data = spec.data
     if data.validation is None and data.validation_fraction is None and not data.leave_last_out:
@@ -62,7 +65,14 @@ def suitable_accumulator(batch_size: int, examples: float = 10) -> float:
 
 
 def default_layout(spec: JobSpec) -> dict[str, Optimizer]:
-    """Return the default optimizers: sparse Adagrad for the tables, and Yogi for the rest."""
+    """Return the default optimizers: sparse Adagrad for the tables, and Yogi for the rest.
+
+    A sequential model gets Adam for both.
+    """
+    if spec.model.kind.is_sequential:
+        adam = {"variables": ["tables/*"], "type": "sparse_adam", "learning_rate": 0.003}
+        layout = {"tables": adam, "dense": adam | {"variables": ["dense/*"], "type": "adam"}}
+        return {name: Optimizer.model_validate(entry) for name, entry in layout.items()}
     is_deep = spec.model.type != "factorization"
     examples = 1 if spec.task.ranks_items else 10  # A softmax has smaller gradients.
     tables = {

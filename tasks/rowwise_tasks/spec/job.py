@@ -9,8 +9,10 @@ from rowwise.encoding.bags import MultiValued
 from rowwise.families.base import ModelFamily
 from rowwise.families.metrics import LIST_LENGTH
 from rowwise.families.monitor import Metric
-from rowwise.families.registry import family_named, family_names
+from rowwise.families.registry import NoFamily, family_named, family_names
 from rowwise.families.several_labels import Head, SeveralLabels
+from rowwise.families.signature import HISTORY
+from rowwise.families.softmax import Sampling
 from rowwise.families.tasks import REGRESSION, TASKS, Binary, Task
 from rowwise.settings.optimizers import OptimizerSettings, SM3Settings, YogiSettings
 from rowwise.settings.parameters import PARAMETERS
@@ -29,6 +31,7 @@ OPTIMIZERS: dict[str, type[OptimizerSettings]] = {
 """The settings class of each optimizer `type` that a spec may name."""
 
 DEFAULT_EMBEDDING_DIM = 32
+FamilyClass = type[ModelFamily]
 Devices = Annotated[int, Field(ge=1, le=2**14)]
 
 
@@ -101,7 +104,7 @@ class Embedding(Section):
     columns: list[Name] = []
     """Id columns that each get a table of their own, named after the column. This is short for
     listing them in `features` and `tables`. If the spec lists no id column at all, the default is
-    `data.user` and `data.item`."""
+    `data.user` and `data.item`, or for a `transformer` the item alone."""
     embedding_dim: Count | None = None
     """The width of the rows of each table that sets no width of its own. The default is 32."""
     min_count: Count | None = None
@@ -176,6 +179,14 @@ class Model(Typed):
     type: str = Field(default="factorization", json_schema_extra={"enum": list(family_names())})
     """The model family. The section's other keys are that family's arguments."""
 
+    @property
+    def kind(self) -> FamilyClass:
+        """The family's class, or the plain base class if it is not installed."""
+        try:
+            return family_named(self.type)
+        except NoFamily:  # Validation reports that.
+            return ModelFamily
+
     def family(self) -> ModelFamily:
         """Build the family from its arguments, which must be valid."""
         return family_named(self.type)(**self.arguments)
@@ -237,6 +248,17 @@ class Optimizer(Typed):
         return OPTIMIZERS[self.type](**self.arguments)
 
 
+class Negatives(Section):
+    """The items from which retrieval learns to tell each row's own: the batch's, and these."""
+
+    uniform: Annotated[int, Field(ge=0, le=2**20)] = 0
+    """How many items each step also draws uniformly. It is rounded up to a multiple of the batch's
+    size."""
+    mask_repeats: bool | None = None
+    """Whether to leave a row's own item out of its negatives where the batch has it again. A
+    `transformer` always does."""
+
+
 class Training(Section):
     """How a job trains: its length, its batches, and when it evaluates and saves."""
 
@@ -251,6 +273,11 @@ class Training(Section):
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 0
     """The random seed, which decides the initial weights, the held-out rows and the order of the
     training rows."""
+    negatives: Negatives | None = None
+    """The negatives of retrieval. By default they are the other rows' items."""
+    hide_item_ids: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of items whose id a step hides, so that the model learns to score a new item from
+    its features. The default is 0.2 with `data.items`, and otherwise 0."""
     eval_every_steps: Count | None = None
     """The number of steps between evaluations on the validation rows. The default is one epoch. The
     last step is always evaluated too, and may turn out to be the best."""
@@ -359,6 +386,8 @@ class JobSpec(Section):
             return document
         if given.keys() & {"columns", "features", "tables"}:
             return document
+        if isinstance(model := document.get("model"), dict) and model.get("type") == "transformer":
+            pair = pair[1:]  # It knows a user by their history alone.
         return document | {"embedding": given | {"columns": list(dict.fromkeys(pair))}}
 
     @property
@@ -372,6 +401,32 @@ class JobSpec(Section):
         return (
             TASKS[data.task] if data.task else REGRESSION
         )  # Validation reports that it lacks one.
+
+    @property
+    def history(self) -> int:
+        """The length of `data.history`, or 0 if there is none or it has no table of items."""
+        has_items = self.data.item in self.embedding.table_of
+        return self.data.history.length if self.data.history and has_items else 0
+
+    @property
+    def table_of(self) -> dict[str, str]:
+        """The table of each of the model's id columns. Any history is the last of them."""
+        own = self.embedding.table_of
+        return own | {HISTORY: own[self.data.item or ""]} if self.history else own
+
+    @property
+    def multi(self) -> dict[str, MultiValued]:
+        """How each of the model's multi-valued columns is read, including any history."""
+        history = {HISTORY: MultiValued(max_sequence_length=self.history)} if self.history else {}
+        return self.embedding.multi | history
+
+    @property
+    def sampling(self) -> Sampling:
+        """How a training step varies its items."""
+        training, negatives = self.training, self.training.negatives or Negatives()
+        masks = bool(negatives.mask_repeats or self.model.kind.is_sequential)
+        uniform = -(-negatives.uniform // training.batch_size)
+        return Sampling(uniform, masks, training.hide_item_ids or 0.0)
 
     @property
     def top_k(self) -> int:

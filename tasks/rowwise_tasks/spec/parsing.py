@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from rowwise.settings.checks import suggest
 from rowwise.settings.faults import MOST_FAULTS, Fault
 from rowwise_tasks.errors import Invalid
-from rowwise_tasks.spec.data import SPLITS
+from rowwise_tasks.spec.data import SOURCE_FIELDS
 from rowwise_tasks.spec.fields import BRANCHES, Path
 from rowwise_tasks.spec.job import JobSpec
 
@@ -94,7 +94,7 @@ def _subject_of(details: ErrorDetails) -> str:
 def _path_of(details: ErrorDetails) -> Path:
     """Return an error's path in the user's document, without the steps that Pydantic adds."""
     path = details["loc"][:-1] if details["loc"][-1:] == ("[key]",) else details["loc"]
-    is_source = path[:1] == ("data",) and path[1:2] in [(split,) for split in SPLITS]
+    is_source = path[:1] == ("data",) and path[1:2] in [(split,) for split in SOURCE_FIELDS]
     is_source |= path[:2] == ("embedding", "tables") and path[3:4] == ("initial_vectors",)
     return tuple(key for key in path if key not in BRANCHES) if is_source else path
 

@@ -99,6 +99,8 @@ def training_for(task: Task, recipe: Recipe, rows: int) -> dict[str, Any]:
     if recipe.is_deep:
         decay = min(2.0, _DECAYED_STEPS * batch_size / (epochs * rows))
         dense |= {"type": "adamw", "weight_decay": float(f"{decay:.1g}")}
+    if task.ranks_items:
+        training["negatives"] = {"mask_repeats": True}
     if task.has_classes:
         training["monitor"] = "log_loss"
         if validation_fraction(rows) * rows >= _ROWS_TO_CALIBRATE:

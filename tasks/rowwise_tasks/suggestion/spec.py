@@ -11,10 +11,12 @@ from rowwise.settings.faults import Fault
 from rowwise_tasks.data.data_file import warning_on_ids
 from rowwise_tasks.data.sample import estimate_ids
 from rowwise_tasks.data.sources import Source
+from rowwise_tasks.data.times import is_date
 from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.data import Format
 from rowwise_tasks.spec.fields import Name, Path, Section
-from rowwise_tasks.suggestion.profiles import Profile
+from rowwise_tasks.suggestion import next_item
+from rowwise_tasks.suggestion.profiles import Profile, evenly
 from rowwise_tasks.suggestion.recipes import (
     Recipe,
     recipe_for,
@@ -42,7 +44,8 @@ class Goal(Section):
     item: Name | None = None
     """The column of item ids. Give it together with `user`."""
     time: Name | None = None
-    """The column of times. If it is given, the latest rows are held out, and not random ones."""
+    """The column of times. If it is given, the latest rows are held out, and not random ones. With
+    `user` and `item` and no label, the model predicts each user's next item."""
     format: Format = Format()
     """How to read the file."""
 
@@ -77,6 +80,8 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     named = [*filter(None, (goal.label, goal.user, goal.item, goal.time))]
     sample = sample_of(sources, goal.format, named, goal.label)
     columns = {profile.name: profile for profile in sample.profiles}
+    if goal.time:
+        _check_time(columns[goal.time])
     data: dict[str, Any] = {"train": location}
     about = "" if sample.rows == sample.file_rows else "About "
     comments: dict[Path, str] = {("data", "train"): f"{about}{sample.file_rows:,} rows."}
@@ -92,6 +97,8 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     if goal.user and goal.item:
         data |= {"user": goal.user, "item": goal.item}
         uses |= dict.fromkeys((goal.user, goal.item), Use("id"))
+    if is_next_item := bool(goal.time and not goal.label):
+        del uses[goal.user or ""]  # A user is known by their history, and needs no table.
     _require_an_id(uses, columns)
     ids = {n: _count_ids(columns[n], use, sample) for n, use in uses.items() if use.has_table}
     numeric = {name: use for name, use in uses.items() if use.is_numeric}
@@ -115,6 +122,10 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
         "model": recipe.model,
         **training_for(task, recipe, rows),
     }
+    if is_next_item:
+        users = _count_ids(columns[goal.user or ""], Use("id"), sample)
+        spec, more = next_item.adapted(spec, rows, users)
+        comments |= more
     comments["optimizer", "tables"] = "It changes only the rows that a batch looks up."
     comments["training",] = "The checkpoint with the best validation score is the model."
     left_out = {
@@ -142,7 +153,7 @@ def _doubts(
 ) -> Iterator[str]:
     """Yield the warnings that a job on this spec would give about its columns."""
     for column in sample.profiles:
-        is_number = column.name == label or uses[column.name].is_numeric
+        is_number = column.name == label or uses.get(column.name, Use("id")).is_numeric
         if is_number and column.name in sample.doubts:
             yield sample.doubts[column.name]
         if not is_number and (warning := warning_on_ids(file, column.name, column.texts)):
@@ -151,6 +162,10 @@ def _doubts(
 
 def _check(goal: Goal) -> None:
     named = [name.strip().casefold() for name in (goal.label, goal.user, goal.item) if name]
+    if goal.time and goal.time.strip().casefold() in named:
+        raise Invalid(
+            [Fault(("time",), "The time must be another column than the label and the ids.")]
+        )
     if not named or bool(goal.user) != bool(goal.item):
         detail = "Name the label to predict or, to recommend from positives, the user and the item."
         raise Invalid([Fault(("user" if goal.item else "item" if goal.user else "label",), detail)])
@@ -167,6 +182,13 @@ def _check(goal: Goal) -> None:
                 )
             ]
         )
+
+
+def _check_time(column: Profile) -> None:
+    has_blanks = len(column.filled) < len(column.texts)
+    if has_blanks or (column.numbers is None and not all(map(is_date, evenly(column.texts, 200)))):
+        detail = f"{column.name!r} must have a number or a date in every row. Name another column."
+        raise Invalid([Fault(("time",), detail)])
 
 
 def _unused(use: Use) -> Use:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from rowwise.arrays import Array
-from rowwise.encoding.transforms import TIME_UNITS
+from rowwise.encoding.dates import counts_from_1970
 from rowwise_tasks.data.cells import BadCell
 from rowwise_tasks.data.notations import Evidence
 from rowwise_tasks.data.times import is_date, times_or_blanks
@@ -83,7 +83,7 @@ def use_of(column: Profile, label: Array | None) -> Use:
         return Use("time") if is_clear else Use("none", _UNCLEAR_TIME)
     if column.numbers is not None and not column.is_whole:
         is_code = _names_a_thing(column.name) and column.share_like(_FORMATTED) > 0
-        return Use("id" if is_code else "number")
+        return Use("id" if is_code else "both" if _marks_a_group(column, label) else "number")
     if (
         filled > _FEW_VALUES
         and column.distinct >= _NEARLY_ALL * filled
@@ -94,7 +94,7 @@ def use_of(column: Profile, label: Array | None) -> Use:
     if column.numbers is None:
         return _as_bag(column) or Use("id")
     if not _is_id(column, words, label):
-        return _as_number(column)
+        return Use("both") if _marks_a_group(column, label) else _as_number(column)
     return Use("id")
 
 
@@ -176,9 +176,19 @@ def _has_one_reading(dates: Profile) -> bool:
 
 
 def _counts_from_1970(times: Array) -> bool:
-    """Return whether numbers are seconds since 1970, or thousandths of them, and not digits."""
-    seconds = times / 1000.0 ** np.searchsorted(TIME_UNITS, times, "right")
-    return bool(seconds.min() > 1e8 and seconds.max() < 1.9e9)  # 2024123123 is a date and an hour.
+    """Return whether numbers are times since 1970. 2024123123 is more likely a date and an hour."""
+    return bool(counts_from_1970(times).all()) and not 1.9e9 < times.max() < 1e11
+
+
+def _marks_a_group(column: Profile, label: Array | None) -> bool:
+    """Return whether a number's exact value says much more about the label than its size does.
+
+    An income that is the same in all rows of one household does.
+    """
+    if label is None or column.numbers is None or column.distinct <= _FEW_VALUES:
+        return False
+    by_value, by_size = gains_of(column.numbers, label)
+    return by_value > 1.5 * max(by_size, 0) + _CLEAR_GAIN
 
 
 def _as_number(column: Profile) -> Use:

@@ -14,7 +14,7 @@ from rowwise_tasks.errors import Conflict, Invalid, NotFound, Refusal
 from rowwise_tasks.jobs import submission
 from rowwise_tasks.jobs.idempotency import once
 from rowwise_tasks.jobs.service import Service
-from rowwise_tasks.spec.data import SPLITS, Data, is_dataset_id
+from rowwise_tasks.spec.data import SOURCE_FIELDS, Data, is_dataset_id
 from rowwise_tasks.store import datasets, jobs, sweeps
 from rowwise_tasks.store.clock import read_clock
 from rowwise_tasks.store.schema import Job, Sweep, Trial, new_id
@@ -139,7 +139,7 @@ def _propose(
 
 def _outage(service: Service, sweep: Sweep) -> Refusal | None:
     """Return the error of a source that cannot be opened now, which is no fault of a trial."""
-    given = {split: sweep.spec["data"].get(split) for split in SPLITS}
+    given = {split: sweep.spec["data"].get(split) for split in SOURCE_FIELDS}
     try:
         for name in Data.model_validate(given).all_sources:
             with reading(name), service.sources.get(name).open() as file:

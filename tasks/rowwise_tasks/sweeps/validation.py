@@ -8,7 +8,7 @@ from pydantic import Field
 from rowwise.settings.faults import Fault
 from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec import parsing
-from rowwise_tasks.spec.data import SPLITS
+from rowwise_tasks.spec.data import SOURCE_FIELDS
 from rowwise_tasks.spec.defaults import with_defaults
 from rowwise_tasks.spec.fields import Name, Section
 from rowwise_tasks.spec.size import check_size
@@ -25,7 +25,7 @@ from rowwise_tasks.validation.plan import Plan
 
 Planner = Callable[[Json], Plan]
 _SAME_ROWS = "Trials are compared on the same rows and labels, so {} cannot vary. Remove it."
-_INPUTS = ("numeric", "transforms", "item_features", "negative_sample_rate")
+_INPUTS = ("numeric", "transforms", "item_features", "negative_sample_rate", "history")
 
 
 class SweepRequest(Section):
@@ -95,7 +95,7 @@ def validate_sweep(request: SweepRequest, plan_of: Planner) -> SweepPlan:
         warnings.append(Fault(("space", pointer), detail))
     # A file that is added later, or a name that moves on, must not change later trials.
     data = spec.document()["data"]
-    base["data"] = base["data"] | {split: data[split] for split in SPLITS if split in data}
+    base["data"] = base["data"] | {split: data[split] for split in SOURCE_FIELDS if split in data}
     if parent := prober.sample.parent:
         base["warm_start"] = parent.model_dump(exclude_none=True)
     common_warnings = [

@@ -41,7 +41,10 @@ def _score(journal: Journal, spec: JobSpec, saved: Manifest, place: placement.Pl
     files = splits.hashes(sources, spec, progress, ["test"])
     rows = splits.load(sources, cache, spec, files, progress, model.encoder.classes)
     fit_encoder.check_labels(spec.data, "test", rows.test)
-    examples, done = encoding.encode(cache, spec, rows, model.encoder, progress), 0
+    examples, done = (
+        encoding.encode(cache, spec, rows, model.encoder, progress, model.catalog.latest),
+        0,
+    )
 
     def score(batch: Batch) -> Array:
         nonlocal done

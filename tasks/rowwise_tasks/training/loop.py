@@ -27,7 +27,7 @@ class Run:
         self._start, self._journal, self._state = start, journal, start.state
         self._training = start.spec.training
         self._learner, self._has_validation = start.learner, len(start.validation) > 0
-        self._batches = start.examples.train.shuffled(start.order, start.state.batches)
+        self._batches = start.batches(start.state.batches)
         self._saver, self._monitor = Saver(start, journal), start.spec.monitor
         self._best_report: Report | None = None
 

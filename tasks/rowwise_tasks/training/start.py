@@ -1,11 +1,13 @@
 """The state from which an attempt starts training."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from rowwise.encoding.encoder import Encoder
 from rowwise.inference.catalog import Catalog
 from rowwise_tasks.data import encoding
+from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.data.order import RowOrder
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store.manifest import Manifest, RunState
@@ -20,7 +22,8 @@ class Start:
     spec: JobSpec
     encoder: Encoder
     catalog: Catalog
-    """The items and histories. It is empty in a resumed run, unless the metrics need it."""
+    """The items and histories. It is empty in a resumed run, unless the step or the metrics need
+    it."""
     learner: AnyLearner
     examples: encoding.Encoded
     validation: HeldOut
@@ -37,6 +40,17 @@ class Start:
     """Warnings about what was skipped or guessed in reading the files."""
     scratch: Path
     """A folder for temporary files."""
+    widen: Callable[[Batch], Batch]
+    """Adds to a batch whatever further items its step needs."""
+
+    def batches(self, step: int) -> Iterator[Batch]:
+        """Yield the training batches from a step on, without end."""
+        return map(self.widen, self.examples.train.shuffled(self.order, step))
+
+    @property
+    def planned_steps(self) -> int:
+        """The job's length in steps if no gradient is dropped. Schedules are based on it."""
+        return self.spec.training.total_steps(self.order.steps_per_epoch)
 
     @property
     def total_steps(self) -> int:

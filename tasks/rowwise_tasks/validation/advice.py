@@ -51,7 +51,7 @@ def advise(spec: JobSpec, architecture: Architecture, layout: OptimizerLayout) -
             "or set model.type to 'mlp'.",
         )
     family = architecture.family
-    has_layers = any(re.search(r"/(hidden|bottom|user|item)_0/", path) for path in shapes)
+    has_layers = any(re.search(r"/(hidden|bottom|user|item|block)_0/", path) for path in shapes)
     if isinstance(family, DeepFamily) and family.dropout and not has_layers:
         yield Fault(
             ("model", "dropout"), "dropout has no effect, as the model has no hidden layer."

@@ -12,6 +12,7 @@ from rowwise_tasks.spec.fields import Path
 from rowwise_tasks.spec.job import OPTIMIZERS, Embedding, JobSpec, Model, Optimizer, Schedule
 from rowwise_tasks.spec.parsing import UNREADABLE
 from rowwise_tasks.validation.labels import label_faults
+from rowwise_tasks.validation.next_item import next_item_faults
 from rowwise_tasks.validation.roles import role_faults
 
 _MAY_BE_INPUTS = "weight_column", "time_column", "group_column"
@@ -26,6 +27,8 @@ def column_uses(spec: JobSpec) -> dict[Path, str]:
     uses |= {("embedding", "features", name): name for name in spec.embedding.features}
     uses |= {("embedding", "columns", i): name for i, name in enumerate(spec.embedding.columns)}
     uses |= {("data", x): getattr(spec.data, x) for x in _MAY_BE_INPUTS}
+    if spec.data.history and spec.data.user not in spec.embedding.table_of:
+        uses["data", "user"] = spec.data.user
     for name, feature in spec.embedding.features.items():
         uses["embedding", "features", name, "weight_column"] = feature.weight_column
     return {path: name for path, name in uses.items() if name and name != UNREADABLE}
@@ -47,6 +50,7 @@ def consistency_faults(spec: JobSpec) -> Iterator[Fault]:
     yield from _column_faults(spec)
     yield from _validation_faults(spec)
     yield from role_faults(spec)
+    yield from next_item_faults(spec)
     if spec.training.max_steps == 0 and not spec.warm_start:
         yield Fault(
             ("training", "max_steps"),
@@ -83,7 +87,10 @@ def _column_faults(spec: JobSpec) -> Iterator[Fault]:
     seen = set()
     for path, column in column_uses(spec).items():
         if column.strip().casefold() in labels and path[1] not in ("label", "labels", "segments"):
-            yield Fault(path, f"{column!r} is the label, and cannot be an input too. Remove it.")
+            yield Fault(
+                path,
+                f"{column!r} is the label, and cannot be an input or serve here too. Remove it.",
+            )
             continue
         if path[-1] in _MAY_BE_INPUTS and len(path) % 2 == 0:
             continue
@@ -112,7 +119,7 @@ def _validation_faults(spec: JobSpec) -> Iterator[Fault]:
                 "data.time_column. Set both."
             )
             yield Fault(("data", "leave_last_out"), detail)
-    elif spec.data.time_column and not spec.data.validation_fraction:
+    elif spec.data.time_column and not (spec.data.validation_fraction or spec.data.history):
         yield Fault(
             ("data", "time_column"),
             "data.time_column chooses the rows that data.validation_fraction holds out, and "

@@ -19,7 +19,7 @@ def label_faults(spec: JobSpec) -> Iterator[Fault]:
     for column, label in (data.labels or {}).items():
         yield from (x.under("data", "labels", column) for x in _class_faults(label, "task"))
     if data.negative_sample_rate and not spec.task.has_classes:
-        detail = "negative_sample_rate needs data.task to be 'binary'. Remove it."
+        detail = "negative_sample_rate needs a single label, whose task is 'binary'. Remove it."
         yield Fault(("data", "negative_sample_rate"), detail)
     yield from _metric_faults(spec)
 

@@ -84,7 +84,10 @@ def floats_an_example(architecture: Architecture) -> int:
     """Return the number of floats in one example's inputs and layer outputs."""
     dense = architecture.dense_shapes()
     units = sum(shape[-1] for path, shape in dense.items() if path.endswith("/kernel"))
-    return max(1, architecture.embedded_width + architecture.numeric + units)
+    looked_up = sum(architecture.tables[table].width for table in architecture.lookups)
+    positions = architecture.history if architecture.family.needs_history else 0
+    units *= max(1, positions)  # Such a family runs its layers at each position of the history.
+    return max(1, looked_up + architecture.numeric + units + positions**2)
 
 
 def activation_bytes(architecture: Architecture, batch_size: int) -> int:
@@ -92,7 +95,8 @@ def activation_bytes(architecture: Architecture, batch_size: int) -> int:
 
     In retrieval, each example also has a score for every item in the batch.
     """
-    width = floats_an_example(architecture) + batch_size * architecture.task.ranks_items
+    candidates = batch_size * (1 + architecture.sampling.uniform) * architecture.task.ranks_items
+    width = floats_an_example(architecture) + candidates * (architecture.described_history or 1)
     return _FLOAT * _LIVE_ACTIVATIONS * batch_size * width
 
 

@@ -22,6 +22,7 @@ from rowwise_tasks.validation.advice import advise
 from rowwise_tasks.validation.labels import family_faults
 from rowwise_tasks.validation.ownership import layout_faults
 from rowwise_tasks.validation.roles import role_advice
+from rowwise_tasks.validation.side_files import with_features
 from rowwise_tasks.validation.survey import expanded, survey_of
 
 
@@ -59,7 +60,7 @@ def validate(
         Invalid: With every fault that was found.
     """
     spec, unreadable = parsing.parse(document)
-    spec = with_defaults(spec)
+    spec = with_defaults(with_features(sources, spec))
     survey = survey_of(sources, spec, [fault.path for fault in unreadable])
     faults = [*survey.faults, *consistency.consistency_faults(spec)]
     family, knows_variables = _family(spec)
@@ -71,14 +72,14 @@ def validate(
         name: TableShape(max(survey.table_rows[name], (saved_rows or {}).get(name, 0)), width)
         for name, width in spec.embedding.widths.items()
     }
-    features = {c: table for c, table in spec.embedding.table_of.items() if table in tables}
-    inputs = inputs_of(features, spec.embedding.multi)
+    features = {c: table for c, table in spec.table_of.items() if table in tables}
+    inputs = inputs_of(features, spec.multi)
     numeric, roles = spec.data.numeric_widths, spec.data.roles
     sides = roles.sides(inputs, numeric) if roles else None
     if sides and not all(side.features for side in sides):  # That fault is listed already.
         sides = None
     knows_variables &= bool(sides) or not family.needs_sides
-    named = sequences_of(spec.embedding.multi), numeric
+    named = sequences_of(spec.multi), numeric, spec.history, spec.sampling
     architecture = Architecture(
         family, spec.task, tables, inputs, sum(numeric.values()), sides, *named
     )

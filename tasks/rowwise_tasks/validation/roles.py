@@ -73,6 +73,9 @@ def _pair_faults(spec: JobSpec) -> Iterator[Fault]:
         "data.user": data.user,
         "data.item": data.item,
         "data.item_features": data.item_features,
+        "data.history": data.history,
+        "data.items": data.items,
+        "data.users": data.users,
     }
     cause = next((name for name, is_so in needs.items() if is_so), None)
     for field, column in (("user", data.user), ("item", data.item)):
@@ -81,7 +84,7 @@ def _pair_faults(spec: JobSpec) -> Iterator[Fault]:
                 yield Fault(
                     (field,), f"{cause} needs data.{field}. Set it to the column of {field} ids."
                 )
-        elif column not in columns:
+        elif column not in columns and not (field == "user" and data.history):
             detail = (
                 f"data.{field} names {column!r}, which is no id column of embedding. Add it "
                 "there, or name another."

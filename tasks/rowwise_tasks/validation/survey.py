@@ -14,10 +14,11 @@ from rowwise_tasks.data.opening import opened
 from rowwise_tasks.data.pretrained import VectorFile
 from rowwise_tasks.data.sources import Source, Sources
 from rowwise_tasks.errors import Refusal
-from rowwise_tasks.spec.data import SPLITS, Entry, Format, Split
+from rowwise_tasks.spec.data import SOURCE_FIELDS, Entry, Format, SideFile, Split
 from rowwise_tasks.spec.fields import Path
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.validation.consistency import column_uses
+from rowwise_tasks.validation.side_files import side_faults
 
 _SAMPLED_FILES = 8
 """How many files of each split are sampled. Only the header of the others is read."""
@@ -35,7 +36,9 @@ class Survey:
     """The estimated number of rows in each table, if the training files could be read."""
 
 
-def expanded(sources: Sources, spec: JobSpec, splits: Collection[Split] = SPLITS) -> JobSpec:
+def expanded(
+    sources: Sources, spec: JobSpec, splits: Collection[Split | SideFile] = SOURCE_FIELDS
+) -> JobSpec:
     """Return the spec with each glob replaced by its files.
 
     A file that is added later then changes no running job.
@@ -86,6 +89,8 @@ def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Su
     for column, name in spec.embedding.table_of.items():
         columns = (each.ids[column] for each in samples if column in each.ids)
         ids.setdefault(name, []).extend(chunk for chunks in columns for chunk in chunks.chunks)
+    if not any(path[:2] in (("data", "items"), ("data", "users")) for path in at_fault):
+        result.faults += side_faults(sources, spec, ids)
     for name, table in spec.embedding.all_tables.items():
         seen = pa.chunked_array(ids.get(name, []), pa.string())
         known = table.vocabulary_size or sample.estimate_ids(seen, share_seen, table.min_count)
@@ -115,7 +120,7 @@ class _Surveyor:
     """Samples one split after another, and collects the faults and warnings in `result`."""
 
     def __init__(self, sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> None:
-        self.result, self.columns = Survey(), Columns.of(spec)
+        self.result, self.columns = Survey(), Columns.of(spec).without(spec.data.joined_columns)
         self._sources, self._spec, self._at_fault = sources, spec, at_fault
         self._notations, self._has_seen_all = Notations(spec.data.notations), True
         unclear = {path[:-1] for path in at_fault if path[-1:] == ("positive_label",)}
@@ -189,18 +194,24 @@ class _Surveyor:
     ) -> sample.FileSample | None:
         """Check a file's header, and sample up to `max_bytes` of its rows unless that is 0."""
         uses, is_training = column_uses(self._spec), path[1] == "train"
-        if not is_training:
+        joined = Columns.of(self._spec).with_weights(self._spec.data.joined_columns)
+        uses = {use: name for use, name in uses.items() if name not in joined}
+        if not (has_times := is_training or self._spec.data.history):
             uses.pop(("data", "time_column"), None)
         size = sample.HEAD_BYTES if max_bytes else sample.HEADER_BYTES
         with opened(source, form, set(uses.values()), at_most=size) as head:
             if not is_training and self.columns.lacks_weights(head.positions):
                 column = uses.pop(("data", "weight_column"))
                 head.notes.append(f"{source.name} has no {column!r}, so each of its rows weighs 1.")
+            if twice := sorted(filter(head.positions, joined)):
+                head.notes.append(
+                    f"{source.name} has {twice[0]!r} too, but the side file's is used."
+                )
             lacking = {use: why for use, name in uses.items() if (why := head.fault(name))}
             self.result.faults += [Fault(use, why) for use, why in lacking.items()]
             present = {name for use, name in uses.items() if use not in lacking}
             columns, sampled = self.columns.among(present), None
-            if not is_training:
+            if not has_times:
                 columns = replace(columns, time=None)
             if max_bytes and not any(
                 head.is_too_large_to_sample(head.positions(x)[0]) for x in present

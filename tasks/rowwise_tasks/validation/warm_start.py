@@ -17,6 +17,7 @@ from rowwise_tasks.spec.job import Embedding, JobSpec
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.validation import compatibility
 from rowwise_tasks.validation.plan import Plan, validate
+from rowwise_tasks.validation.side_files import with_features
 
 _REMEDY = "Keep it as it was, or remove warm_start."
 _SPLITTING = ("validation_fraction", "leave_last_out", "time_column")
@@ -45,7 +46,7 @@ def validate_warm_start(
     """
     document = with_notations(inherited(stored, given), notations)
     parsed, unreadable = parsing.parse(document)
-    parent, spec = JobSpec.model_validate(stored), with_defaults(parsed)
+    parent, spec = JobSpec.model_validate(stored), with_defaults(with_features(sources, parsed))
     forbidden = [
         *_data_faults(parent, spec),
         *_embedding_faults(parent.embedding, spec.embedding),
@@ -86,12 +87,12 @@ def _advice(document: dict[str, Any], given: dict[str, Any]) -> Iterator[Fault]:
 def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Return a warm start's whole spec, from its parent's spec and the fields that it gives.
 
-    A spec that names no task copies its parent's, apart from the sources, and is applied
-    to that as a JSON merge patch. A spec with a task stands on its own, and inherits only an
+    A spec that leaves out `data.task` copies its parent's, apart from the sources, and is applied
+    to that as a JSON merge patch. A spec with `data.task` stands on its own, and inherits only an
     `embedding`, `model` or `optimizer` that it lacks.
     """
     data = given.get("data", {})
-    if not isinstance(data, dict) or _names_a_task(data):
+    if not isinstance(data, dict) or "task" in data:
         return {key: stored[key] for key in ("embedding", "model", "optimizer")} | given
     base = copy.deepcopy(stored)
     base.pop("warm_start", None)
@@ -102,17 +103,19 @@ def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         dropped.update(_SPLITTING[:2])
     if data.get("validation_fraction") == 0:  # These would have no rows to work on.
         dropped.add("time_column")
-        for field in ("eval_every_steps", "early_stopping_patience", "monitor"):
+        dropped.update(() if "test" in data else ("group_column", "segments"))
+        for field in ("eval_every_steps", "early_stopping_patience", "monitor", "calibration"):
             base["training"].pop(field, None)
+        if "group_column" in dropped and base["data"].get("group_column"):
+            base["training"].pop("top_k", None)
+    if base["data"].get("history"):
+        dropped.discard("time_column")
     base["data"] = {key: value for key, value in base["data"].items() if key not in dropped}
+    if isinstance(training := given.get("training"), dict) and training.get("max_steps") == 0:
+        base["data"]["train"] = stored["data"]["train"]  # No step is taken, so no new id is wanted.
     if base["training"].get("max_steps") == 0:
         del base["training"]["max_steps"]
     return json_merge_patch.merge(base, copy.deepcopy(given))
-
-
-def _names_a_task(data: dict[str, Any]) -> bool:
-    labels = data["labels"].values() if isinstance(data.get("labels"), dict) else ()
-    return any(isinstance(section, dict) and "task" in section for section in (data, *labels))
 
 
 def _misfit(path: Path, reason: str) -> Fault:
@@ -137,6 +140,8 @@ def _data_faults(parent: JobSpec, spec: JobSpec) -> Iterator[Fault]:
     for field in ("user", "item") if old.roles else ():
         if getattr(old, field) != getattr(new, field):
             yield _misfit(("data", field), f"whose histories are keyed by {getattr(old, field)!r}")
+    if old.history != new.history:
+        yield _misfit(("data", "history"), "which stored its users' latest items by its own")
     if set(old.item_features or ()) != set(new.item_features or ()):
         yield _misfit(("data", "item_features"), "which stored only its own item features")
 

@@ -14,9 +14,10 @@ from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.registry import family_named
 from rowwise.families.tasks import TASKS, Scale
 from rowwise.inference import recommending, scorer
-from rowwise.inference.catalog import Catalog, Histories, Items
+from rowwise.inference.catalog import Catalog, Items
 from rowwise.inference.ranking import top
 from rowwise.inference.trained import TrainedModel
+from rowwise.inference.users import Histories
 
 ITEMS = [f"{number:02}" for number in range(12)]
 ROWS = [{"user": "a", "site": "x", "age": 1.5}, {"user": "new", "site": None, "age": None}]

@@ -106,6 +106,12 @@ def test_a_step_gives_the_loss_and_the_moving_averages_that_keras_does(builders,
             "keras.Model(x, keras.layers.Dense(1, kernel_constraint='non_neg')(x))",
             "no constraint",
         ),
+        ("chance", "keras.Model(x, keras.layers.Dense(1, 'sigmoid')(x))", "must return logits"),
+        (
+            "typo",
+            "i['numbers']['x']",
+            "at line 4. KeyError: 'x'. Its inputs are {'embeddings': ['item'",
+        ),
         ("absent", None, "No builder named 'absent'"),
     ],
 )

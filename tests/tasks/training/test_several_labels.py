@@ -72,7 +72,7 @@ def test_several_labels_train_restore_predict_rank_and_export(api, train, tmp_pa
     for rank_by, (click, seconds) in (
         ("click", (1, 0)),
         ({"click": 90, "seconds": -1}, (90, -1)),
-        (None, (1, 0.5)),
+        (None, (1, 0)),
     ):
         expected = sorted(
             (

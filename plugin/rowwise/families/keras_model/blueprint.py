@@ -18,9 +18,9 @@ class Blueprint(NamedTuple):
     @classmethod
     def from_json(cls, text: str) -> Self:
         """Read what `json.dumps` made of a blueprint."""
-        builder, arguments, (ids, numbers, labels) = json.loads(text)
+        builder, arguments, (ids, numbers, labels, item) = json.loads(text)
         columns = tuple(IdColumn(*x) for x in ids), tuple(NumericColumn(*x) for x in numbers)
-        return cls(builder, arguments, Signature(*columns, tuple(labels)))
+        return cls(builder, arguments, Signature(*columns, tuple(labels), item))
 
 
 class Shapes(NamedTuple):

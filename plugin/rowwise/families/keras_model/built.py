@@ -32,6 +32,7 @@ class BuiltModel:
             if not isinstance(self._model, keras.Model):
                 raise ValueError(f"It must return a keras.Model, and not {self._model!r:.80}.")
             self._scores(self._model(self._arguments(self._given)))  # This builds a subclass too.
+            _refuse_probabilities(self._model)
         finally:
             random.setstate(before)
         self._names = _names_of(self._model)
@@ -113,7 +114,13 @@ def built(blueprint: Blueprint, seed: int = 0) -> BuiltModel:
             return thread.submit(BuiltModel, blueprint, seed).result()
         except Exception as error:
             cause = " ".join(traceback.format_exception_only(error)[-1].split())[:1000]
-            raise ValueError(f"The builder {blueprint.builder!r} failed. {cause}") from error
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f" at line {frame.lineno}" for frame in frames if frame.name == "build"][:1]
+            if isinstance(error, KeyError):
+                given = _inputs_of(blueprint.signature).items()
+                cause += f". Its inputs are { ({kind: list(columns) for kind, columns in given}) }."
+            failed = f"The builder {blueprint.builder!r} failed{''.join(lines)}."
+            raise ValueError(f"{failed} {cause}") from error
 
 
 def _inputs_of(signature: Signature) -> dict[str, dict[str, Any]]:
@@ -127,15 +134,24 @@ def _inputs_of(signature: Signature) -> dict[str, dict[str, Any]]:
     }
 
 
+def _refuse_probabilities(layer: Any) -> None:
+    """Raise `ValueError` if a model's last layer turns its logits into probabilities."""
+    while isinstance(layer, keras.Function | keras.Sequential):
+        layer = layer.layers[-1]
+    if getattr(layer, "activation", None) in (keras.activations.sigmoid, keras.activations.softmax):
+        raise ValueError(f"The model must return logits. Remove the activation of {layer.name!r}.")
+
+
 def _names_of(model: Any) -> dict[int, str]:
     """Return each weight's name by its `id`, and refuse those that a job could not train."""
-    counts = Counter(weight.path for weight in model.weights)
+    names = {id(weight): weight.path.removeprefix(f"{model.name}/") for weight in model.weights}
+    counts = Counter(names.values())
     for weight in model.weights:
-        if counts[weight.path] > 1 or ":" in weight.path:
+        if counts[names[id(weight)]] > 1 or ":" in weight.path:
             raise ValueError(f"{weight.path!r} cannot name a weight. Rename its layer.")
         if weight.dtype != "float32" or weight.constraint:
             raise ValueError(f"The weight {weight.path} must be float32, with no constraint.")
-    return {id(weight): weight.path for weight in model.weights}
+    return names
 
 
 def main() -> None:

@@ -15,12 +15,13 @@ from rowwise.families.tasks import LabelledTask, Scored
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.scorer import Scorer
 from rowwise_tasks.data.batches import Batch
+from rowwise_tasks.data.encoded_columns import encoded_column
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store.report import Report, Segment
 from rowwise_tasks.training.evaluation.groups import Groups
-from rowwise_tasks.training.evaluation.held_out_lists import HeldOutLists
+from rowwise_tasks.training.evaluation.held_out_lists import HeldOutLists, of_new_items
 from rowwise_tasks.training.runtime_api.base import Devices
 from rowwise_tasks.validation.device_memory import evaluation_batch
 
@@ -54,9 +55,12 @@ class HeldOut:
     ) -> None:
         self._examples, self._architecture, self._encoder = examples, architecture, encoder
         self._data, self._k = spec.data, spec.top_k
-        self._lists = None
+        self._lists, self._catalog, self._is_new = None, catalog, np.zeros(0, bool)
         if architecture.task.ranks_items and len(examples):
             self._lists = HeldOutLists(rows, examples, encoder, catalog, devices, spec.top_k)
+        elif spec.data.items and (item := spec.data.item) and len(examples):
+            item_rows = np.concatenate(list(encoded_column(rows, item, encoder, respell=True)))
+            self._is_new = catalog.items[item].is_new[item_rows]
         columns = spec.data.groupings if len(examples) else []
         self._groups = {column: Groups.of(rows, index) for index, column in enumerate(columns)}
         rows_per_call = evaluation_batch(architecture, devices.accelerator, examples.ids_per_bag)
@@ -83,7 +87,7 @@ class HeldOut:
         if not self._lists:
             return self._with_labels(score, calibration, calibrates)
         weights = {path: read(path) for path in sorted(self._architecture.shapes())}
-        lists = self._lists.lists(Scorer(self._architecture, self._encoder, weights))
+        lists = self._lists.lists(Scorer(self._architecture, self._encoder, weights, self._catalog))
         of_users = partial(self._lists.metrics, lists)
         report = partial(self._report, of_users, self._lists.first_rows, dict)
         return Evaluation(of_users(), None, report)
@@ -136,6 +140,7 @@ class HeldOut:
                 self._task.metrics(own, self._encoder.label, self._k) if own.weights.any() else {}
             )
 
+        metrics |= of_new_items(of_segment(self._is_new)) if self._is_new.any() else {}
         curves = partial(self._task.reliability, rows)
         return Evaluation(
             metrics, calibration, partial(self._report, of_segment, slice(None), curves)

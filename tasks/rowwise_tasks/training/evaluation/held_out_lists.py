@@ -1,6 +1,6 @@
 """Computes retrieval metrics, by comparing each user's best items with their held-out items."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,13 @@ from rowwise.arrays import Array
 from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.encoder import Encoder, KnownIds
 from rowwise.families.architecture import UNKNOWN_ROW
+from rowwise.families.signature import HISTORY
 from rowwise.families.tasks import RETRIEVAL
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.ranking import Ranker, positions_of
 from rowwise.inference.scorer import Scorer
 from rowwise_tasks.data import ids
-from rowwise_tasks.data.cataloguing import user_ids
-from rowwise_tasks.data.encoding import raw_column
+from rowwise_tasks.data.encoded_columns import raw_column, user_ids
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.errors import Refusal
@@ -51,16 +51,30 @@ class HeldOutLists:
                 f"No held-out row has both a {user!r} and a {self._column!r}. Check those columns "
                 "in the validation and test data."
             )
-        distinct, firsts = np.unique(users[is_used], return_index=True)
-        pairs = np.unique(users[is_used] << 32 | items[is_used])
+        # With histories each row is a query of its own, as it may have seen the user's others.
+        queries = np.arange(len(users)) if encoder.history else users
+        distinct, firsts = np.unique(queries[is_used], return_index=True)
+        pairs = np.unique(queries[is_used] << 32 | items[is_used])
         relevant = np.split(pairs.astype(np.int32), np.searchsorted(pairs, distinct[1:] << 32))
         in_file = np.argsort(firsts)
         self.first_rows = np.flatnonzero(is_used)[firsts[in_file]]
-        """Each user's first held-out row, which gives their other features and their segments."""
+        """Each query's first held-out row, which gives its other features and its segments."""
         self._queries = EncodedRows(*examples.pick(self.first_rows))
         self._relevant = [relevant[index] for index in in_file]
-        known = np.where(distinct < histories.users.rows, distinct, UNKNOWN_ROW)
-        self._seen = [histories.at(row) for row in known[in_file].tolist()]
+        known = np.where(users < histories.users.rows, users, UNKNOWN_ROW)
+        self._seen = [histories.at(row) for row in known[self.first_rows].tolist()]
+        if encoder.history:
+            own = self._queries.bags.take(
+                np.arange(len(firsts)), encoder.positions_of([HISTORY])[0]
+            )
+            each = np.split(own.ids, np.cumsum(own.lengths.sum(axis=1))[:-1])
+            self._seen = list(map(np.append, self._seen, each))
+        is_new = np.append(self._items.is_new, False)
+        self._new = (
+            [x[is_new[np.minimum(x, len(is_new) - 1)]] for x in self._relevant]
+            if is_new.any()
+            else []
+        )
 
     @property
     def share_seen_before(self) -> float:
@@ -99,7 +113,16 @@ class HeldOutLists:
         """Return the recall and NDCG of the users' lists: of all, or of those in a mask."""
         users = range(len(lists)) if is_in is None else np.flatnonzero(is_in).tolist()
         listed, relevant = ([each[user] for user in users] for each in (lists, self._relevant))
-        return RETRIEVAL.list_metrics(listed, relevant, self._k)
+        metrics = RETRIEVAL.list_metrics(listed, relevant, self._k)
+        if with_new := [user for user in users if self._new and len(self._new[user])]:
+            listed, relevant = ([each[user] for user in with_new] for each in (lists, self._new))
+            metrics |= of_new_items(RETRIEVAL.list_metrics(listed, relevant, self._k))
+        return metrics
+
+
+def of_new_items(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Name some metrics as those of the items that no training row has."""
+    return {f"new_items/{name}": value for name, value in metrics.items()}
 
 
 def _numbered(known: KnownIds, pieces: Iterator[pa.Array]) -> Array:

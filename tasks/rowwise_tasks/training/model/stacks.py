@@ -68,6 +68,6 @@ class Reader(NamedTuple):
 def reader_of(stack: Stack, architecture: Architecture) -> Reader:
     """Return the features that read a stack, and where their tables begin in it."""
     starts = {member.table: span.start for member, span in stack.spans().items()}
-    tables = list(architecture.features.values())
+    tables = architecture.lookups
     features = tuple(index for index, table in enumerate(tables) if table in starts)
     return Reader(features, tuple(starts[tables[index]] for index in features), stack.shape[0])

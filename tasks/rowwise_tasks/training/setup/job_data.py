@@ -1,10 +1,10 @@
 """Reads a job's data files for an attempt."""
 
 from rowwise.encoding.encoder import Encoder
+from rowwise.inference.users import Latest
 from rowwise_tasks.config import Config
 from rowwise_tasks.data import encoding, fit_encoder, splits
 from rowwise_tasks.data.cache import Cache
-from rowwise_tasks.data.order import RowOrder
 from rowwise_tasks.data.pretrained import VectorFile
 from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.data.sources import Sources
@@ -18,12 +18,11 @@ _PUT_IT_BACK = (
 
 
 class JobData:
-    """A job's parsed rows, and the order in which it trains on them.
+    """A job's parsed rows, and the files that go with them.
 
     Attributes:
         files: The SHA-256 of each source under the data roots.
         rows: The training, validation and test rows, not yet encoded.
-        order: The shuffle of the training rows.
     """
 
     def __init__(
@@ -41,12 +40,6 @@ class JobData:
         self.files = splits.hashes(sources, spec, progress)
         splits.require_unchanged(self.files, saved_files, _PUT_IT_BACK)
         self.rows = splits.load(sources, self._cache, spec, self.files, progress)
-        self.order = RowOrder(len(self.rows.train), spec.training.batch_size, spec.training.seed)
-
-    @property
-    def planned_steps(self) -> int:
-        """The job's length in steps if no gradient is dropped. Schedules are based on it."""
-        return self._spec.training.total_steps(max(1, self.order.steps_per_epoch))
 
     def fit(self, parent: Encoder | None) -> Encoder:
         """Return the encoder of the training rows, which in a warm start grows the parent's."""
@@ -65,6 +58,6 @@ class JobData:
         tables = self._spec.embedding.pretrained
         return {x: VectorFile(self._sources, self._spec, x, self._scratch) for x in tables}
 
-    def encode(self, encoder: Encoder) -> encoding.Encoded:
+    def encode(self, encoder: Encoder, earlier: Latest | None) -> encoding.Encoded:
         """Return each split's examples, from the cache if they are there."""
-        return encoding.encode(self._cache, self._spec, self.rows, encoder, self._progress)
+        return encoding.encode(self._cache, self._spec, self.rows, encoder, self._progress, earlier)

@@ -17,11 +17,16 @@ class PretrainedWeights:
     """
 
     def __init__(
-        self, random: InitialWeights, files: Mapping[str, VectorFile], encoder: Encoder
+        self,
+        random: InitialWeights,
+        files: Mapping[str, VectorFile],
+        encoder: Encoder,
+        is_warm: bool,
     ) -> None:
         self._random, self._files, self._encoder = random, files, encoder
         self._variables = {x.path: x for x in random.architecture.table_variables()}
         self.notes: list[str] = []
+        self._is_warm = is_warm
 
     def __call__(self, name: str, out: Array) -> None:
         self._random(name, out)
@@ -48,7 +53,12 @@ class PretrainedWeights:
                 f"The initial_vectors of the table {table!r} have none of its ids. Check that both "
                 "files spell their ids alike."
             )
-        if variable.part == "embeddings" and found < len(known):
+        if variable.part == "embeddings" and self._is_warm:
+            self.notes.append(
+                f"The initial_vectors of the table {table!r} serve only its new ids. Those that "
+                f"the parent knew keep the parent's rows."
+            )
+        elif variable.part == "embeddings" and found < len(known):
             self.notes.append(
                 f"{len(known) - found:,} of the {len(known):,} ids of the table {table!r} are not "
                 "in its initial_vectors."

@@ -34,7 +34,8 @@ def report_start(journal: Journal, start: Start, total_steps: int) -> None:
     with journal.held() as (_, job):
         is_first, baselines = not job.tables, (job.baseline_metrics, job.test_baseline_metrics)
     (train, validation, test), checkpoint = start.examples, start.checkpoint
-    counts = f"{len(train):,} training and {len(validation):,} validation rows"
+    windows = " windows" * start.spec.model.kind.is_sequential
+    counts = f"{len(train):,} training{windows} and {len(validation):,} validation rows"
     counts += f", and {len(test):,} to test on" * bool(len(test))
     known = start.encoder.vocabularies
     sizes = ", ".join(f"{name} {len(ids):,}" for name, ids in known.items())
@@ -50,6 +51,11 @@ def report_start(journal: Journal, start: Start, total_steps: int) -> None:
                 f"both classes among the validation rows. Monitor another metric, or hold out more "
                 f"rows."
             )
+    if start.state.calibration and not len(validation) and start.total_steps:
+        warnings.append(
+            "The model keeps its parent's calibration, as it has no validation rows to fit a new "
+            "one."
+        )
     warnings += map(str, warmup_advice(start.spec, total_steps))
     with journal.held() as (session, job):
         checkpoints.rewind(session, job, checkpoint)

@@ -1,20 +1,26 @@
 """Sets an attempt up: from the newest checkpoint that verifies, or else from step 0."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
 
 from rowwise.encoding.encoder import Encoder
+from rowwise.families.architecture import Architecture
 from rowwise.families.initial_weights import InitialWeights
 from rowwise.inference.catalog import Catalog
 from rowwise_tasks.config import Config
 from rowwise_tasks.data import encoding
+from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.data.cataloguing import Inheritance, catalog_of
+from rowwise_tasks.data.encoded_columns import counts_of
+from rowwise_tasks.data.negatives import ItemSampler
+from rowwise_tasks.data.order import RowOrder
 from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.jobs import trained
@@ -57,7 +63,7 @@ def started(journal: Journal, config: Config, progress: Progress) -> Iterator[St
                 "is in a full copy that they share, one with another base_iterations."
             )
         start = start or starter.from_scratch(parent)
-        report.report_start(journal, start, data.planned_steps)
+        report.report_start(journal, start, start.planned_steps)
         yield start
 
 
@@ -86,20 +92,21 @@ class _Starter:
         spec, rows, progress, inheritance = self._spec, self._data.rows, self._progress, None
         earlier = trained.encoder_of(self._database, parent) if parent else None
         encoder = self._data.fit(earlier)
-        examples = self._data.encode(encoder)
-        state = RunState(steps_per_epoch=self._data.order.steps_per_epoch)
         if parent and earlier:
             parent_catalog = warm_start.parents_catalog(
                 self._journal, self._place.config, parent, earlier, encoder
             )
             inheritance = Inheritance.of(earlier, parent_catalog, encoder)
-            state.inherited_steps = steps_of(parent)
-        catalog = catalog_of(rows.train, examples.train, encoder, inheritance, progress)
-        architecture, biases = trained.architecture_of(spec, encoder), {}
-        if spec.task.ranks_items and (item := spec.data.item):
-            biases = {encoder.features[item]: catalog.items[item].log_shares}
-        random = InitialWeights(architecture, encoder.label, spec.training.seed, biases)
-        initial = PretrainedWeights(random, self._data.vector_files(), encoder)
+        inherited = inheritance.latest(encoder) if inheritance else None
+        examples = self._data.encode(encoder, inherited)
+        state = RunState(steps_per_epoch=self._order(examples).steps_per_epoch)
+        if parent:  # Its calibration holds until the first evaluation, if there is any.
+            state.inherited_steps, state.calibration = steps_of(parent), parent.state.calibration
+        catalog = catalog_of(spec.data, rows, encoder, inheritance, progress)
+        catalog = replace(catalog, latest=encoding.latest_of(examples), inherited=inherited)
+        architecture = trained.architecture_of(spec, encoder)
+        random = _initial_weights(spec, architecture, encoder, catalog)
+        initial = PretrainedWeights(random, self._data.vector_files(), encoder, bool(parent))
         start = self._start(encoder, catalog, examples, state, initial)
         if parent and inheritance:
             variables = start.learner.variables
@@ -108,9 +115,9 @@ class _Starter:
 
     def _from(self, saved: Manifest) -> Start:
         encoder, catalog = trained.encoder_of(self._database, saved), Catalog()
-        if self._spec.task.ranks_items:
+        if self._spec.task.ranks_items or self._spec.data.items or self._spec.history:
             catalog = trained.catalog_of(self._database, saved)
-        examples = self._data.encode(encoder)
+        examples = self._data.encode(encoder, catalog.inherited)
         start = self._start(encoder, catalog, examples, saved.state.model_copy(deep=True), saved)
         load_checkpoint(start.learner.variables, self._database, saved)
         return start
@@ -129,9 +136,12 @@ class _Starter:
         validation = HeldOut(self._data.rows.validation, examples.validation, *model)
         test = HeldOut(self._data.rows.test, examples.test, *model)
         pa.default_memory_pool().release_unused()  # Make room for the tables.
-        rates = rates_of(spec, self._data.planned_steps, state.inherited_steps)
+        order, widen = self._order(examples), self._widener(architecture, encoder, catalog)
+        rates = rates_of(
+            spec, spec.training.total_steps(order.steps_per_epoch), state.inherited_steps
+        )
         layout = replace(layout_of(spec, architecture.shapes()), rates=rates)
-        sample = islice(examples.train.shuffled(self._data.order, 0), _SAMPLED_BATCHES)
+        sample = islice(examples.train.shuffled(order, 0), _SAMPLED_BATCHES)
         self._place.require_memory(architecture, layout, examples.train.ids_per_bag)
         kind = saved.step if saved else None
         learner = self._place.make_learner(architecture, layout, initial, kind, sample)
@@ -144,11 +154,46 @@ class _Starter:
             examples,
             validation,
             test,
-            self._data.order,
+            order,
             state,
             saved,
             self._data.files,
             made_with,
             self._data.rows.notes,
             self._place.config.folder,
+            widen,
         )
+
+    def _order(self, examples: encoding.Encoded) -> RowOrder:
+        return RowOrder(
+            len(examples.train), self._spec.training.batch_size, self._spec.training.seed
+        )
+
+    def _widener(
+        self, architecture: Architecture, encoder: Encoder, catalog: Catalog
+    ) -> Callable[[Batch], Batch]:
+        if not (architecture.samples_items and (item := self._spec.data.item)):
+            return lambda batch: batch
+        counts = counts_of(self._data.rows.train, item, encoder, respell=True)
+        return ItemSampler(architecture, catalog.items[item], counts)
+
+
+def _initial_weights(
+    spec: JobSpec, architecture: Architecture, encoder: Encoder, catalog: Catalog
+) -> InitialWeights:
+    """Return the random initial weights, with what the catalog says of the items' rows.
+
+    A new item's row and bias are zero, and stay so, which is also how a step hides an item's id.
+    """
+    plain = InitialWeights(architecture, encoder.label, spec.training.seed)
+    if not (item := spec.data.item):
+        return plain
+    table, items = encoder.features[item], catalog.items[item]
+    if spec.data.items and list(spec.embedding.table_of.values()).count(table) == 1:
+        plain = replace(plain, untrained={table: items.is_new})
+    if not spec.task.ranks_items:
+        return plain
+    biases = items.log_shares
+    if spec.data.items or spec.training.hide_item_ids:  # So that zero is an ordinary item's bias.
+        biases = np.where(items.counts > 0, biases - biases[items.counts > 0].mean(), 0)
+    return replace(plain, biases={table: biases})

@@ -8,6 +8,7 @@ from keras import ops, tree
 from rowwise.backends.portable import Tensor
 from rowwise.families.architecture import STATE, Architecture
 from rowwise_tasks.training.model.stacks import Stack, reader_of
+from rowwise_tasks.training.step.items import outputs_of
 
 Dense = Mapping[str, Tensor]
 """The dense variables or their values, by logical name."""
@@ -58,7 +59,7 @@ class Objective:
         if dtype != "float32":
             floats = tree.map_structure(lambda x: ops.cast(x, dtype), floats)
         inputs = self._inputs(floats[1], floats[2], presence)
-        scores, penalty, state = self.architecture.outputs(ops, floats[0], key=key, **inputs)
+        scores, penalty, state = outputs_of(self.architecture, floats[0], inputs | {"key": key})
         for_batch = ops.cast(penalty, "float32")
         for path, new in state.items():
             change = ops.stop_gradient(fixed[path] - ops.cast(new, "float32"))

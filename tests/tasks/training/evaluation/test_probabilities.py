@@ -66,6 +66,8 @@ def test_a_calibrated_model_gives_the_reported_probabilities_wherever_it_predict
     ((best,),) = model.recommend(HELD_OUT[:1], 1, "item", exclude_seen=False)
     assert [best["score"]] == pytest.approx(model.predict([HELD_OUT[0] | {"item": best["id"]}]))
     spelled = ["2024-03-04 05:30", "4 March 2024 5:30 am", 1709530200, 1709530200000]
+    with pytest.raises(ValueError, match="not a time in seconds"):
+        model.predict([HELD_OUT[0] | {"at": 20240304}])
     assert len(set(np.round(model.predict([HELD_OUT[0] | {"at": x} for x in spelled]), 6))) == 1
     if BACKEND == "tensorflow":
         import tensorflow as tf
@@ -79,6 +81,22 @@ def test_a_calibrated_model_gives_the_reported_probabilities_wherever_it_predict
         serve = tf.saved_model.load(tmp_path / "saved").signatures["serving_default"]
         exported = serve(**{name: tf.constant(x) for name, x in columns.items()})
         assert exported["predictions"].numpy() == pytest.approx(served, abs=1e-5)
+
+
+def test_a_warm_start_keeps_or_refits_the_calibration(api, train):
+    judged = {"data": {"group_column": "user", "segments": ["country"]}}
+    spec = click_spec(api, judged, {"training": {"calibration": "platt", "top_k": 3, "epochs": 1}})
+    parent, strangers = train(api.post(spec)), [row | {"user": "new"} for row in click_rows(200, 3)]
+    start = {"warm_start": {"job": parent["id"]}, "training": {"max_steps": 0}}
+    kept = train(
+        api.post(start | {"data": {"train": spec["data"]["train"], "validation_fraction": 0}})
+    )
+    assert api.predict(kept, HELD_OUT) == api.predict(parent, HELD_OUT)
+    refitted = train(api.post(start | {"data": {"validation": api.upload(as_csv(strangers))}}))
+    answer = api.client.predict(refitted["id"], strangers)
+    assert answer["unknown_ids"] == {"user": 200}
+    rate = np.mean([row["click"] for row in strangers])
+    assert np.mean(answer["predictions"]) == pytest.approx(rate, abs=0.005)
 
 
 def test_a_job_that_chose_an_overconfident_checkpoint_by_its_auc_says_so(api, train):
@@ -105,6 +123,8 @@ def test_fewer_negatives_make_a_shorter_epoch_and_the_same_probabilities(api, tr
     kept = positives + (len(rows) - positives) / 4
     assert job["iterations"] == pytest.approx(3 * kept / 64, rel=0.07)
     assert np.mean(api.predict(job, rows)) == pytest.approx(positives / len(rows), rel=0.1)
+    had = {row["item"] for row in rows if row["user"] == "u1"}
+    assert len(api.recommend(job, [{"user": "u1"}], k=12)[0]) == 12 - len(had)
     assert job["baseline_metrics"]["prediction_ratio"] == pytest.approx(1, abs=0.2)
 
 

@@ -16,9 +16,11 @@ function columnsOf({ data, embedding }) {
     ...features.map(([name]) => name),
     ...weights,
     ...data.numeric,
+    ...(data.history ? [data.user, "history"] : []),
   ];
   return {
     all: [...new Set(all)],
+    stored: [data.item_features ?? [], data.user_features ?? [], data.history ? "history" : []].flat(),
     ids: [...embedding.columns, ...features.filter(isSingle).map(([name]) => name)],
   };
 }
@@ -61,7 +63,7 @@ function Answer({ answer, spec }) {
 }
 
 export function Trying({ job }) {
-  const { all, ids } = columnsOf(job.spec);
+  const { all, ids, stored } = columnsOf(job.spec);
   const [[typed, setTyped], [example, setExample]] = [useState(new Map()), useState(new Map())];
   const [chosen, setColumn] = useState(job.spec.data.item);
   const layout = useAnswer(path`v1/jobs/${job.id}/layout`, 100 * SLOW).data;
@@ -82,10 +84,17 @@ export function Trying({ job }) {
     job.spec.data.numeric.includes(name) &&
     !layout?.notations[name];
   const cellOf = (name) => (hasCommas(name) ? textOf(name).replace(",", ".") : textOf(name));
+  const isHistory = (name) => name === "history" && job.spec.data.history;
+  const valueOf = (name) =>
+    isHistory(name) ? cellOf(name).split(",").map((id) => id.trim()) : cellOf(name) || null;
+  const hintOf = (name) =>
+    stored.includes(name) &&
+    `${isHistory(name) ? "Item ids with commas between them, oldest first. " : ""}Leave it blank for what the model has stored.`;
   const ask = (action, options) =>
     run(async () => {
       setAnswer(null);
-      const rows = [Object.fromEntries(all.map((name) => [name, cellOf(name) || null]))];
+      const given = all.filter((name) => cellOf(name) || !stored.includes(name));
+      const rows = [Object.fromEntries(given.map((name) => [name, valueOf(name)]))];
       setAnswer(await call("POST", path`v1/jobs/${job.id}/${action}`, { rows, ...options }));
     });
   const faultsOf = (name) =>
@@ -97,6 +106,7 @@ export function Trying({ job }) {
       label=${name}
       value=${textOf(name)}
       set=${(text) => setTyped(new Map(typed).set(name, text))}
+      hint=${hintOf(name)}
       faults=${faultsOf(name)}
     />`;
   return html`<${Card} title="Try the model">
@@ -125,7 +135,7 @@ export function Trying({ job }) {
                 label="Rank by"
                 value=${rankBy}
                 set=${setRankBy}
-                options=${[["", "The labels' weighted sum"], ...labels.map((label) => [label])]}
+                options=${[["", "The weightiest label"], ...labels.map((label) => [label])]}
               />`
             }`
         }

@@ -9,6 +9,8 @@ import { link } from "../routing.js";
 import { differences } from "../spec/documents.js";
 import { html } from "../view.js";
 
+const JUDGED_BY = ["task", "label", "labels", "positive_label", "weight_column", "group_column"];
+
 /** Returns a map from each id to its job (null if deleted), or null if nothing has changed. */
 async function fetchChanged(ids, memory) {
   const each = (memory.each ??= ids.map((id) => ({ id })));
@@ -60,7 +62,10 @@ function Comparison({ found, served }) {
     ...metricRows("Test", "test_metrics"),
   ];
   const exact = (value) => (typeof value === "number" ? String(value) : format.value(value));
-  return html`<${Warnings} texts=${gone} />
+  const unlike = JUDGED_BY.filter((key) => differences(jobs.map((job) => job.spec.data[key])).length).map(
+    (key) => `These jobs differ in data.${key}, so their metrics are not comparable.`,
+  );
+  return html`<${Warnings} texts=${[...gone, ...unlike]} />
     ${trained.length > 0 && html`<${Curves} jobs=${trained} />`}
     <${Card} title="Results"
       ><${Table}

@@ -52,7 +52,7 @@ function Goal({ names, given, setGiven, onSubmit, isBusy, error }) {
         }
         <${Field}
           label="Time column"
-          hint="If you choose one, the latest rows are held out."
+          hint="If you choose one, the latest rows are held out, and a recommender learns from the order of the items."
           options=${[["", "None"], ...names.map((name) => [name])]}
           ...${bound("time")}
         />
