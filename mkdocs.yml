@@ -47,6 +47,7 @@ nav:
       - jobs.md
       - data.md
       - features.md
+      - side-files.md
       - models.md
       - metrics.md
       - optimizers.md
@@ -57,6 +58,7 @@ nav:
   - Use a model:
       - predicting.md
       - recommending.md
+      - next-item.md
       - nightly.md
   - Interfaces:
       - dashboard.md

@@ -2,7 +2,8 @@
 
 Each keeps its source's own column types, so codes that are stored as integers stay integers.
 Columns that would give the label away are dropped. The rules of `rowwise init` were chosen on
-`TUNING`, and `SCORING` was run only afterwards.
+`TUNING`, and `SCORING` was run only afterwards. A set whose score has led to a change of the rules
+moves to `TUNING`.
 """
 
 from collections.abc import Callable, Sequence

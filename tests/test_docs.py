@@ -167,12 +167,19 @@ def test_each_message_in_troubleshooting_is_in_the_code():
 
 
 def test_each_spec_in_the_manual_is_valid(api, tmp_path):
-    rows = (f"{n % 7},{n % 5},{n % 3},{n},{n},a|b,{n % 2},{n},de,pc" for n in range(40))
+    rows = (f"{n % 7},{n % 5},{n % 3},{n},{n},a|b,{n % 2},{n},de,pc,{n}" for n in range(40))
     data = api.upload(
         "\n".join(
-            ["userId,movieId,rating,age,year,genres,clicked,seconds,country,device", *rows]
+            [
+                "userId,movieId,rating,age,year,genres,clicked,seconds,country,device,timestamp",
+                *rows,
+            ]
         ).encode()
     )
+    sides = {
+        "items": b"movieId,genres,year\n0,a|b,1990\n1,b,2000",
+        "users": b"userId,age\n0,9\n1,8",
+    }
     texts = [
         x for page in PAGES for x in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
     ]
@@ -181,8 +188,11 @@ def test_each_spec_in_the_manual_is_valid(api, tmp_path):
         (tmp_path / "spec.yaml").write_text(text)
         spec = spec_file.read(tmp_path / "spec.yaml")
         if "data" in spec:
-            ids = {"embedding": {"columns": ["userId", "movieId"]}}
-            spec = ids | spec | {"data": spec["data"] | {"train": data}}
+            ids = (
+                {} if "user" in spec["data"] else {"embedding": {"columns": ["userId", "movieId"]}}
+            )
+            files = {side: api.upload(sides[side]) for side in sides.keys() & spec["data"].keys()}
+            spec = ids | spec | {"data": spec["data"] | files | {"train": data}}
         else:
             spec = api.spec({"data": {"label": "liked", "task": "binary"}}, spec)
         api.call("POST", "/v1/jobs/validate", 200, json=spec)

@@ -1,4 +1,4 @@
-"""A seeded log in which order matters: each user walks round a ring of items, one step at a time."""
+"""A seeded log in which order matters: each user walks round a ring of items."""
 
 import copy
 

@@ -8,7 +8,7 @@ from rowwise_tasks.data.progress import Progress
 
 
 def downsample(rows: Parsed, target: Path, rate: float, seed: int, progress: Progress) -> None:
-    """Write a file with all the positives of some parsed rows, and about `rate` of the negatives."""
+    """Write a file with all the positives of some rows, and about `rate` of the negatives."""
     start = 0
     with writing(target, rows.schema) as writer:
         for batch in rows.batches():

@@ -49,7 +49,7 @@ def recipe_for(task: Task, ids: list[int], numeric: int, rows: int) -> Recipe:
     if sum(ids) > rows / 4 and second > max(100, rows / 20):
         comment = "Most ids are rare, so a simple model with small steps does best."
         return Recipe(factorization(0.04), comment, 16, 8, 0.3, examples=3000, min_count=2)
-    model = {"type": "dcn", "structure": "stacked", "rank": 32, "dropout": 0.1}
+    model = {"type": "dcn", "structure": "stacked", "rank": 32, "dropout": 0.1, "table_scale": 0.1}
     return Recipe(
         model | {"embedding_l2": 0.05 if rows < _FEW_ROWS else 0.01},
         "A deep and cross network, as the rows far outnumber the ids.",

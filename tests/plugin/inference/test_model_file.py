@@ -17,11 +17,17 @@ def test_a_stored_model_predicts_as_its_service_did(path):
         json.loads(path.with_name("predictions.json").read_text()),
         rowwise.load_model(path),
     )
-    assert model.predict(served["rows"]) == pytest.approx(served["predictions"], abs=1e-6)
+    expected = [pytest.approx(each, abs=1e-6) for each in served["predictions"]]
+    assert model.predict(served["rows"]) == expected
     for row, listed in zip(served["rows"], served.get("recommendations", ()), strict=False):
         assert [x["id"] for x in model.recommend([row], 3)[0]] == [x["id"] for x in listed]
     assert model.predict([]) == []
-    with pytest.raises(ValueError, match=f"Row 0, {min(model.encoder.numeric)!r}: Add this column"):
+    lacking = (
+        "'user': Add 'user'"
+        if model.encoder.history
+        else f"{min(model.encoder.numeric)!r}: Add this column"
+    )
+    with pytest.raises(ValueError, match=f"Row 0, {lacking}"):
         model.predict([{}])
 
 

@@ -27,7 +27,7 @@ def find(name: str) -> EntryPoint | Path:
         raise ValueError(
             f"No builder named {name!r} is installed here. {choices}Install a package with an "
             f"entry point in the group {GROUP}, or set {FOLDER_VARIABLE} to a folder that has "
-            f"{name}.py."
+            f"{name}.py. The --builder flag keeps its files in builders/ under ROWWISE_HOME."
         )
     return known[name]
 
