@@ -131,7 +131,7 @@ def _reading(
         form = format_for(spec, Path(source.name).name, flags)
         with (
             skip_if_empty(len(sources)),
-            opened(source, form, columns.names) as file,
+            opened(source, form, columns.names | ({HISTORY} if spec.history else set())) as file,
         ):
             next(file.raw([0]), None)  # An empty part shows here, and not in our caller.
             if file.names != (names := names or file.names):

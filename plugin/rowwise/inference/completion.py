@@ -1,7 +1,10 @@
 """Encodes a request's rows, and fills in what they leave out from what the model has stored."""
 
+import math
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +19,18 @@ from rowwise.inference.users import row_of_user
 from rowwise.settings.faults import Fault
 
 
+def history_in(row: Row) -> Any:
+    """Return the ids of a row's own `history`, or None if it is blank. A text has `|` between them."""
+    given = row.get(HISTORY)
+    if isinstance(given, str):
+        return re.split("[|\t]", given) if given.strip() else None
+    return None if isinstance(given, float) and math.isnan(given) else given
+
+
 class Completer:
     """Gives rows the item's features, and the user's features and history, that they lack.
 
-    A column that a row has, even as null, is taken as it is. Only a null `history` counts as
+    A column that a row has, even as null, is taken as it is. Only a blank `history` counts as
     absent.
     """
 
@@ -57,7 +68,7 @@ class Completer:
     def lacks_history(self, rows: Sequence[Row]) -> bool:
         """Return whether some row needs its user's latest items, and the model has none stored."""
         is_lost = self._encoder.history and not self._catalog.latest
-        return bool(is_lost) and any(row.get(HISTORY) is None for row in rows)
+        return bool(is_lost) and any(history_in(row) is None for row in rows)
 
     def users(self, rows: Sequence[Row], among: Vocabulary, column: str | None = None) -> Array:
         """Return each row's user as a row of `among`. `column` is for a spec that names none."""
@@ -71,12 +82,12 @@ class Completer:
         return found
 
     def _with_blanks(self, index: int, row: Row) -> Row:
-        if not self._encoder.history or self._user in row:
+        if not self._encoder.history:
             return {**self._blanks, **row}
-        if row.get(HISTORY) is None:
+        if (history := history_in(row)) is None and self._user not in row:
             detail = f"Add {self._user!r} to the row, or a {HISTORY!r} of item ids, oldest first."
             raise BadRows([Fault((index, self._user), detail)])
-        return {**self._blanks, self._user: None, **row}
+        return {**self._blanks, self._user: None, **row, HISTORY: history}
 
     def _filled(
         self,

@@ -17,7 +17,7 @@ from rowwise.encoding.spelling import spellings
 from rowwise.families.several_labels import SeveralLabels
 from rowwise.families.signature import HISTORY
 from rowwise.families.tasks import BINARY
-from rowwise.inference.completion import Completer
+from rowwise.inference.completion import Completer, history_in
 from rowwise.inference.ranking import Ranker
 from rowwise.inference.scorer import Scorer
 from rowwise.settings.checks import number, suggest
@@ -174,7 +174,7 @@ class Recommender:
         return self.lacks_histories and not all(map(self._brings_history, rows))
 
     def _brings_history(self, row: Row) -> bool:
-        return self._lists_history_items and row.get(HISTORY) is not None
+        return self._lists_history_items and history_in(row) is not None
 
     @property
     def _lists_history_items(self) -> bool:
@@ -192,7 +192,9 @@ class Recommender:
                 histories.at(users[index]) if histories and users is not None else np.empty(0, int)
             ]
             if self._brings_history(row):  # All of it, though the model reads only the latest.
-                seen.append(np.array(self._encoder.rows_in(row, HISTORY), int))
+                seen.append(
+                    np.array(self._encoder.rows_in({HISTORY: history_in(row)}, HISTORY), int)
+                )
             elif self._lists_history_items:
                 own = queries.take(np.array([index])).bags
                 seen.append(own.ids[own.lengths[0, : -self._encoder.history].sum() :])

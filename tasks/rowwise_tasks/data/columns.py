@@ -34,7 +34,8 @@ class ConvertibleRows(Protocol):
 
 
 _PRINTED = (
-    "The cell is a list as a program prints it. Join its ids by the separator, or save as Parquet."
+    "The cell is a list as a program prints it. Join its ids by the separator, as in a|b, or save "
+    "as Parquet."
 )
 _BAG = pa.list_(pa.struct({"id": pa.string(), "weight": pa.float64()}))
 _CODED = pa.dictionary(pa.int32(), pa.string())

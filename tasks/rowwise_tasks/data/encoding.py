@@ -1,6 +1,7 @@
 """Encodes the parsed splits as the numbers that a model takes, and caches the result."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,7 @@ from rowwise.inference.vectors import texts_of
 from rowwise_tasks.data import cells, example_file, threads
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.data.encoded_columns import counts_of, encoded_column
-from rowwise_tasks.data.events import timeline_of
+from rowwise_tasks.data.events import timeline_of, timeline_warnings
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.data.progress import Progress, no_progress
@@ -33,7 +34,7 @@ from rowwise_tasks.spec.data import SPLITS, Split
 from rowwise_tasks.spec.job import JobSpec
 
 _FEW_IDS = 10_000
-_LATEST = "latest.npz"
+_LATEST, _WARNINGS = "latest.npz", "warnings.json"
 
 
 class Encoded(NamedTuple):
@@ -93,6 +94,8 @@ def encode(
             for index, split in enumerate(SPLITS):
                 sizes = map(len, getattr(splits, split).column("time"))
                 write(folder, split, timeline.past(index, sizes))
+        warnings = list(timeline_warnings(timeline, spec.data, splits, earlier))
+        (folder / _WARNINGS).write_text(json.dumps(warnings))
         np.savez(
             folder / _LATEST, allow_pickle=False, **Catalog(latest=timeline.latest).to_arrays()
         )
@@ -100,7 +103,7 @@ def encode(
     fingerprint = hashlib.sha256()
     for array in (*encoder.to_arrays().values(), *Catalog(latest=earlier).to_arrays().values()):
         fingerprint.update(array.data)
-    key = [splits.key, fingerprint.hexdigest(), is_warm, in_windows]
+    key = [splits.key, fingerprint.hexdigest(), is_warm, in_windows, repr(spec.data.history)]
     folder = cache.folder(key, splits.dataset_ids, fill, progress)
     return Encoded(*(ExampleFile(folder / split, encoder) for split in SPLITS))
 
@@ -134,7 +137,14 @@ def _coded(
         yield batch, threads.each(next, ids), np.array(codes, np.float32).reshape(-1, len(batch)).T
 
 
-def unknown_id_warnings(encoded: Encoded) -> Iterator[str]:
+def encoding_warnings(encoded: Encoded) -> Iterator[str]:
+    """Yield warnings about the rows' histories, and about columns of mostly unknown ids."""
+    if (path := encoded.train.folder / _WARNINGS).exists():
+        yield from json.loads(path.read_text())
+    yield from _unknown_id_warnings(encoded)
+
+
+def _unknown_id_warnings(encoded: Encoded) -> Iterator[str]:
     """Yield a warning for each column whose ids are over 90% blank or unknown in some split."""
     alike = "Check that the splits spell their ids alike."
     splits = (

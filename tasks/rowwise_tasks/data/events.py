@@ -19,6 +19,8 @@ from rowwise_tasks.data.splits import Splits
 from rowwise_tasks.data.timeline import EARLIER, EVENT, Timeline
 from rowwise_tasks.spec.data import SPLITS, Data
 
+_NOTABLE_SHARE = 0.01
+
 
 def timeline_of(
     folder: Path,
@@ -43,7 +45,36 @@ def timeline_of(
                 yield piece
                 progress("putting each user's rows in order", (done := done + len(piece)) / count)
 
-    return Timeline(folder, users, encoder.history, events(), count)
+    return Timeline(
+        folder,
+        users,
+        encoder.history,
+        events(),
+        count,
+        bool(data.history and data.history.skip_ties),
+    )
+
+
+def timeline_warnings(
+    timeline: Timeline, data: Data, splits: Splits, earlier: Latest | None
+) -> Iterator[str]:
+    """Yield warnings about times that make the histories misleading."""
+    all_rows: list[Parsed] = [getattr(splits, split) for split in SPLITS]
+    count = sum(map(len, all_rows))
+    if (data.label or data.labels) and timeline.tied_rows > _NOTABLE_SHARE * count:
+        yield (
+            f"{timeline.tied_rows / count:.0%} of the rows have an item of the same time in their "
+            "history. If such rows were shown together, the model sees what it could not know when "
+            "it is served, and its metrics are too high. Then set data.history.skip_ties."
+        )
+    if earlier and len(earlier.times):
+        oldest = earlier.times.min()
+        if 2 * sum((x < oldest).sum() for rows in all_rows for x in rows.numbers("time")) > count:
+            yield (
+                f"Most of the rows' {data.time_column!r} are before all that the model has stored, "
+                "so its stored items count as later. Check that the times have the same form and "
+                "unit as in the model's training files."
+            )
 
 
 def _stored(earlier: Latest, users: Vocabulary) -> Array:

@@ -41,9 +41,9 @@ class Past(NamedTuple):
 
     bags: Bags
     ends_window: Array
-    """Whether a row is its user's last in its split, or a multiple of the length before that one.
+    """Whether a row ends one of the windows into which its user's rows are cut, from the last back.
 
-    Such rows, with their histories, have each of the user's items as a target exactly once.
+    A transformer trains on these rows alone, since their histories cover the others.
     """
 
 
@@ -51,10 +51,18 @@ class Timeline:
     """The sorted log of all of a job's splits, in a scratch folder."""
 
     def __init__(
-        self, folder: Path, users: Vocabulary, length: int, events: Iterable[Array], count: int
+        self,
+        folder: Path,
+        users: Vocabulary,
+        length: int,
+        events: Iterable[Array],
+        count: int,
+        skips_ties: bool = False,
     ) -> None:
         """Sort about `count` events, which come in pieces, and write each row's history."""
-        self._folder, self._length = folder, length
+        self._folder, self._length, self._skips_ties = folder, length, skips_ties
+        self.tied_rows = 0
+        """How many rows have an item of the same time in their history."""
         self._record = np.dtype(
             [("row", np.int64), ("count", np.int32), ("ends", bool), ("items", np.int32, (length,))]
         )
@@ -93,6 +101,10 @@ class Timeline:
         items = log["item"][is_kept]
         before: Array = np.cumsum(is_kept) - is_kept
         at = np.flatnonzero(log["split"] == split)
+        is_first = (np.diff(log["user"], prepend=-1) != 0) | (np.diff(log["time"], prepend=0) != 0)
+        before_ties = np.maximum.accumulate(np.where(is_first, before, 0))
+        before = before_ties if self._skips_ties else before
+        self.tied_rows += int(np.sum(before[at] > before_ties[at]))
         users = log["user"][at]
         counts = np.minimum(before[at] - before[np.searchsorted(log["user"], users)], self._length)
         later = np.searchsorted(users, users, "right") - np.arange(len(at)) - 1

@@ -194,6 +194,9 @@ class History(Section):
     """How many of the user's latest earlier items a row gets."""
     only_positive: bool | None = None
     """Whether to keep only the items of rows whose `binary` label is positive, such as clicks."""
+    skip_ties: bool | None = None
+    """Whether a row sees none of the user's rows that have the same time. Set it if those were
+    shown together, as on one page. By default it sees those that come before it in the files."""
 
 
 class Data(Section):

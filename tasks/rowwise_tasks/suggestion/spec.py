@@ -185,8 +185,13 @@ def _check(goal: Goal) -> None:
 
 
 def _check_time(column: Profile) -> None:
-    has_blanks = len(column.filled) < len(column.texts)
-    if has_blanks or (column.numbers is None and not all(map(is_date, evenly(column.texts, 200)))):
+    if blanks := len(column.texts) - len(column.filled):
+        detail = (
+            f"{column.name!r} is blank in {blanks:,} rows, and each row needs a time. Fill those "
+            f"in or remove them."
+        )
+        raise Invalid([Fault(("time",), detail)])
+    if column.numbers is None and not all(map(is_date, evenly(column.texts, 200))):
         detail = f"{column.name!r} must have a number or a date in every row. Name another column."
         raise Invalid([Fault(("time",), detail)])
 

@@ -58,7 +58,7 @@ def _score(journal: Journal, spec: JobSpec, saved: Manifest, place: placement.Pl
     baseline, report = test.baseline(), evaluation.report()
     warnings = [
         *rows.notes,
-        *encoding.unknown_id_warnings(examples),
+        *encoding.encoding_warnings(examples),
         *test.warnings("test", baseline),
     ]
     shapes = model.architecture.shapes()

@@ -17,7 +17,10 @@ def next_item_faults(spec: JobSpec) -> Iterator[Fault]:
         detail = "negatives needs data.task to be 'retrieval'. Remove it."
         yield Fault(("training", "negatives"), detail)
     if spec.training.hide_item_ids and not spec.data.item_features:
-        detail = "A hidden item would have nothing left to go by. Give it data.item_features."
+        detail = (
+            "hide_item_ids teaches the model to use the items' features, but it has none. Set "
+            "data.item_features."
+        )
         yield Fault(("training", "hide_item_ids"), detail)
 
 
@@ -48,7 +51,10 @@ def _side_file_faults(spec: JobSpec) -> Iterator[Fault]:
         yield Fault(("data", "user_features"), "user_features needs data.users. Remove it.")
     for index, column in enumerate(data.user_features or ()):
         if column not in inputs - {data.user, data.item, *(data.item_features or ())}:
-            detail = f"{column!r} must be an input of the model, and not its user or of its item."
+            detail = (
+                f"{column!r} is no input that could describe a user. List only inputs other than "
+                f"data.user, data.item and the item's features."
+            )
             yield Fault(("data", "user_features", index), detail)
     for side, features in ("items", data.item_features), ("users", data.user_features):
         if getattr(data, side) and features == []:
@@ -73,6 +79,11 @@ def _sequential_faults(spec: JobSpec) -> Iterator[Fault]:
             ("embedding",) if unused[0] in spec.embedding.table_of else ("data", "numeric"),
             f"{model} knows a user by their history alone, and would not read {unused[0]!r}. "
             f"Remove it or, if it describes the item, list it in data.item_features.",
+        )
+    if data.history and data.history.skip_ties:
+        yield Fault(
+            ("data", "history", "skip_ties"),
+            f"{model} needs one order of each user's items. Remove skip_ties.",
         )
     if data.weight_column:
         detail = f"{model} trains on whole histories, so a row cannot have a weight of its own."

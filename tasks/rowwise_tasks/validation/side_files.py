@@ -28,7 +28,8 @@ def with_features(sources: Sources, spec: JobSpec) -> JobSpec:
                 name, form = next(iter(data.inputs(side).values()))
                 source = sources.get(sources.expand(name)[0])
                 with opened(source, form, [key], at_most=sample.HEADER_BYTES) as head:
-                    changes[_FIELDS[side]] = list(filter(head.positions, inputs))
+                    if head.positions(key):
+                        changes[_FIELDS[side]] = list(filter(head.positions, inputs))
     return spec.model_copy(update={"data": data.model_copy(update=changes)})
 
 

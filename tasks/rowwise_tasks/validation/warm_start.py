@@ -141,7 +141,7 @@ def _data_faults(parent: JobSpec, spec: JobSpec) -> Iterator[Fault]:
         if getattr(old, field) != getattr(new, field):
             yield _misfit(("data", field), f"whose histories are keyed by {getattr(old, field)!r}")
     if old.history != new.history:
-        yield _misfit(("data", "history"), "which stored its users' latest items by its own")
+        yield _misfit(("data", "history"), "whose stored histories were made with other settings")
     if set(old.item_features or ()) != set(new.item_features or ()):
         yield _misfit(("data", "item_features"), "which stored only its own item features")
 

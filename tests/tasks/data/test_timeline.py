@@ -19,9 +19,11 @@ EVENTS = st.lists(
 """A user or 0, a time, a split, and whether the row's item joins histories."""
 
 
-def sorted_out(log, length, folder):
+def sorted_out(log, length, folder, skips_ties=False):
     with patch.multiple(timeline, ROWS_TO_SORT=7, ROWS_TO_RETURN=4):
-        line = timeline.Timeline(Path(folder), USERS, length, np.array_split(log, 3), len(log))
+        line = timeline.Timeline(
+            Path(folder), USERS, length, np.array_split(log, 3), len(log), skips_ties
+        )
         found = {}
         for split in range(3):
             own = log[log["split"] == split]
@@ -36,14 +38,14 @@ def sorted_out(log, length, folder):
 
 
 @settings(max_examples=150)
-@given(EVENTS, st.integers(1, 4))
-def test_a_row_gets_exactly_its_users_latest_earlier_items(events, length):
+@given(EVENTS, st.integers(1, 4), st.booleans())
+def test_a_row_gets_exactly_its_users_latest_earlier_items(events, length, skips_ties):
     log = np.zeros(len(events), timeline.EVENT)
     for position, (user, time, split, is_kept) in enumerate(events):
         row = sum(other[2] == split for other in events[:position])
         log[position] = user, position if is_kept else -1, time, position, row, split
     with TemporaryDirectory() as folder:
-        found, latest = sorted_out(log, length, folder)
+        found, latest = sorted_out(log, length, folder, skips_ties)
 
     def items(user, last_split, before=(9, 0)):
         own = [
@@ -59,7 +61,7 @@ def test_a_row_gets_exactly_its_users_latest_earlier_items(events, length):
             for i, (u, t, s, _) in enumerate(events)
         )
         assert found[position] == (
-            items(user, split, (time, position)),
+            items(user, split, (time, -1 if skips_ties else position)),
             not user or later % length == 0,
         )
     for user in range(4):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from rowwise_app.cli import scoring
 from tests.clicks import as_csv
 from tests.conftest import BACKEND
 from tests.walks import ITEMS, walk_spec, walks
@@ -16,6 +17,7 @@ def ids(lists):
     return [[each["id"] for each in listed] for listed in lists]
 
 
+@pytest.mark.long
 def test_a_transformer_lists_the_next_item_restores_exports_and_warm_starts(api, train, tmp_path):
     described = {
         "data": {"items": api.upload(KINDS), "numeric": ["size"]},
@@ -43,6 +45,8 @@ def test_a_transformer_lists_the_next_item_restores_exports_and_warm_starts(api,
         api.recommend(job, [{"user": "u0"}, {"history": own}, {"history": ["i20", "i21"]}], k=ITEMS)
     )
     assert stored == brought and stored[0] == "i7" and len(stored) == ITEMS - 7
+    as_texts = [{"user": "u0", "history": " "}, {"history": "i20|i21"}]
+    assert ids(api.recommend(job, as_texts, k=ITEMS)) == [stored, visitor]
     assert visitor[0] == "i22" and len(visitor) == ITEMS - 2
     assert (
         "Add 'user' to the row"
@@ -71,6 +75,10 @@ def test_a_transformer_lists_the_next_item_restores_exports_and_warm_starts(api,
 
     later = api.upload(as_csv([row for row in walks(steps=9) if row["at"] > 6]))
     assert train(api.evaluate(job, later))["test_metrics"]["ndcg_at_10"] > 0.9
+    other_unit = api.upload(as_csv([row | {"at": row["at"] - 100} for row in walks(users=5)]))
+    assert "before all that the model has stored" in str(
+        api.list(train(api.evaluate(job, other_unit)), "events")
+    )
     data = {"train": later, "validation_fraction": 0}
     child = train(
         api.post({"warm_start": {"job": job["id"]}, "data": data, "training": {"max_steps": 0}})
@@ -124,6 +132,32 @@ def test_din_tells_a_next_item_from_others_by_the_clicked_history(api, train):
     )
     middle = next(x for x in api.list(job, "checkpoints") if x["iterations"] == 250)
     assert api.outcome(train(api.restore(job, checkpoint_id=middle["id"]))) == api.outcome(job)
+
+
+@pytest.mark.parametrize("skips", [None, True])
+def test_a_page_of_rows_with_one_time_is_warned_of_unless_ties_are_skipped(api, train, skips):
+    rows = [row | {"at": row["at"] // 4, "clicked": index % 2} for index, row in enumerate(walks())]
+    data = {"train": api.upload(as_csv(rows)), "task": "binary", "label": "clicked"}
+    changes = {
+        "model": {"type": "din", "layers": None},
+        "training": {"epochs": None, "max_steps": 1},
+    }
+    job = train(
+        api.post(walk_spec(api, changes, {"data": data | {"history": {"skip_ties": skips}}}))
+    )
+    assert ("set data.history.skip_ties" in str(api.list(job, "events"))) == (not skips)
+
+
+def test_a_file_of_histories_alone_is_read_as_one_column(api, tmp_path):
+    job = api.post(walk_spec(api))
+    for lines in (["i1|i2|i3"], ["i1|i2|i3", "i5|i6"], ["i1|i2", "i5|i6"]):
+        (path := tmp_path / "visitors.csv").write_text("\n".join(["history", *lines]))
+        ((_, column, records),) = (
+            (0, x, list(y)) for _, x, y in scoring.users_in(api.client, job, path, {}, None)
+        )
+        assert column == "item" and [row["history"] for row, _ in records] == [
+            x.split("|") for x in lines
+        ]
 
 
 def test_init_suggests_a_transformer_for_a_log_with_times(api):

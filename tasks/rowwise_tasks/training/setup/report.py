@@ -39,7 +39,7 @@ def report_start(journal: Journal, start: Start, total_steps: int) -> None:
     counts += f", and {len(test):,} to test on" * bool(len(test))
     known = start.encoder.vocabularies
     sizes = ", ".join(f"{name} {len(ids):,}" for name, ids in known.items())
-    warnings = [*start.notes, *encoding.unknown_id_warnings(start.examples)]
+    warnings = [*start.notes, *encoding.encoding_warnings(start.examples)]
     if is_first:
         baselines = start.validation.baseline(), start.test.baseline()
         warnings += encoding.spelling_warnings(start.encoder)
