@@ -33,6 +33,8 @@ PARTS = {
     "large-checkpoints": "checkpoints:large",
     "scale": "scale:measure",
     "load": "load:measure",
+    "serving": "serving:measure",
+    "index": "recommending:index",
     "top-k": "recommending:top_k",
     "retrieval": "recommending:retrieval",
     "init": "suggested:on_scoring_sets",

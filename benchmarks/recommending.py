@@ -20,6 +20,7 @@ from rowwise.families.initial_weights import InitialWeights
 from rowwise.families.registry import family_named
 from rowwise.families.tasks import RETRIEVAL, Scale
 from rowwise.inference.catalog import Catalog
+from rowwise.inference.ranking import top
 from rowwise.inference.trained import TrainedModel
 from rowwise.inference.users import Histories
 from rowwise_app.cli import spec_file
@@ -30,15 +31,16 @@ from rowwise_tasks.config import Config
 from rowwise_tasks.data.ids import vocabulary_of
 
 _ITEMS, _WIDTH, _K, _SEEN = 1_000_000, 64, 10, 100
+_USERS = 1000
 _ALS_SETTINGS = [(32, 0.05, 1), (32, 10, 2), (64, 10, 2), (64, 30, 4), (128, 50, 5)]
 """Factors, regularization and alpha."""
 _TIMED_ALS = _ALS_SETTINGS[3]
 
 
-def _large_model(family: str) -> TrainedModel:
-    """Random weights, and one user with a history."""
+def _large_model(family: str, users: int = 1) -> TrainedModel:
+    """Random weights, and a history for the first user."""
     known = {
-        "user": vocabulary_of([pa.array(["u"])]),
+        "user": vocabulary_of([pa.array(np.arange(users)).cast(pa.string())]),
         "item": vocabulary_of([pa.array(np.arange(_ITEMS)).cast(pa.string())]),
     }
     encoder = Encoder(
@@ -69,7 +71,7 @@ def top_k(rounds: int) -> Findings:
         return best[np.argsort(-scores[best])]
 
     calls = {"NumPy": bare} | {
-        name: lambda m=model: m.recommend([{"user": "u"}], _K) for name, model in models.items()
+        name: lambda m=model: m.recommend([{"user": 0}], _K) for name, model in models.items()
     }
     (found,) = calls["factorization"]()
     assert [each["id"] for each in found] == [
@@ -85,6 +87,48 @@ def top_k(rounds: int) -> Findings:
     for name in models:
         findings.ratio(f"{name}: time against a bare product and top-k", name, "NumPy", at_most=1.5)
     return findings
+
+
+def _clustered_model() -> TrainedModel:
+    """Users and items in 2,000 overlapping clusters. Each user has had their best items."""
+    model, rng = _large_model("factorization", _USERS), np.random.default_rng(0)
+    centres = rng.normal(size=(2000, _WIDTH)).astype("f")
+    for name in ("user", "item"):
+        table = model.weights[f"tables/{name}/embeddings"]
+        noise = rng.standard_normal(table.shape, np.float32)
+        table[:] = (centres[rng.integers(len(centres), size=len(table))] + 0.7 * noise) / 8
+    items, users = (model.weights[f"tables/{x}/embeddings"][1:] for x in ("item", "user"))
+    had = [1 + top(x, _SEEN) for some in np.array_split(users, 20) for x in some @ items.T]
+    starts = np.append(0, _SEEN * np.arange(_USERS + 1))
+    model.catalog.histories["item"] = Histories(
+        "user", model.encoder.known_in("user"), starts, np.concatenate(had)
+    )
+    return model
+
+
+def index(rounds: int) -> Findings:
+    model, begun = _clustered_model(), time.perf_counter()
+    reported, time_to_build = model.build_index(), time.perf_counter() - begun
+    seconds: dict[str, list[float]] = {"Exact": [], "Approximate": []}
+    hits = []
+    for users in np.arange(25 * rounds).reshape(rounds, -1) % _USERS:
+        lists = []
+        for name, times in seconds.items():
+            lists.append([])
+            for user in users:
+                begun = time.perf_counter()
+                (listed,) = model.recommend([{"user": user}], _K, approximate=name != "Exact")
+                times.append(time.perf_counter() - begun)
+                lists[-1].append({each["id"] for each in listed})
+        hits += [len(exact & ours) for exact, ours in zip(*lists, strict=True)]
+    found = Findings({name: Timing.of(each) for name, each in seconds.items()})
+    found.ratio("Speed against exact lists", "Exact", "Approximate", at_least=10)
+    found.figures += [
+        Figure("Recall@10", 100 * np.mean(hits) / _K, "%", at_least=95),
+        Figure("The recall that the index reports", 100 * reported, "%"),
+        Figure("Building the index", time_to_build, " s"),
+    ]
+    return found
 
 
 @contextmanager

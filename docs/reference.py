@@ -40,7 +40,10 @@ _MEMBERS = {
         *("variables", "score", "tower", "tower_variables"),
         *("table_stddev", "first_value"),
     ),
-    "TrainedModel": ("predict", "recommend", "export_vectors", "export_saved_model"),
+    "TrainedModel": (
+        *("predict", "recommend", "similar", "build_index", "user_vectors", "item_vectors"),
+        *("export_vectors", "export_saved_model"),
+    ),
 }
 """The public methods. These classes have others, which only Keras and the service call."""
 _FORMAT_FLAGS = (

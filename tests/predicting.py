@@ -1,23 +1,28 @@
 """A predictor in the test's own process, which spares each test a runtime's start-up."""
 
 import json
-from threading import Lock
 
-from rowwise_tasks.serving import predictor
+from rowwise_tasks.serving.answering import Answerer
 from rowwise_tasks.serving.predictor_client import PredictorClient
 
 
-class PredictorHere(PredictorClient):
-    """Runs the real predictor's code on the same JSON, with no pipe between the two."""
+class Here:
+    """A connection to the real predictor's code, with the same JSON but no pipe between the two."""
 
-    def __init__(self, service):
-        super().__init__(service)
-        self._models, self._one_at_a_time = predictor.ModelCache(service.config), Lock()
+    def __init__(self, config, receive, ended):
+        self.answerer = Answerer(config, lambda frame: receive(json.loads(json.dumps(frame))))
 
-    def _ask(self, request):
-        with self._one_at_a_time:
-            answer = predictor.answer(self._models, json.loads(json.dumps(request)))
-        answer = json.loads(json.dumps(answer))
-        if "recommendations" in answer:
-            answer["recommendations"] = [answer["recommendations"]]
-        return answer
+    def send(self, some):
+        for frame in some:
+            self.answerer.receive(json.loads(json.dumps(frame)))
+
+    def is_frozen(self):
+        return False
+
+    def close(self):
+        self.answerer.close()
+
+
+def with_predictor_here(app, config):
+    app.state.predictor = PredictorClient(config, app.state.predictor.sources, Here)
+    return app

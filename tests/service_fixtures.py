@@ -15,7 +15,7 @@ from rowwise_tasks.store.database import Database
 from rowwise_tasks.training.trainer import attempt
 from tests.api import Api
 from tests.leases import claim
-from tests.predicting import PredictorHere
+from tests.predicting import with_predictor_here
 from tests.servers import postgresql_database
 
 
@@ -52,9 +52,7 @@ def service(tmp_path, database_url, migrated_home):
 @pytest.fixture
 def api(service):
     """The API and its predictor in this process, with no worker."""
-    app = create_app(service)
-    app.state.predictor = PredictorHere(service)
-    with TestClient(app) as http:
+    with TestClient(with_predictor_here(create_app(service), service.config)) as http:
         yield Api(http)
 
 

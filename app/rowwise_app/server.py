@@ -1,23 +1,29 @@
 """Runs the API and its local workers, in the foreground or embedded in another program."""
 
+import asyncio
 import gc
 import ipaddress
 import logging
 import secrets
 import socket
 import subprocess
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 from pydantic import SecretStr
 
-from rowwise_app.api.application import create_app
+from rowwise_app.api.application import create_app, create_file_app
 from rowwise_app.client import Client
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.jobs.service import Service
+from rowwise_tasks.serving.frames import SWITCH_SECONDS
+from rowwise_tasks.serving.sources import Wanted
 from rowwise_tasks.store.schema import new_id
 from rowwise_tasks.store.workers import alive
 from rowwise_tasks.worker import processes
@@ -37,8 +43,8 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
     if config.cluster and workers > 1:
         raise Refusal("A cluster serves one worker. Use --workers 1, or unset ROWWISE_CLUSTER.")
     with _listen(config, host, port) as listener:
-        server = _server(config, host, "info")
-        gc.freeze()  # Or parsing a large body would have the collector walk our libraries often.
+        server = _server(create_app(Service.open(config), host, preloads=True), "info")
+        _tune_interpreter()
         log.info(
             "Rowwise and its dashboard are at %s, with its files in %s.",
             _url(listener),
@@ -46,6 +52,17 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
         )
         with _local_workers(config, ["cpu"] * workers, "INFO"):
             server.run([listener])
+
+
+def serve_files(config: Config, host: str, port: int, files: Mapping[str, Path]) -> None:
+    """Serve model files by name until SIGINT or SIGTERM. It answers once all are loaded."""
+    app = create_file_app(config, files, host)
+    with _listen(config, host, port) as listener, closing(app.state.predictor) as predictor:
+        for name in files:
+            asyncio.run(predictor.load(Wanted("name", name)))
+        _tune_interpreter()
+        log.info("Rowwise serves %s at %s.", ", ".join(files), _url(listener))
+        _server(app, "info").run([listener])
 
 
 class EmbeddedClient(Client):
@@ -81,7 +98,7 @@ def embedded(
     # Other users of this machine can reach loopback too.
     config = config.model_copy(update={"api_token": SecretStr(secrets.token_urlsafe())})
     with _listen(config, "127.0.0.1", 0) as listener:
-        server = _server(config, "127.0.0.1", "warning")
+        server = _server(create_app(Service.open(config), "127.0.0.1"), "warning")
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
@@ -93,8 +110,13 @@ def embedded(
             thread.join()
 
 
-def _server(config: Config, host: str, log_level: str) -> uvicorn.Server:
-    app = create_app(Service.open(config), host)
+def _tune_interpreter() -> None:
+    """Keep the parsing of a large body from holding up other requests."""
+    gc.freeze()  # Or the collector would walk our libraries often.
+    sys.setswitchinterval(SWITCH_SECONDS)
+
+
+def _server(app: FastAPI, log_level: str) -> uvicorn.Server:
     settings = uvicorn.Config(
         app, log_level=log_level, access_log=False, timeout_keep_alive=_IDLE_SECONDS
     )

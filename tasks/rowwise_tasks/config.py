@@ -93,6 +93,13 @@ class Config(BaseSettings):
     """The most jobs that may wait in the queue."""
     retry_limit: int = Field(default=3, ge=0)
     """How many times a job that died is retried. Each new checkpoint resets the count."""
+    model_memory: ByteSize | None = Field(default=None, gt=0)
+    """The most memory for the models that the predictor keeps loaded, in bytes or as in `8GB`. By
+    default half of `ROWWISE_MEMORY_LIMIT`."""
+    predict_timeout: float = Field(default=120, gt=0, allow_inf_nan=False)
+    """The most seconds that a request may wait for the predictor to start on it, or to go on."""
+    predict_queue_limit: int = Field(default=1000, gt=0)
+    """The most requests that may wait for the predictor."""
     data_roots: Annotated[tuple[str, ...], NoDecode] = Field(default=(), repr=False)
     """The folders and URLs that a spec may read under, separated by commas or as a JSON list."""
     backend: Backend | None = None
@@ -194,6 +201,7 @@ class Config(BaseSettings):
             "BROKER_URL": self.broker,
             "LEASE_SECONDS": self.lease_seconds,
             "MEMORY_LIMIT": int(self.memory_limit),
+            "MODEL_MEMORY": int(self.model_memory or 0) or "",
             "RETRY_LIMIT": self.retry_limit,
             "DATA_ROOTS": json.dumps(self.data_roots),
             "BACKEND": self.backend or "",

@@ -26,7 +26,8 @@ WITH_EXAMPLES = {
     **members(rowwise.CompositeOptimizer, "get_slot", "summary"),
     **members(rowwise.DropStaleGradientOptimizer, "read_step", "admit"),
     **members(rowwise.EmbeddingCollection, "call", "get_table"),
-    **members(TrainedModel, "predict", "recommend", "export_vectors", "export_saved_model"),
+    **members(TrainedModel, "predict", "recommend", "similar", "build_index"),
+    **members(TrainedModel, "user_vectors", "item_vectors", "export_vectors", "export_saved_model"),
 }
 # These are shown by the example of their class, or are hooks that only Rowwise calls.
 WITHOUT_EXAMPLES = {
@@ -41,6 +42,7 @@ CAN_RUN = {
     "rowwise.tpu.optimization_parameters": IS_TENSORFLOW,
     "TrainedModel.export_saved_model": IS_TENSORFLOW,
     "TrainedModel.export_vectors": find_spec("pyarrow") is not None,
+    "TrainedModel.build_index": find_spec("faiss") is not None,
 }
 
 
@@ -61,6 +63,7 @@ def test_every_argument_is_explained(name):
 @pytest.mark.parametrize("name", [name for name in WITH_EXAMPLES if CAN_RUN.get(name, True)])
 def test_the_example_prints_what_it_shows(name, tmp_path, monkeypatch):
     shutil.copy(MODEL_FILE, tmp_path)
+    shutil.copy(MODEL_FILE.parents[1] / "format-8/model.rowwise", tmp_path / "next-item.rowwise")
     monkeypatch.chdir(tmp_path)
     test = doctest.DocTestParser().get_doctest(docstring(name), {"__name__": __name__}, name, "", 0)
     assert any(example.want for example in test.examples), f"{name} has no example with output."

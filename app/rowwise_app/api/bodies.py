@@ -1,7 +1,9 @@
 """Limits on a request's body, which apply as it arrives and before a route sees it."""
 
+import asyncio
 import json
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from typing import Any
 
@@ -22,6 +24,10 @@ MAX_JSON_ITEMS = 100_000
 """The most values in a JSON body. Each may become a fault, which takes about a kilobyte until the
 list of faults is cut."""
 MAX_PREDICTION_BYTES = 256 << 20
+_QUICK_BYTES = 1 << 14
+"""A body of this size is split in less time than it takes to hand it to a thread."""
+_SPLITTERS = ThreadPoolExecutor(4, "split-body")
+"""Large bodies have threads of their own, so that they take none from other routes."""
 
 
 class LimitedRoute(APIRoute):
@@ -37,7 +43,7 @@ class LimitedRoute(APIRoute):
             if self.name == "upload_dataset":
                 size = request.app.state.service.config.upload_limit
                 return await handle(_limited(request, size, "Raise ROWWISE_UPLOAD_LIMIT."))
-            if self.path.endswith(("/predict", "/recommend")):
+            if self.path.endswith(("/predict", "/recommend", "/similar")):
                 request = _limited(request, MAX_PREDICTION_BYTES, "Send fewer rows at a time.")
                 return await handle(await _without_lists(request))
             request = _limited(request, MAX_JSON_BYTES, "Upload data to /v1/datasets.")
@@ -49,11 +55,17 @@ class LimitedRoute(APIRoute):
 
 
 async def _without_lists(request: Request) -> Request:
-    """Return the request with `rows` and `candidates` emptied, and their texts in `state.lists`."""
+    """Return the request with its long lists emptied, and their texts in `state.lists`."""
     with BytesIO() as body:
         async for piece in request.stream():
             body.write(piece)
-        rest, request.state.lists = await run_in_threadpool(_split_and_check, body)
+        if body.tell() <= _QUICK_BYTES:
+            rest, request.state.lists = _split_and_check(body)
+        else:
+            loop = asyncio.get_running_loop()
+            rest, request.state.lists = await loop.run_in_executor(
+                _SPLITTERS, _split_and_check, body
+            )
 
     async def receive() -> Message:
         return {"type": "http.request", "body": rest}

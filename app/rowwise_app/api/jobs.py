@@ -6,6 +6,7 @@ from tempfile import TemporaryFile
 from typing import Annotated, Any
 
 from fastapi import APIRouter, BackgroundTasks, Body, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import Field, WrapValidator
 from sqlalchemy.orm import Session
@@ -19,14 +20,16 @@ from rowwise_app.api.parameters import (
     ThePredictor,
     TheService,
 )
+from rowwise_tasks.errors import Conflict
 from rowwise_tasks.jobs import submission
 from rowwise_tasks.jobs.service import Service
+from rowwise_tasks.serving import tpu_config
 from rowwise_tasks.serving.download import write_model_file
 from rowwise_tasks.spec.fields import Tags
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store import jobs, workers
 from rowwise_tasks.store.schema import Job
-from rowwise_tasks.worker import recovery
+from rowwise_tasks.worker import backends, recovery
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=LimitedRoute)
 
@@ -126,9 +129,14 @@ def restore_job(
 
 
 @router.get("/{job_id}/tpu-config", response_class=PlainTextResponse)
-def get_tpu_config(predictor: ThePredictor, job_id: Id) -> str:
+async def get_tpu_config(service: TheService, predictor: ThePredictor, job_id: Id) -> str:
     """Return a job's tables and optimizers as a `TPUEmbeddingConfiguration`, in text format."""
-    return predictor.tpu_config(job_id)
+    fields, is_estimated = await run_in_threadpool(tpu_config.fields_of, service, job_id)
+    if not backends.is_usable("tensorflow", "tpu"):
+        command = backends.install_command("tensorflow")
+        raise Conflict(f"The TPU protos need TensorFlow beside the API. Install it with: {command}")
+    note = "# Until the first checkpoint, the size of a learned vocabulary is an estimate.\n"
+    return note * is_estimated + await predictor.configuration_text(fields)
 
 
 @router.get(

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from fastapi import APIRouter
+from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
@@ -14,7 +15,7 @@ from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Limit, ModelId, ThePredictor, TheService, page
 from rowwise_tasks.errors import Invalid, NotFound
-from rowwise_tasks.jobs import trained
+from rowwise_tasks.serving.sources import Wanted
 from rowwise_tasks.spec.fields import Name
 from rowwise_tasks.store import jobs, model_names
 from rowwise_tasks.store.schema import ModelName, ModelVersion
@@ -76,10 +77,14 @@ def get_model(service: TheService, name: ModelId) -> ModelWithHistory:
 
 
 @router.put("/{name}")
-def point_model(
+async def point_model(
     service: TheService, predictor: ThePredictor, name: ModelId, target: Target
 ) -> ModelWithHistory:
     """Point a name at a job that has ended. Its model is loaded first, to be sure it works."""
+
+    def check() -> None:
+        with service.database.read() as session:
+            model_names.require_servable(session, jobs.get(session, target.job_id))
 
     def point() -> ModelWithHistory:
         with service.database.write() as session:
@@ -91,14 +96,13 @@ def point_model(
         )
         raise Invalid([Fault(("name",), detail)])
     try:
-        with service.database.read() as session:
-            model_names.require_servable(session, jobs.get(session, target.job_id))
+        await run_in_threadpool(check)
     except NotFound as error:
         raise Invalid([Fault(("job_id",), str(error))]) from None
-    predictor.load(trained.of_job(target.job_id))
+    await predictor.load(Wanted("job", target.job_id))
     with suppress(IntegrityError):  # Another request made the name this very moment.
-        return point()
-    return point()
+        return await run_in_threadpool(point)
+    return await run_in_threadpool(point)
 
 
 @router.post("/{name}/rollback")

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import get_args
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, generate_latest
 from sqlalchemy import func, select
@@ -58,8 +58,8 @@ def list_queues(service: TheService) -> views.Page[Queue]:
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def prometheus_metrics(service: TheService) -> Response:
-    """Return metrics for Prometheus. They come from SQL, so every API process gives the same."""
+def prometheus_metrics(service: TheService, request: Request) -> Response:
+    """Return metrics for Prometheus. Those of requests cover this API process alone."""
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, label: str, zeros: tuple[str, ...] = ()) -> Gauge:
@@ -81,4 +81,5 @@ def prometheus_metrics(service: TheService) -> Response:
     for each in list_queues(service).items:
         queue.labels(each.accelerator).set(each.queued)
         workers.labels(each.accelerator).set(each.workers)
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    text = generate_latest(registry) + generate_latest(request.app.state.usage.registry)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,7 +1,7 @@
 """What routes take besides a body: the service, ids, and pagination."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
 from pydantic import ValidationError, WrapValidator
@@ -14,6 +14,7 @@ from rowwise_app.api.views import Page
 from rowwise_tasks.errors import Invalid
 from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.serving.predictor_client import PredictorClient
+from rowwise_tasks.serving.sources import Wanted
 
 T = TypeVar("T")
 NO_NUL = r"^[^\x00]*$"  # PostgreSQL's text cannot hold it.
@@ -32,6 +33,8 @@ async def refuse_unknown_query(request: Request) -> None:
 
     FastAPI would ignore a misspelled filter, and answer as if it had applied.
     """
+    if not request.scope["query_string"]:
+        return
     known = {"after", "limit", *_query_names(request.scope["route"].dependant)}
     if unknown := sorted(request.query_params.keys() - known):
         detail = f"Unknown query parameter. {suggest(unknown[0], sorted(known))}"
@@ -70,6 +73,31 @@ AfterNumber = Annotated[
 ]
 IdempotencyKey = Annotated[str | None, Header(min_length=1, max_length=255)]
 Limit = Annotated[int, Query(ge=1, le=10_000)]
+
+
+class WayToModel(NamedTuple):
+    """One of the two paths under which a model's routes lie."""
+
+    prefix: str
+    tag: str
+    suffix: str
+    """What the names of its routes end in."""
+    wanted: Callable[..., Any]
+    """The dependency that reads the path."""
+
+
+async def _of_job(job_id: Id) -> Wanted:
+    return Wanted("job", job_id)
+
+
+async def _of_name(name: ModelId) -> Wanted:
+    return Wanted("name", name)
+
+
+WAYS_TO_A_MODEL = (
+    WayToModel("/v1/jobs/{job_id}", "jobs", "", _of_job),
+    WayToModel("/v1/models/{name}", "models", "_by_name", _of_name),
+)
 
 
 def page(

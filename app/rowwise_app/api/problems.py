@@ -27,6 +27,7 @@ MEDIA_TYPE = "application/problem+json"
 _LONGEST = 20_000
 """The most characters of a fault's pointer or detail, either of which may quote the request."""
 _STATUS: Mapping[type[Exception], int] = {NotFound: 404, Conflict: 409, Busy: 429, Unavailable: 503}
+_SECONDS_TO_RETRY: Mapping[type[Exception], int] = {Busy: 30, Unavailable: 5}
 
 
 class FieldProblem(BaseModel):
@@ -96,14 +97,15 @@ def handle_errors(app: FastAPI) -> None:
     """Install the handlers that answer every kind of error with a problem document."""
 
     @app.exception_handler(Refusal)
-    def refused(_: Request, error: Refusal) -> Response:
+    async def refused(_: Request, error: Refusal) -> Response:
         if isinstance(error, Invalid):
             return _invalid(error.faults)
-        headers = {"Retry-After": "30"} if isinstance(error, Busy) else None
+        wait = _SECONDS_TO_RETRY.get(type(error))
+        headers = {"Retry-After": str(wait)} if wait else None
         return problem(_STATUS.get(type(error), 409), str(error), headers)
 
     @app.exception_handler(RequestValidationError)
-    def malformed(_: Request, error: RequestValidationError) -> Response:
+    async def malformed(_: Request, error: RequestValidationError) -> Response:
         return _invalid([_request_fault(each) for each in error.errors()[: MOST_FAULTS + 1]])
 
     @app.exception_handler(HTTPException)

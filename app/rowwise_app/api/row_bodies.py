@@ -1,4 +1,4 @@
-"""Takes the rows and candidates out of a request's body, without parsing them all at once.
+"""Takes the rows and other long lists out of a request's body, without parsing them all at once.
 
 As Python objects they could take forty times their size. So the API checks them one at a time, and
 keeps only their text for the predictor.
@@ -15,7 +15,12 @@ from rowwise_tasks.errors import Invalid
 
 MAX_ROWS = 100_000
 MAX_CANDIDATES = 1_000_000
-_LIMITS = {"rows": MAX_ROWS, "candidates": MAX_CANDIDATES}
+_LIMITS = {
+    "rows": MAX_ROWS,
+    "ids": MAX_ROWS,
+    "candidates": MAX_CANDIDATES,
+    "exclude": MAX_CANDIDATES,
+}
 _MOST_OTHER_CHARACTERS = 1 << 18
 _DECODER = json.JSONDecoder()
 
@@ -24,8 +29,7 @@ def split(body: io.BytesIO) -> tuple[bytes, dict[str, list[str]]]:
     """Split the long lists off a JSON body.
 
     Returns:
-        The body with `rows` and `candidates` emptied, and for each of those two that it has, the
-        JSON texts of its items.
+        The body with those lists emptied, and the JSON texts of each one's items.
     """
     body.seek(0)
     encoding = json.detect_encoding(body.read(4))
@@ -59,7 +63,10 @@ def _members(text: JsonText, lists: dict[str, list[str]]) -> Iterator[str]:
             lists.pop(key, None)
             member = f"{source}:{text.value()[1]}"
         if (remaining := remaining - len(member)) < 0:
-            detail = "Only `rows` and `candidates` may be long, and each must be a list."
+            detail = (
+                "Only `rows`, `ids`, `candidates` and `exclude` may be long, and each must be a "
+                "list."
+            )
             raise Invalid([Fault((str(key)[:100],), detail)])
         yield member
 

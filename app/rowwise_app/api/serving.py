@@ -1,19 +1,21 @@
-"""Routes that predict, recommend and evaluate with a model, given by its job or its name."""
+"""Routes that predict and recommend with a model, given by its job or its name."""
 
 import json
-from typing import Annotated, Any
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, Self
 
-from fastapi import APIRouter, BackgroundTasks, Depends, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, Field, StrictFloat
+from pydantic import BaseModel, Field, StrictFloat, model_validator
 
 from rowwise_app.api import views
-from rowwise_app.api.bodies import LimitedRoute
-from rowwise_app.api.jobs import queued
-from rowwise_app.api.parameters import Id, IdempotencyKey, ModelId, ThePredictor, TheService
+from rowwise_app.api.parameters import NO_NUL, WAYS_TO_A_MODEL, WayToModel
 from rowwise_app.api.row_bodies import MAX_CANDIDATES, MAX_ROWS
-from rowwise_tasks.config import Accelerator
-from rowwise_tasks.jobs import submission, trained
+from rowwise_app.api.usage import CountedRoute
+from rowwise_tasks.serving import sources
+from rowwise_tasks.serving.channel import Reply
+
+Length = Annotated[int, Field(ge=1, lt=2**63, strict=True)]
 
 
 class Rows(views.Request):
@@ -25,12 +27,23 @@ class Rows(views.Request):
     )
 
 
+class Rerank(views.Request):
+    """A second model, which puts the first one's best items in its own order."""
+
+    model: str = Field(pattern=NO_NUL, max_length=100, description="Its name, or its job's id.")
+    top: int = Field(
+        default=200,
+        ge=1,
+        le=10_000,
+        strict=True,
+        description="How many of the first model's items it gets for each row.",
+    )
+
+
 class Wanted(Rows):
     """A request for recommendations: the rows to list items for, and the options."""
 
-    k: int = Field(
-        default=10, ge=1, lt=2**63, strict=True, description="How many items to list for each row."
-    )
+    k: Length = Field(default=10, description="How many items to list for each row.")
     column: str | None = Field(
         default=None, description="The id column to list. By default, the one that rows lack."
     )
@@ -38,20 +51,36 @@ class Wanted(Rows):
     candidates: list[Any] | None = Field(
         default=None,
         max_length=MAX_CANDIDATES,
-        description="The ids to choose from. By default, all.",
+        description="The ids to choose from, or a list of them for each row. By default, all.",
     )
     rank_by: str | dict[str, StrictFloat] | None = Field(
         default=None,
         description="With several labels, the one to rank by, or weights for a sum of their "
         "predictions. By default, the label with the highest weight.",
     )
+    exclude: list[Any] | None = Field(
+        default=None, max_length=MAX_CANDIDATES, description="Ids never to list."
+    )
+    approximate: bool = Field(
+        default=False, description="Search an index, which is faster but may miss some items."
+    )
+    rerank: Rerank | None = Field(default=None, description="A second model to order the lists.")
+
+    @model_validator(mode="after")
+    def _enough_to_rerank(self) -> Self:
+        if self.rerank and self.rerank.top < self.k:
+            raise ValueError(f"rerank.top is {self.rerank.top}, which is less than k. Raise it")
+        return self
 
 
-class Evaluation(views.Request):
-    """A request to score a model on labelled rows."""
+class Items(views.Request):
+    """A request for the items that are most like some others."""
 
-    data: str | dict[str, Any] | list[Any] = Field(description="The rows, as a spec's `data.test`.")
-    accelerator: Accelerator | None = Field(default=None, description="By default, the job's.")
+    ids: list[Any] = Field(max_length=MAX_ROWS, description="The items to find others for.")
+    k: Length = Field(default=10, description="How many items to list for each.")
+    column: str | None = Field(
+        default=None, description="Their id column. By default, `data.item`."
+    )
 
 
 class Answer(BaseModel):
@@ -84,61 +113,76 @@ class Recommendations(Answer):
     user_column: str | None = Field(description="The column that names a user for `exclude_seen`.")
     unknown_candidates: int = Field(description="How many candidates the model does not know.")
     max_rows: int = Field(description="The most rows that a request with these options may have.")
+    index_recall: float | None = Field(
+        default=None,
+        description="With `approximate`, the share of exact top tens that the index finds.",
+    )
+    rerank_job_id: str | None = Field(
+        default=None,
+        description="With `rerank`, the job whose model gave the order and the scores.",
+    )
 
 
-def _of_job(job_id: Id) -> trained.Finder:
-    return trained.of_job(job_id)
+class SimilarItems(Answer):
+    """A list of items for each id, nearest first. Each score is a cosine."""
+
+    similar: list[list[Recommendation]]
+    column: str
 
 
-def _of_name(name: ModelId) -> trained.Finder:
-    return trained.of_name(name)
+def _response(request: Request, name: str, reply: Reply) -> Response:
+    """Answer with the predictor's parts as the list `name`.
+
+    They stay text, as a million entries would take twenty times the memory as objects.
+    """
+    (answer, parts), (model,) = reply, request.path_params.values()
+    request.app.state.usage.count_ids(model, sum(answer["unknown_ids"].values()), answer.pop("ids"))
+    start = f'{json.dumps(answer, separators=(",", ":"))[:-1]},"{name}":['
+    if len(parts) <= 1:
+        return Response(f"{start}{''.join(parts)}]}}", media_type="application/json")
+
+    async def pieces() -> AsyncIterator[str]:
+        for index, part in enumerate(parts):
+            yield ("," if index else start) + part
+        yield "]}"
+
+    return StreamingResponse(pieces(), media_type="application/json")
 
 
-def _routes(prefix: str, tag: str, finder: Any, suffix: str) -> APIRouter:
-    """Build the three routes under a prefix. `finder` is the dependency that locates the job."""
-    routes = APIRouter(prefix=prefix, tags=[tag], route_class=LimitedRoute)
-    find_job = Depends(finder)
+def _router(way: WayToModel) -> APIRouter:
+    router = APIRouter(prefix=way.prefix, tags=[way.tag], route_class=CountedRoute)
+    model = Depends(way.wanted)
 
-    @routes.post("/predict", name=f"predict{suffix}")
-    def predict(
-        predictor: ThePredictor,
-        find: Annotated[trained.Finder, find_job],
-        body: Rows,
-        request: Request,
-    ) -> Predictions:
+    @router.post("/predict", name=f"predict{way.suffix}", response_model=Predictions)
+    async def predict(
+        wanted: Annotated[sources.Wanted, model], body: Rows, request: Request
+    ) -> Response:
         """Score raw rows with the best checkpoint."""
-        return Predictions(**predictor.predict(find, request.state.lists["rows"]))
+        reply = await request.app.state.predictor.predict(wanted, request.state.lists)
+        return _response(request, "predictions", reply)
 
-    @routes.post("/recommend", name=f"recommend{suffix}", response_model=Recommendations)
-    def recommend(
-        predictor: ThePredictor,
-        find: Annotated[trained.Finder, find_job],
-        body: Wanted,
-        request: Request,
+    @router.post("/recommend", name=f"recommend{way.suffix}", response_model=Recommendations)
+    async def recommend(
+        wanted: Annotated[sources.Wanted, model], body: Wanted, request: Request
     ) -> Response:
         """List the `k` ids of a column that score highest for each row."""
-        answer = predictor.recommend(find, **dict(body) | request.state.lists)
+        answer, parts = await request.app.state.predictor.recommend(
+            wanted, body.model_dump(), request.state.lists
+        )
         answer["max_rows"] = min(answer["max_rows"], MAX_ROWS)
-        # A million entries would take twenty times the memory as objects, so they stay text.
-        lists = answer.pop("recommendations")
-        pieces = [f'{json.dumps(answer)[:-1]}, "recommendations": ', *lists, "}"]
-        return StreamingResponse(iter(pieces), media_type="application/json")
+        return _response(request, "recommendations", (answer, parts))
 
-    @routes.post("/evaluate", name=f"evaluate{suffix}", status_code=202)
-    def evaluate(
-        service: TheService,
-        find: Annotated[trained.Finder, find_job],
-        body: Evaluation,
-        request: Request,
-        later: BackgroundTasks,
-        idempotency_key: IdempotencyKey = None,
-    ) -> views.Job:
-        """Queue a job whose `test_metrics` score the best checkpoint on other rows."""
-        asked = dict(body) | request.path_params
-        return queued(service, submission.evaluate(service, find, asked, idempotency_key), later)
+    @router.post("/similar", name=f"similar{way.suffix}", response_model=SimilarItems)
+    async def similar(
+        wanted: Annotated[sources.Wanted, model], body: Items, request: Request
+    ) -> Response:
+        """List the `k` items whose vectors are nearest to each given item's."""
+        reply = await request.app.state.predictor.similar(
+            wanted, body.model_dump(), request.state.lists
+        )
+        return _response(request, "similar", reply)
 
-    return routes
+    return router
 
 
-by_job = _routes("/v1/jobs/{job_id}", "jobs", _of_job, "")
-by_name = _routes("/v1/models/{name}", "models", _of_name, "_by_name")
+by_job, by_name = map(_router, WAYS_TO_A_MODEL)

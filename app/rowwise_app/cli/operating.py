@@ -2,15 +2,18 @@
 
 import json
 import logging
+import re
 import signal
 from contextlib import suppress
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rowwise_app.cli import connecting
 from rowwise_app.client.progress import say
+from rowwise_tasks.errors import Refusal
 
 DeviceOption = Annotated[
     str | None, typer.Option(help="The one device to use, such as 1. By default, all.")
@@ -40,18 +43,49 @@ def serve(
         int, typer.Option(min=0, max=65535, help="The port. 0 takes a free one.")
     ] = 8000,
     workers: Annotated[
-        int, typer.Option(min=0, help="How many cpu workers to start. 0 runs the API alone.")
-    ] = 1,
+        int | None,
+        typer.Option(
+            min=0, help="How many cpu workers to start. By default 1, and 0 runs the API alone."
+        ),
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]FILE",
+            help="Serve only this downloaded model, with no database or worker. Its name is by "
+            "default the file's, less the extension. Repeat it for several.",
+        ),
+    ] = None,
 ) -> None:
-    """Run the API, the dashboard and local workers."""
+    """Run the API, the dashboard and local workers, or serve model files."""
     from rowwise_app import server
 
+    if model and workers:
+        raise Refusal("A server of model files trains nothing. Remove --workers, or --model.")
     logging.basicConfig(format="%(levelname)s: %(message)s")
     logging.getLogger("rowwise_app").setLevel(logging.INFO)
     # Uvicorn raises the signal again once it has stopped, and the workers must still be waited for.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        server.serve(connecting.settings(), host, port, workers)
+        if model:
+            server.serve_files(connecting.settings(), host, port, _files_by_name(model))
+        else:
+            server.serve(connecting.settings(), host, port, 1 if workers is None else workers)
+
+
+def _files_by_name(given: list[str]) -> dict[str, Path]:
+    """Read the `--model` flags."""
+    files: dict[str, Path] = {}
+    for text in given:
+        name, has_name, rest = text.partition("=")
+        if not has_name or Path(text).is_file():
+            name, rest = Path(text).stem, text
+        if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+            raise Refusal(f"{name!r} cannot be a model's name. Give one, as in --model shop=FILE.")
+        if name in files:
+            raise Refusal(f"Two files would be named {name!r}. Name them, as in --model shop=FILE.")
+        files[name] = Path(rest).expanduser()
+    return files
 
 
 def worker(

@@ -18,6 +18,9 @@ from rowwise_app.client.progress import say
 from rowwise_tasks.errors import Refusal
 
 _JUDGED_BY = "task", "label", "labels", "positive_label", "weight_column", "group_column"
+ItemColumn = Annotated[
+    str | None, typer.Option(help="The items' id column. By default, the spec's data.item.")
+]
 
 
 @flags.with_format_flags
@@ -71,6 +74,29 @@ def recommend(
             help="Of several labels, one to rank by. Repeat it for a weighted sum.",
         ),
     ] = None,
+    candidates_column: Annotated[
+        str | None, typer.Option(help="A column with each row's own candidates, as in a|b|c.")
+    ] = None,
+    exclude: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            dir_okay=False,
+            help="A file of ids never to list, like that of --candidates.",
+        ),
+    ] = None,
+    approximate: Annotated[
+        bool,
+        typer.Option("--approximate", help="Search an index, which is faster but may miss items."),
+    ] = False,
+    rerank: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A second model, to order the first one's best."),
+    ] = None,
+    rerank_top: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many items the second model gets. By default 200."),
+    ] = None,
     output: flags.Output = None,
     as_json: flags.AsJson = False,
     *,
@@ -79,15 +105,81 @@ def recommend(
     """Write the best items for each row of a file of users, as CSV with a line for each item."""
     from rowwise_app.cli import csv_output, local_files, scoring
 
-    if output and output.is_file() and any(map(output.samefile, (file, candidates or file))):
+    if (
+        output
+        and output.is_file()
+        and any(map(output.samefile, filter(None, (file, candidates, exclude))))
+    ):
         raise Refusal(f"The lists would replace {output}, which is read. Give another --output.")
-    options = scoring.RecommendOptions(k, column, exclude_seen, candidates, _weights(rank_by))
+    if candidates and candidates_column:
+        raise Refusal("Give --candidates or --candidates-column, and not both.")
+    if rerank_top and not rerank:
+        raise Refusal("--rerank-top needs --rerank.")
+    options = scoring.RecommendOptions(
+        k,
+        column,
+        exclude_seen,
+        candidates,
+        _weights(rank_by),
+        exclude,
+        approximate,
+        candidates_column,
+    )
     with (
         connect() as client,
         local_files.in_terms_of_flags(),
         csv_output.writing(output, as_json) as out,
     ):
+        if rerank:
+            options = options._replace(reranker=_job(client, rerank), rerank_top=rerank_top or 200)
         scoring.recommend(client, _job(client, job_id), file, file_format, options, out)
+
+
+def similar(
+    job_id: flags.JobId,
+    ids: Annotated[list[str], typer.Argument(help="The items to find others for.")],
+    k: Annotated[int, typer.Option("-k", "--k", min=1, help="The length of a list.")] = 10,
+    column: ItemColumn = None,
+    output: flags.Output = None,
+    as_json: flags.AsJson = False,
+) -> None:
+    """Write the items that are most like some others, as CSV with a line for each."""
+    from rowwise_app.cli import csv_output
+
+    with connect() as client, csv_output.writing(output, as_json) as out:
+        answer = client.similar(_job(client, job_id)["id"], ids, k, column)
+        for id_, found in zip(ids, answer["similar"], strict=True):
+            lines = ((id_, rank, x["id"], x["score"]) for rank, x in enumerate(found, 1))
+            out.write(["id", "rank", "similar", "score"], lines)
+            if not found and answer["unknown_ids"]:
+                say(f"Warning: the model does not know {id_!r}.")
+
+
+@flags.with_format_flags
+def vectors(
+    job_id: flags.JobId,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The Parquet file to write.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            exists=True, help="A file of users, as for recommend. By default, all items."
+        ),
+    ] = None,
+    column: ItemColumn = None,
+    as_json: flags.AsJson = False,
+    *,
+    file_format: Json,
+) -> None:
+    """Write the vectors by which a model ranks, of its items or of some users, for an index."""
+    from rowwise_app.cli import local_files, vector_files
+
+    if file and output.is_file() and output.samefile(file):
+        raise Refusal(f"The vectors would replace {output}, which is read. Give another --output.")
+    with connect() as client, local_files.in_terms_of_flags(), outputs.writing(output) as out:
+        count = vector_files.write(client, _job(client, job_id), column, file, file_format, out)
+    reports.show(
+        {"path": str(output), "vectors": count}, as_json, [f"Wrote {count:,} vectors to {output}."]
+    )
 
 
 @flags.with_format_flags
@@ -203,4 +295,4 @@ def _job(client: Client, job_or_name: str) -> Job:
     return job
 
 
-COMMANDS = predict, recommend, evaluate, download, model
+COMMANDS = predict, recommend, similar, vectors, evaluate, download, model

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,20 +27,26 @@ from rowwise_tasks.errors import Refusal
 from rowwise_tasks.spec.data import Format, NotationSpec
 from rowwise_tasks.spec.job import JobSpec
 
-_ROWS_PER_REQUEST = 20_000
+_ROWS_PER_REQUEST, _ROWS_WITH_CANDIDATES = 20_000, 100
 
 Records = Iterator[tuple[Json, tuple[Any, ...]]]
 """For each row, its values as a request takes them, and its cells as the file has them."""
 
 
 class RecommendOptions(NamedTuple):
-    """The options of `Client.recommend`, with the candidates in a file."""
+    """The options of `Client.recommend`, with lists of ids in files."""
 
     k: int = 10
     column: str | None = None
     exclude_seen: bool = True
     candidates: Path | None = None
     rank_by: dict[str, float] | None = None
+    exclude: Path | None = None
+    approximate: bool = False
+    candidates_column: str | None = None
+    """The column that has each row's own candidates."""
+    reranker: Job | None = None
+    rerank_top: int = 200
 
 
 def score(client: Client, job: Job, path: Path, flags: Json, sheet: Sheet) -> None:
@@ -67,28 +73,29 @@ def recommend(
 
     The first request has one row, since its answer says how many a request may have.
     """
-    spec, unknown, count, size = JobSpec.model_validate(job["spec"]), Counter[str](), 0, 1
-    inputs, column = _inputs(spec), options.column
-    # A file of users lacks some of the training files' columns, so their names do not fit it.
-    for file, records in _reading(client, job["id"], spec, path, {"columns": None} | flags, inputs):
-        column = _column(file, inputs, column, spec.data.item)
-        item_columns = {
-            column,
-            *((spec.data.item_features or ()) if column == spec.data.item else ()),
-        }
-        headings = _headings(file, "rank", column, "score")
-        users = records(_given(file, spec, inputs.among(inputs.names - item_columns)))
-        candidates = _candidates(options.candidates, column) if options.candidates else None
+    unknown, count, size, lacking, recall = Counter[str](), 0, 1, 0, None
+    second, column = options.reranker, options.column
+    rerank = second and {"model": second["id"], "top": options.rerank_top}
+    for file, column, users in users_in(client, job, path, flags, options.column, second):
+        headings, own = (
+            _headings(file, "rank", column, "score"),
+            _position(file, options.candidates_column),
+        )
+        shared, exclude = (
+            _ids_in(x, column) if x else None for x in (options.candidates, options.exclude)
+        )
         while batch := list(islice(users, size)):
-            rows = [row for row, _ in batch]
             answer = client.recommend(
                 job["id"],
-                rows,
+                [row for row, _ in batch],
                 options.k,
                 column,
                 options.exclude_seen,
-                candidates,
+                shared if own is None else [_split(given[own]) for _, given in batch],
                 options.rank_by,
+                exclude,
+                options.approximate,
+                rerank,
             )
             lines = (
                 (*given, rank, each["id"], each["score"])
@@ -96,11 +103,62 @@ def recommend(
                 for rank, each in enumerate(items, 1)
             )
             sheet.write(headings, lines)
-            if answer["unknown_candidates"] and not count:
-                say(f"Warning: the model lacks {answer['unknown_candidates']:,} of the candidates.")
+            lacking = answer["unknown_candidates"] + (0 if shared else lacking)
             unknown.update(answer["unknown_ids"])
-            count, size = count + len(batch), min(_ROWS_PER_REQUEST, answer["max_rows"])
+            most = _ROWS_PER_REQUEST if own is None else _ROWS_WITH_CANDIDATES
+            count, size = count + len(batch), min(most, answer["max_rows"])
+            recall = answer.get("index_recall")
+    if lacking:
+        say(f"Warning: the model lacks {lacking:,} of the candidates.")
+    if recall is not None:
+        say(f"The index finds {recall:.1%} of the exact top ten.")
     say(f"Listed {column!r} for {count:,} rows.{_unknown_ids_note(unknown)}")
+
+
+def users_in(
+    client: Client, job: Job, path: Path, flags: Json, column: str | None, second: Job | None = None
+) -> Iterator[tuple[DataFile, str, Records]]:
+    """Yield each file of users, the column to recommend, and what the jobs read of its records."""
+    spec, *others = (JobSpec.model_validate(each["spec"]) for each in filter(None, (job, second)))
+    inputs = _inputs(spec)
+    # A file of users lacks some of the training files' columns, so their names do not fit it.
+    for file, records in _reading(client, job["id"], spec, path, {"columns": None} | flags, inputs):
+        column = _column(file, inputs, column, spec.data.item)
+        yield (
+            file,
+            column,
+            records(reduce(_union, (_of_users(file, x, column) for x in (spec, *others)))),
+        )
+
+
+def _of_users(file: DataFile, spec: JobSpec, column: str) -> Columns:
+    """Return the columns to read from a file of users, for recommending `column`."""
+    inputs, of_item = (
+        _inputs(spec),
+        (spec.data.item_features or ()) if column == spec.data.item else (),
+    )
+    return _given(file, spec, inputs.among(inputs.names - {column, *of_item}))
+
+
+def _union(one: Columns, other: Columns) -> Columns:
+    return replace(
+        one,
+        ids=tuple(dict.fromkeys(one.ids + other.ids)),
+        numeric=tuple(dict.fromkeys(one.numeric + other.numeric)),
+        multi={**other.multi, **one.multi},
+        calendar=one.calendar + other.calendar,
+        user=one.user or other.user,
+    )
+
+
+def _position(file: DataFile, column: str | None) -> int | None:
+    if column is not None and not file.positions(column):
+        raise Refusal(f"{file.name} has no column {column!r} to take the candidates from.")
+    return None if column is None else file.positions(column)[0]
+
+
+def _split(cell: str | None) -> list[str]:
+    return [id_ for id_ in (cell or "").split("|") if id_.strip()]
 
 
 def _inputs(spec: JobSpec) -> Columns:
@@ -167,7 +225,7 @@ def _column(file: DataFile, inputs: Columns, wanted: str | None, item: str | Non
     )
 
 
-def _candidates(path: Path, column: str) -> list[str]:
+def _ids_in(path: Path, column: str) -> list[str]:
     ids = Columns((column,), ())
     with opened(sources_of(path)[0], Format(), ids.names) as file:
         if not file.positions(column):

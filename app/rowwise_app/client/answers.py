@@ -4,7 +4,7 @@ A newer service may add keys. Times are ISO 8601 strings. The service's `/docs` 
 fields.
 """
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
 Metrics = dict[str, float]
@@ -160,6 +160,17 @@ class Recommendations(TypedDict):
     unknown_ids: dict[str, int]
     unknown_candidates: int
     max_rows: int
+    index_recall: NotRequired[float]
+    rerank_job_id: NotRequired[str]
+
+
+class SimilarItems(TypedDict):
+    """A list of items for each id, nearest first. Each score is a cosine."""
+
+    similar: list[list[Recommendation]]
+    job_id: str
+    column: str
+    unknown_ids: dict[str, int]
 
 
 class Trial(TypedDict):

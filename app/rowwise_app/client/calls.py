@@ -406,6 +406,9 @@ class Client:
         exclude_seen: bool = True,
         candidates: Iterable[Any] | None = None,
         rank_by: str | dict[str, float] | None = None,
+        exclude: Iterable[Any] | None = None,
+        approximate: bool = False,
+        rerank: str | Json | None = None,
     ) -> answers.Recommendations:
         """List the `k` items with the highest scores for each row.
 
@@ -416,9 +419,15 @@ class Client:
             k: The length of each list.
             column: The id column to recommend from. By default the one that the rows lack.
             exclude_seen: Whether to leave out the items that the user had in the training rows.
-            candidates: The ids to choose from. By default all that the model knows.
+            candidates: The ids to choose from, or a list of them for each row. By default all that
+                the model knows.
             rank_by: For a model with several labels, the label to rank by, or weights for a sum of
                 their predictions. By default the label with the highest weight.
+            exclude: Ids never to list.
+            approximate: Whether to search an index, which is much faster for a large catalog. The
+                answer's `index_recall` says how much of the exact lists it finds.
+            rerank: The name of a second model, which orders this one's best 200 items. For another
+                number, give `{"model": name, "top": 500}`.
 
         Returns:
             An answer whose `recommendations` hold a list of `id` and `score` for each row, best
@@ -431,8 +440,33 @@ class Client:
         """
         body = {"rows": _rows(rows), "k": k, "column": column, "exclude_seen": exclude_seen}
         body["candidates"] = None if candidates is None else _list(candidates)
-        body |= {} if rank_by is None else {"rank_by": rank_by}
+        newer = {  # An older service would refuse these, so they are sent only if they are set.
+            "rank_by": rank_by,
+            "exclude": None if exclude is None else _list(exclude),
+            "approximate": approximate or None,
+            "rerank": {"model": rerank} if isinstance(rerank, str) else rerank,
+        }
+        body |= {name: value for name, value in newer.items() if value is not None}
         return self._transport.call("POST", _of_model(job_id, "recommend"), json=body)
+
+    def similar(
+        self, job_id: str, ids: Iterable[Any], k: int = 10, column: str | None = None
+    ) -> answers.SimilarItems:
+        """List the `k` items that are most like each of some items.
+
+        Args:
+            job_id: A job's id, or a model's name.
+            ids: The items. One that the model does not know gets an empty list.
+            k: The length of each list.
+            column: The items' id column. By default the spec's `data.item`.
+
+        Example:
+            >>> answer = client.similar(job["id"], ["i1"], k=3, column="item")
+            >>> len(answer["similar"][0])
+            3
+        """
+        body = {"ids": _list(ids), "k": k, "column": column}
+        return self._transport.call("POST", _of_model(job_id, "similar"), json=body)
 
     def evaluate(self, job_id: str, data: Any, idempotency_key: str | None = None) -> Job:
         """Queue a job that scores a model on other data, and reports it as `test_metrics`.

@@ -5,7 +5,8 @@ This is a stored format: see `docs/architecture.md` before changing it.
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
@@ -82,8 +83,7 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
         path: The file, as `rowwise download` or `Client.download` wrote it.
 
     Returns:
-        A `TrainedModel`, with the methods `predict`, `recommend`, `export_vectors` and
-        `export_saved_model`.
+        A `TrainedModel`, which predicts, recommends, and exports its vectors or a SavedModel.
 
     Raises:
         ValueError: If the file is damaged or comes from a newer release, or if its model family
@@ -97,6 +97,28 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
         >>> model.predict([{"user": "001", "item": "i2", "age": 1041}])
         [3.73...]
     """
+    with _opened(path) as (archive, index):
+        fitted, weights = (_arrays(archive, index, group) for group in ("encoder", "weights"))
+        catalog = Catalog()
+        if "catalog" in index:  # Format 1 has none.
+            catalog = Catalog.from_arrays(_arrays(archive, index, "catalog").__getitem__)
+    encoder = Encoder.from_arrays(fitted.__getitem__)
+    family = family_named(index["family"])(**index["arguments"])
+    heads = {label: Head(*head) for label, head in (index.get("heads") or {}).items()}
+    task = SeveralLabels(heads) if heads else TASKS[index["task"]]
+    architecture = encoder.architecture(family, task, index["widths"])
+    calibration = Calibration(*index.get("calibration", ()))
+    return TrainedModel(architecture, encoder, weights, catalog, calibration=calibration)
+
+
+def job_of(path: str | os.PathLike[str]) -> str:
+    """Return the id of the job that a model file came from, or raise `ValueError`."""
+    with _opened(path) as (_, index):
+        return index["origin"]["job"]
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[ZipFile, dict[str, Any]]]:
     try:
         with ZipFile(path) as archive:
             index = json.loads(archive.read(_INDEX))
@@ -105,19 +127,9 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
                     f"{path} has format {index['format_version']}, and this release reads up to "
                     f"{FORMAT_VERSION}. Upgrade Rowwise."
                 )
-            fitted, weights = (_arrays(archive, index, group) for group in ("encoder", "weights"))
-            catalog = Catalog()
-            if "catalog" in index:  # Format 1 has none.
-                catalog = Catalog.from_arrays(_arrays(archive, index, "catalog").__getitem__)
+            yield archive, index
     except (BadZipFile, KeyError, EOFError) as error:
         raise ValueError(f"{path} is not a Rowwise model file, or is damaged: {error}") from None
-    encoder = Encoder.from_arrays(fitted.__getitem__)
-    family = family_named(index["family"])(**index["arguments"])
-    heads = {label: Head(*head) for label, head in (index.get("heads") or {}).items()}
-    task = SeveralLabels(heads) if heads else TASKS[index["task"]]
-    architecture = encoder.architecture(family, task, index["widths"])
-    calibration = Calibration(*index.get("calibration", ()))
-    return TrainedModel(architecture, encoder, weights, catalog, calibration=calibration)
 
 
 def _arrays(archive: ZipFile, index: dict[str, Any], group: str) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.numbering import Numbering
 from rowwise.families.base import Side, Tower
 from rowwise.inference.catalog import Items
+from rowwise.inference.index import ApproximateIndex
 from rowwise.inference.scorer import Scorer, SideInputs
 
 _SCORES_AT_ONCE = 1 << 23
@@ -94,6 +95,44 @@ class Ranker:
             positions = top_unseen(scores, rows, excluded, k)
             yield positions, scores[positions].astype(np.float64) + offset
 
+    def rank_by_index(
+        self, index: ApproximateIndex, queries: EncodedRows, k: int, seen: Iterable[Array]
+    ) -> Iterator[tuple[Array, Array]]:
+        """Yield the same as `rank`, from an index of `item_vectors`."""
+        users = self._users(queries)
+        for vector, offset, excluded in zip(_with_ones(users), users.offsets, seen, strict=False):
+            positions, scores = index.search(vector, k, positions_of(excluded, self.rows))
+            yield positions, scores.astype(np.float64) + offset
+
+    def nearest(self, row: int, k: int) -> tuple[Array, Array]:
+        """Return the positions of the k items most like the one in a table row, and the cosines."""
+        vectors, norms = self._directions
+        (own,) = positions_of(np.array([row], np.int32), self.rows)
+        cosines = np.clip(vectors @ (vectors[own] / norms[own]) / norms, -1, 1)
+        cosines[own] = -np.inf
+        positions = top(cosines, k)
+        return positions, cosines[positions]
+
+    def user_vectors(self, queries: EncodedRows) -> Array:
+        """Return the queries' vectors, each with a last 1 that picks up an item's offset."""
+        return _with_ones(self._users(queries))
+
+    def item_vectors(self, rows: Array | None = None) -> Array:
+        """Return the vectors of all items, or of some table rows, each ending in its offset."""
+        return np.hstack(self._all_items if rows is None else self._items(rows))
+
+    @property
+    def query_side(self) -> Side:
+        """The inputs that a user's vector is made from. It needs `is_dot_product`."""
+        assert self._towers
+        return self._towers[0]
+
+    @property
+    def nbytes(self) -> int:
+        """The memory of the vectors that have been computed and kept so far."""
+        kept = (x for name in ("_all_items", "_directions") for x in vars(self).get(name, ()))
+        return sum({id(array): array.nbytes for array in kept}.values())
+
     def towers(self, queries: EncodedRows) -> tuple[Tower, Tower]:
         """Return the towers of the queries and of all items. It needs `is_dot_product`."""
         return self._users(queries), self._all_items
@@ -115,9 +154,17 @@ class Ranker:
     def _all_items(self) -> Tower:
         return self._items(self.rows)
 
+    @cached_property
+    def _directions(self) -> tuple[Array, Array]:
+        """The vectors by which items are compared, and their norms."""
+        if self._towers:
+            vectors = self._all_items.vectors
+        else:
+            vectors = self._model.table("embeddings", self._sides[1].features[0])[self.rows]
+        return vectors, np.maximum(np.linalg.norm(vectors, axis=1), 1e-30)
+
     def _users(self, queries: EncodedRows) -> Tower:
-        assert self._towers
-        side = self._towers[0]
+        side = self.query_side
         return self._tower(
             side, lambda x: self._query_inputs(queries, side, x), np.arange(len(queries))
         )
@@ -190,3 +237,7 @@ class Ranker:
 
 def _in_order(positions: Sequence[int], values: Sequence[Array]) -> list[Array]:
     return [values[index] for index in np.argsort(positions)]
+
+
+def _with_ones(users: Tower) -> Array:
+    return np.hstack([users.vectors, np.ones_like(users.offsets)])

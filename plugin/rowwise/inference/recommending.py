@@ -1,27 +1,27 @@
 """Turns raw rows and a request's options into lists of recommended ids."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
-from numbers import Integral
+from itertools import chain, repeat
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from rowwise.arrays import Array
 from rowwise.encoding.encoded_rows import EncodedRows
-from rowwise.encoding.encoder import Encoder
 from rowwise.encoding.frames import Row
-from rowwise.encoding.numbering import Numbering
-from rowwise.encoding.roles import column_to_recommend, why_not_recommendable
-from rowwise.encoding.spelling import spellings
 from rowwise.families.several_labels import SeveralLabels
 from rowwise.families.signature import HISTORY
 from rowwise.families.tasks import BINARY
+from rowwise.inference.candidates import Candidates, ItemIds
 from rowwise.inference.completion import Completer, history_in
-from rowwise.inference.ranking import Ranker
+from rowwise.inference.index import ApproximateIndex
+from rowwise.inference.options import BadOption, check_k
+from rowwise.inference.ranking import Ranker, positions_of
+from rowwise.inference.sample_rows import sample_rows
 from rowwise.inference.scorer import Scorer
 from rowwise.settings.checks import number, suggest
 
+_NO_ROWS = np.empty(0, np.int32)
 MOST_IN_BATCHES = 1_000_000
 """The most candidates for a model whose score is not a dot product."""
 
@@ -36,45 +36,31 @@ class Recommendation(TypedDict):
     score: float
 
 
-class BadOption(ValueError):
-    """An option of a request for recommendations is wrong. `path` names it."""
+class ItemVectors(NamedTuple):
+    """The items that a model can recommend, and the vectors by which it ranks them."""
 
-    def __init__(self, path: tuple[str | int, ...], detail: str) -> None:
-        super().__init__(f"{'/'.join(map(str, path))}: {detail}")
-        self.path, self.detail = path, detail
-
-
-class Candidates(NamedTuple):
-    """The ids that a request lets the model choose from."""
-
-    rows: Array
-    """The table rows of the ids that the model knows, sorted."""
-    texts: list[str]
-    """The id of each of those rows."""
-    unknown: int
-    """How many of the given ids the model cannot recommend."""
+    ids: list[str]
+    vectors: Array
+    """One float32 row for each id."""
 
 
-def column_for(encoder: Encoder, rows: Sequence[Row], column: str | None) -> str:
-    """Return the column to recommend: `column` if given, or else the one that the rows lack."""
-    choices, roles = encoder.single_valued, encoder.roles
-    if column is not None:
-        if detail := why_not_recommendable(column, choices):
-            raise BadOption(("column",), detail)
-        return column
-    lacking = [name for name in choices if not any(name in row for row in rows)]
-    if inferred := column_to_recommend(lacking, roles.item if roles else None):
-        return inferred
-    if lacking and not rows:
-        return lacking[0]
-    if not lacking:
-        detail = "The rows have every id column. Leave out the one to recommend, or set column."
-        raise BadOption(("column",), f"{detail} {suggest('', choices)}")
-    raise BadOption(
-        ("column",),
-        f"The rows lack {' and '.join(map(repr, lacking))}. Give all but the one to recommend. If "
-        "some describe the item, train with data.user, data.item and data.item_features.",
-    )
+class Choice(NamedTuple):
+    """How a request's lists are chosen."""
+
+    k: int = 10
+    exclude_seen: bool = True
+    candidates: Candidates | list[Candidates] | None = None
+    """The items to choose from: the same for all rows, or one set for each. None means all."""
+    excluded: Array = _NO_ROWS
+    """The table rows never to list."""
+    rank_by: RankBy = None
+    approximate: bool = False
+
+    @property
+    def candidate_sets(self) -> list[Candidates]:
+        """Each set of candidates that the request names."""
+        given = self.candidates
+        return given if isinstance(given, list) else [given] if given else []
 
 
 class Recommender:
@@ -84,10 +70,12 @@ class Recommender:
         catalog = model.catalog
         self._completer = Completer(model.encoder, catalog)
         self._model, self._catalog, self._encoder = model, catalog, model.encoder
-        self.roles, self._known = model.encoder.roles_for(column), model.encoder.known_in(column)
+        self.roles = model.encoder.roles_for(column)
         if histories := catalog.histories.get(column):
             self.roles = self.roles._replace(user=histories.column)
         self.ranker = Ranker(model, column, catalog.items.get(column))
+        self.ids = ItemIds(model.encoder, column, self.ranker.rows)
+        self.index: ApproximateIndex | None = None
 
     @property
     def lacks_histories(self) -> bool:
@@ -107,33 +95,33 @@ class Recommender:
         )
         return self._completer.encode([{**row, **blanks} for row in rows])
 
-    def unknown_ids(self, queries: EncodedRows) -> dict[str, int]:
-        """Return the count of unknown ids in each of the queries' columns that has any."""
-        own, counts = (
-            (self.roles.item, *self.roles.item_features),
-            self._encoder.unknown_ids(queries.ids),
-        )
-        return {name: count for name, (count, _) in counts.items() if count and name not in own}
+    def id_counts(self, queries: EncodedRows) -> dict[str, tuple[int, int]]:
+        """Return the number of unknown ids, and of all ids, in each of the queries' own columns."""
+        own = self.roles.item, *self.roles.item_features
+        return {
+            x: counts
+            for x, counts in self._encoder.unknown_ids(queries.ids).items()
+            if x not in own
+        }
 
-    def candidates(self, given: Iterable[Any] | None) -> Candidates | None:
-        """Return the given ids that the model knows, each once.
+    def candidates(
+        self, given: Iterable[Any] | None, rows: int
+    ) -> Candidates | list[Candidates] | None:
+        """Read the option `candidates`: ids, a list of ids for each of the rows, or None for all.
 
-        None stands for all items. It raises `BadOption` if the model cannot rank that set.
+        It raises `BadOption` if the model cannot rank that set.
         """
-        chosen = None if given is None else self._known_among(given)
-        if chosen is None and self._is_hashed:
-            raise BadOption(
-                ("candidates",),
-                f"The ids of {self.roles.item!r} are hashed, so the model does not have their "
-                "texts. List the candidates.",
-            )
-        if chosen is None and self.lacks_items:
-            raise BadOption(
-                ("candidates",),
-                f"{self.roles.item!r} shares its table, and the model does not know which ids are "
-                "its own. List the candidates, or download the model with histories.",
-            )
-        count = len((chosen or self.ranker).rows)
+        chosen: Candidates | list[Candidates] | None = None
+        if given is None:
+            self._require_ids("candidates", "List the candidates")
+        elif isinstance(given, str | bytes) or not _has_lists(given := list(given)):
+            chosen = self.ids.among(given, "candidates")
+        elif len(given) == rows and all(_has_lists([each]) for each in given):
+            chosen = [self.ids.among(each, "candidates", at) for at, each in enumerate(given)]
+        else:
+            detail = f"Give ids, or one list of ids for each of the {rows:,} rows."
+            raise BadOption(("candidates",), detail)
+        count = self.most_candidates(Choice(candidates=chosen))
         if count > MOST_IN_BATCHES and not self.ranker.is_dot_product:
             raise BadOption(
                 ("candidates",),
@@ -142,32 +130,69 @@ class Recommender:
             )
         return chosen
 
-    def lists(
-        self,
-        rows: Sequence[Row],
-        queries: EncodedRows,
-        k: int,
-        exclude_seen: bool,
-        candidates: Candidates | None,
-        rank_by: RankBy = None,
-    ) -> list[list[Recommendation]]:
-        """Return the k best ids for each row. `queries` is the result of `encode(rows)`."""
-        if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
-            raise BadOption(("k",), f"k must be a whole number of 1 or more, not {k!r}.")
-        seen: Iterable[Array] = (
-            self._seen(rows, queries) if exclude_seen else repeat(np.empty(0, np.int32))
+    def most_candidates(self, choice: Choice) -> int:
+        """Return the most items that one list is chosen from."""
+        return max(
+            (len(each.rows) for each in choice.candidate_sets), default=len(self.ranker.rows)
         )
-        results, weights = [], self._label_weights(rank_by)
-        ranked = self.ranker.rank(queries, k, seen, candidates and candidates.rows, weights)
-        for positions, scores in ranked:
-            if candidates:
-                ids = [candidates.texts[position] for position in positions]
-            else:
-                ids = list(map(self._text_of, self.ranker.rows[positions].tolist()))
+
+    def lists(
+        self, rows: Sequence[Row], queries: EncodedRows, choice: Choice
+    ) -> Iterator[list[Recommendation]]:
+        """Yield the best ids for each row. `queries` is the result of `encode(rows)`."""
+        check_k(k := choice.k)
+        own = self._seen(rows, queries) if choice.exclude_seen else repeat(_NO_ROWS)
+        seen = (np.concatenate([each, choice.excluded]) for each in own)
+        weights, given = self._label_weights(choice.rank_by), choice.candidates
+        if choice.approximate:
+            if given is not None:
+                detail = "Candidates are always ranked exactly. Remove them, or approximate."
+                raise BadOption(("approximate",), detail)
+            ranked = self.ranker.rank_by_index(self.built_index(), queries, k, seen)
+        elif isinstance(given, list):
+            ranked = chain.from_iterable(
+                self.ranker.rank(queries.take(np.array([at])), k, [left_out], each.rows, weights)
+                for at, (each, left_out) in enumerate(zip(given, seen, strict=False))
+            )
+        else:
+            ranked = self.ranker.rank(queries, k, seen, given and given.rows, weights)
+        sets = given if isinstance(given, list) else repeat(given)
+        for (positions, scores), among in zip(ranked, sets, strict=False):
             shown = self._model.predicted(scores) if weights is None else scores
-            pairs = zip(ids, shown.tolist(), strict=True)
-            results.append([Recommendation(id=id_, score=score) for id_, score in pairs])
-        return results
+            yield self._listed(positions, shown, among)
+
+    def similar(self, rows: Array, k: int) -> Iterator[list[Recommendation]]:
+        """Yield the items nearest to each of those in some table rows. Row 0 gets none."""
+        check_k(k)
+        self._require_ids("column", "Choose another column")
+        for row in rows:
+            yield self._listed(*self.ranker.nearest(row, k)) if row else []
+
+    def user_vectors(self, queries: EncodedRows) -> Array:
+        """Return the vectors whose products with `item_vectors` give each query's ranking."""
+        self._require_vectors("column")
+        return self.ranker.user_vectors(queries)
+
+    def item_vectors(self, given: Iterable[Any] | None = None) -> ItemVectors:
+        """Return the vectors of all items, or of the given ids that the model knows."""
+        self._require_vectors("column")
+        if given is not None:
+            chosen = self.ids.among(given, "candidates")
+            return ItemVectors(chosen.texts, self.ranker.item_vectors(chosen.rows))
+        self._require_ids("candidates", "List the candidates")
+        return ItemVectors(self.ids.texts(self.ranker.rows), self.ranker.item_vectors())
+
+    def built_index(self) -> ApproximateIndex:
+        """Return the approximate index, which the first call builds."""
+        if self.index is None:
+            self._require_vectors("approximate")
+            self._require_ids("approximate", "List candidates instead")
+            queries = self.encode(rows := sample_rows(self._model, self.roles))
+            seen = [positions_of(each, self.ranker.rows) for each in self._seen(rows, queries)]
+            self.index = ApproximateIndex(
+                self.ranker.item_vectors(), self.user_vectors(queries), seen
+            )
+        return self.index
 
     def needs_histories(self, rows: Sequence[Row]) -> bool:
         """Return whether leaving out seen items takes histories that the model lacks."""
@@ -188,9 +213,7 @@ class Recommender:
             self._completer.users(rows, histories.users, histories.column) if histories else None
         )
         for index, row in enumerate(rows):
-            seen = [
-                histories.at(users[index]) if histories and users is not None else np.empty(0, int)
-            ]
+            seen = [histories.at(users[index]) if histories and users is not None else _NO_ROWS]
             if self._brings_history(row):  # All of it, though the model reads only the latest.
                 seen.append(
                     np.array(self._encoder.rows_in({HISTORY: history_in(row)}, HISTORY), int)
@@ -223,31 +246,41 @@ class Recommender:
             raise BadOption(("rank_by",), "Give some label a weight other than 0.")
         return np.array([weights.get(label, 0.0) for label in task.labels])
 
-    @property
-    def _is_hashed(self) -> bool:
-        return isinstance(self._known, Numbering) and self._known.kind == "hash"
-
-    def _text_of(self, row: int) -> str:
-        if isinstance(self._known, Numbering):
-            return str(row - 1)
-        return self._known[row - 1].decode(errors="surrogatepass")
-
-    def _known_among(self, given: Iterable[Any]) -> Candidates:
-        if isinstance(given, str | bytes):
-            raise BadOption(("candidates",), "candidates is one string. Give a list of ids.")
-        values, rows = list(given), []
-        for index, value in enumerate(values):
-            try:
-                rows.append(self._encoder.row_of(self.roles.item, value) or 0)
-            except ValueError as error:
-                raise BadOption(("candidates", index), str(error)) from None
-        is_known = np.isin(rows, self.ranker.rows)
-        pairs = sorted(
-            {
-                (row, spellings(value)[0] if self._is_hashed else self._text_of(row))
-                for row, value, is_kept in zip(rows, values, is_known, strict=True)
-                if is_kept
-            }
+    def _listed(
+        self, positions: Array, scores: Array, among: Candidates | None = None
+    ) -> list[Recommendation]:
+        ids = (
+            [among.texts[x] for x in positions]
+            if among
+            else self.ids.texts(self.ranker.rows[positions])
         )
-        kept = np.array([row for row, _ in pairs], np.int32)
-        return Candidates(kept, [text for _, text in pairs], int(np.sum(~is_known)))
+        return [
+            Recommendation(id=id_, score=x) for id_, x in zip(ids, scores.tolist(), strict=True)
+        ]
+
+    def _require_ids(self, option: str, advice: str) -> None:
+        """Raise `BadOption` unless the model knows the ids of all its items."""
+        if self.ids.is_hashed:
+            raise BadOption(
+                (option,),
+                f"The ids of {self.roles.item!r} are hashed, so the model does not have their "
+                f"texts. {advice}.",
+            )
+        if self.lacks_items:
+            raise BadOption(
+                (option,),
+                f"{self.roles.item!r} shares its table, and the model does not know which ids are "
+                f"its own. {advice}, or download the model with histories.",
+            )
+
+    def _require_vectors(self, option: str) -> None:
+        if not self.ranker.is_dot_product:
+            raise BadOption(
+                (option,),
+                f"This model's scores for {self.roles.item!r} are no dot product of two vectors. "
+                "Train a factorization, a two_tower or a transformer.",
+            )
+
+
+def _has_lists(values: Sequence[Any]) -> bool:
+    return bool(values) and isinstance(values[0], list | tuple | np.ndarray)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import keras
@@ -19,8 +20,9 @@ from rowwise.encoding.transforms import (
     missing_numbers,
 )
 from rowwise.families.architecture import UNKNOWN_ROW
-from rowwise.families.base import Tensor
+from rowwise.families.base import Side, Tensor
 from rowwise.families.signature import HISTORY
+from rowwise.inference.options import item_column
 from rowwise.inference.trained import TrainedModel
 
 if keras.backend.backend() != "tensorflow":
@@ -34,7 +36,7 @@ _DEFAULT_SEPARATOR = "\t"
 _OUTER_WHITESPACE = r"^[\s\pZ]+|[\s\pZ]+$"
 
 
-def export(model: TrainedModel, path: str | os.PathLike[str]) -> dict[str, str]:
+def export(model: TrainedModel, path: str | os.PathLike[str], item: str | None) -> dict[str, str]:
     """Write the SavedModel, and return each column's input name in its signature."""
     encoder, server = model.encoder, _Server(model)
     weight_columns = filter(None, (how.weight_column for how in encoder.multi.values()))
@@ -48,21 +50,37 @@ def export(model: TrainedModel, path: str | os.PathLike[str]) -> dict[str, str]:
         while name.lower() in map(str.lower, names.values()):
             name += "_"
         names[column] = name
-    specs = [tf.TensorSpec([None], kind, names[column]) for column, kind in kinds.items()]
 
-    @tf.function(input_signature=specs, autograph=False)
-    def serve(*columns: Tensor) -> dict[str, Tensor]:
-        predicted, task = (
-            server.predict(dict(zip(kinds, columns, strict=True))),
-            model.architecture.task,
-        )
-        if not task.has_heads:
-            return {"predictions": predicted}
-        return {f"predictions/{label}": predicted[:, i] for i, label in enumerate(task.labels)}
+    def signature(columns: Iterable[str], compute: Callable[..., dict[str, Tensor]]) -> Any:
+        specs = [tf.TensorSpec([None], kinds[column], names[column]) for column in columns]
 
-    root = tf.Module()
+        def serve(*given: Tensor) -> dict[str, Tensor]:
+            return compute(dict(zip(columns, given, strict=True)))
+
+        return tf.function(serve, input_signature=specs, autograph=False)
+
+    signatures, root = {"serving_default": signature(kinds, server.predictions)}, tf.Module()
     root.state = [*server.weights.values(), *server.known.values()]
-    tf.saved_model.save(root, os.fspath(path), signatures=serve)
+    recommender = model.recommender(item_column(encoder, item)) if item or encoder.roles else None
+    if recommender and (item or recommender.ranker.is_dot_product):
+        recommender.item_vectors([])  # It refuses a model that has none.
+        side = recommender.ranker.query_side
+        signatures["user_vectors"] = signature(
+            list(
+                dict.fromkeys(
+                    encoder.columns_of([x for part in server.columns_of(side) for x in part])
+                )
+            ),
+            lambda columns: {"vectors": server.user_vectors(side, columns)},
+        )
+        if not (recommender.ids.is_hashed or recommender.lacks_items):
+            root.items = {
+                name: tf.Variable(x) for name, x in recommender.item_vectors()._asdict().items()
+            }
+            signatures["item_vectors"] = signature(
+                [], lambda _: {name: x.read_value() for name, x in root.items.items()}
+            )
+    tf.saved_model.save(root, os.fspath(path), signatures=signatures)
     return names
 
 
@@ -85,21 +103,44 @@ class _Server:
             table.insert(ids, tf.range(1, known.rows, dtype=tf.int64))
             self.known[name] = table
 
-    def predict(self, columns: dict[str, Tensor]) -> Tensor:
-        model, label = self._model.architecture, self._encoder.label
-        count = tf.size(next(iter(columns.values())))
-        numeric = [
-            _inputs(how, self._numbers(columns[c])) for c, how in self._encoder.numeric.items()
-        ]
-        looked_up = [self._activations(column, columns, count) for column in self._encoder.features]
-        inputs: dict[str, Any] = {
-            part: tf.concat([each[part] for each in looked_up], 1) for part in model.input_parts
-        }
-        inputs["numeric"] = tf.concat([tf.zeros((count, 0)), *numeric], 1)
-        dense = {path: self.weights[path].read_value() for path in model.dense_shapes()}
-        scores = tf.cast(model.score(keras.ops, dense, **inputs), tf.float64)
+    def predictions(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
+        model, encoder = self._model.architecture, self._encoder
+        inputs = self._inputs(encoder.features, encoder.numeric, columns)
+        scores = tf.cast(model.score(keras.ops, self._dense(), **inputs), tf.float64)
         scores = tf.where(tf.math.is_finite(scores), scores, _double(self._model.baseline_score))
-        return model.task.link(tf.experimental.numpy, self._model.calibration(scores), label)
+        values = model.task.link(
+            tf.experimental.numpy, self._model.calibration(scores), encoder.label
+        )
+        if not model.task.has_heads:
+            return {"predictions": values}
+        return {f"predictions/{label}": values[:, i] for i, label in enumerate(model.task.labels)}
+
+    def user_vectors(self, side: Side, columns: dict[str, Tensor]) -> Tensor:
+        inputs = self._inputs(*self.columns_of(side), columns)
+        vectors, offsets = self._model.architecture.tower(keras.ops, self._dense(), side, **inputs)
+        return tf.concat([vectors, tf.ones_like(offsets)], 1)
+
+    def columns_of(self, side: Side) -> tuple[list[str], list[str]]:
+        """Return a side's id columns and its numeric columns, in the order of its inputs."""
+        encoder = self._encoder
+        first_ids = {encoder.positions_of([x])[0][0]: x for x in encoder.features}
+        numeric = [
+            x for x in encoder.numeric if set(encoder.positions_of([x])[1]) & set(side.numeric)
+        ]
+        return [first_ids[at] for at in side.features if at in first_ids], numeric
+
+    def _dense(self) -> dict[str, Tensor]:
+        return {x: self.weights[x].read_value() for x in self._model.architecture.dense_shapes()}
+
+    def _inputs(
+        self, ids: Iterable[str], numeric: Iterable[str], columns: dict[str, Tensor]
+    ) -> dict[str, Any]:
+        count = tf.size(next(iter(columns.values())))
+        numbers = [_inputs(self._encoder.numeric[x], self._numbers(columns[x])) for x in numeric]
+        looked_up = [self._activations(column, columns, count) for column in ids]
+        parts = self._model.architecture.input_parts
+        inputs: dict[str, Any] = {x: tf.concat([each[x] for each in looked_up], 1) for x in parts}
+        return inputs | {"numeric": tf.concat([tf.zeros((count, 0)), *numbers], 1)}
 
     def _activations(
         self, column: str, columns: dict[str, Tensor], count: Tensor

@@ -24,6 +24,12 @@ SideInputs = tuple[Activations, Array]
 """One side's activations and numeric inputs."""
 
 
+def joined(activations: Activations, numeric: Array) -> dict[str, Array]:
+    """Return a batch as the arrays that a model takes, by the names of their arguments."""
+    arrays: dict[str, Array] = {part: np.concatenate(x, axis=1) for part, x in activations.items()}
+    return arrays | {"numeric": numeric}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Scorer:
     """A model's weights and forward pass, on whichever Keras backend is active."""
@@ -60,9 +66,7 @@ class Scorer:
 
     def score_activations(self, activations: Activations, numeric: Array) -> Array:
         """Return the scores of one batch whose embeddings are already looked up."""
-        ops, inputs = self._ops, self._tensors(activations, numeric)
-        scores = ops.convert_to_numpy(self.architecture.score(ops, self._dense, **inputs))
-        scores = scores[: len(numeric)]
+        scores = self._forward(activations, numeric)[: len(numeric)]
         # Far outliers can overflow a deep model.
         return np.where(np.isfinite(scores), scores.astype(np.float64), self.baseline_score)
 
@@ -133,11 +137,13 @@ class Scorer:
         paths = self.architecture.dense_shapes()
         return {path: self._ops.convert_to_tensor(self.weights[path]) for path in paths}
 
+    def _forward(self, activations: Activations, numeric: Array) -> Array:
+        """Run the model on one batch. The result may have further rows, of padding."""
+        ops, inputs = self._ops, self._tensors(activations, numeric)
+        return ops.convert_to_numpy(self.architecture.score(ops, self._dense, **inputs))
+
     def _tensors(self, activations: Activations, numeric: Array) -> dict[str, Any]:
-        arrays: dict[str, Array] = {
-            part: np.concatenate(each, axis=1) for part, each in activations.items()
-        }
-        arrays["numeric"] = numeric
+        arrays = joined(activations, numeric)
         if import_module("keras").backend.backend() == "jax":
             # JAX compiles each op for each shape, so the rows are padded to one of a few counts.
             count = len(numeric)

@@ -44,11 +44,17 @@ def of_name(name: str) -> Finder:
 
 
 def best(database: Database, find: Finder) -> dict[str, Any]:
-    """Return a job's `job_id`, its `spec` and its best checkpoint's `manifest`, less the report."""
+    """Return a `job_id` and `spec`, and the best `checkpoint_id` and `manifest`, with no report."""
     with database.read() as session:
         job = find(session)
-        manifest = checkpoints.best(session, job).manifest
-        return {"job_id": job.id, "spec": job.spec, "manifest": manifest | {"report": None}}
+        checkpoint = checkpoints.best(session, job)
+        manifest = checkpoint.manifest | {"report": None}
+        return {
+            "job_id": job.id,
+            "checkpoint_id": checkpoint.id,
+            "spec": job.spec,
+            "manifest": manifest,
+        }
 
 
 def family_of(spec: JobSpec) -> ModelFamily:

@@ -1,103 +1,102 @@
-"""The API's side of the predictor process, which does all that needs a runtime."""
+"""The requests that the API makes of the predictor, which does all that needs a runtime."""
 
-import json
-import subprocess
-import threading
-from contextlib import suppress
-from typing import IO, Any
+import asyncio
+import logging
+from collections.abc import Callable
 
 from rowwise.settings.faults import Fault
-from rowwise_tasks.errors import Conflict, Invalid, Unavailable
-from rowwise_tasks.jobs import trained
-from rowwise_tasks.jobs.service import Service
-from rowwise_tasks.serving import tpu_config
-from rowwise_tasks.worker import backends, processes
+from rowwise_tasks.config import Config
+from rowwise_tasks.errors import Conflict, Invalid, NotFound, Refusal, Unavailable
+from rowwise_tasks.serving.channel import Channel, Connect, Process, Reply
+from rowwise_tasks.serving.frames import Json, Lists
+from rowwise_tasks.serving.sources import Source, Sources, Wanted
 
-_PIECE = 1 << 20
+log = logging.getLogger(__name__)
 
 
 class PredictorClient:
-    """Sends requests to the predictor one at a time, and starts it whenever it is not running."""
+    """Finds the models that requests name, and has the predictor use them.
 
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._process: subprocess.Popen[str] | None = None
-        self._lock = threading.Lock()
+    Each `Reply` has the `job_id` of the model that made it.
+    """
 
-    def predict(self, find: trained.Finder, rows: list[str]) -> dict[str, Any]:
-        """Score rows, each a JSON text, and return `predictions`, `unknown_ids` and `job_id`."""
-        return self._use(find, {"rows": rows})
+    def __init__(self, config: Config, sources: Sources, connect: Connect = Process) -> None:
+        self.sources, self._channel = sources, Channel(config, connect)
+        self._timeout = config.predict_timeout
 
-    def recommend(self, find: trained.Finder, rows: list[str], **options: Any) -> dict[str, Any]:
-        """Return the predictor's recommendations for rows.
+    async def predict(self, wanted: Wanted, lists: Lists) -> Reply:
+        """Score the `rows` of `lists`."""
+        return await self._use([wanted], lambda _: {"predict": True}, lists)
 
-        Each row and each candidate is a JSON text. The answer's `recommendations` are one JSON
-        text, in pieces.
-        """
-        return self._use(find, {"rows": rows, "recommend": options})
+    async def recommend(self, wanted: Wanted, options: Json, lists: Lists) -> Reply:
+        """List items for the `rows` of `lists`. `options` are the other fields of the request."""
+        if (rerank := options["rerank"]) is None:
+            return await self._use([wanted], lambda _: {"recommend": options}, lists)
+        name = rerank["model"]
+        second = Wanted("job" if name.startswith("job_") else "name", name)
+        return await self._use(
+            [wanted, second],
+            lambda found: {"recommend": options | {"rerank": rerank | {"source": found[1].text}}},
+            lists,
+        )
 
-    def load(self, find: trained.Finder) -> None:
+    async def similar(self, wanted: Wanted, options: Json, lists: Lists) -> Reply:
+        """List the nearest items for the `ids` of `lists`."""
+        return await self._use([wanted], lambda _: {"similar": options}, lists)
+
+    async def load(self, wanted: Wanted) -> None:
         """Load a model ahead of its first request, or raise `Conflict` if it cannot be read."""
-        self._use(find, {})
+        await self._use([wanted], lambda _: {}, {})
 
-    def tpu_config(self, job_id: str) -> str:
-        """Return a job's `TPUEmbeddingConfiguration`, in protobuf's text format."""
-        fields, is_estimated = tpu_config.fields_of(self._service, job_id)
-        if not backends.is_usable("tensorflow", "tpu"):
-            command = backends.install_command("tensorflow")
-            raise Conflict(
-                f"The TPU protos need TensorFlow beside the API. Install it with: {command}"
-            )
-        note = "# Until the first checkpoint, the size of a learned vocabulary is an estimate.\n"
-        return note * is_estimated + self._ask({"configuration": fields})["text"]
+    async def load_named(self) -> None:
+        """Load the models that have names, one after another, and log any that cannot be read."""
+        for name in await asyncio.to_thread(self.sources.names):
+            try:
+                await self.load(Wanted("name", name))
+            except Refusal as refusal:
+                log.warning("The model %r is not loaded. %s", name, refusal)
+
+    async def configuration_text(self, fields: Json) -> str:
+        """Return a `TPUEmbeddingConfiguration` with these fields, in protobuf's text format."""
+        return (await self._ask({"configuration": fields}, {}))[0]["text"]
 
     def close(self) -> None:
-        """Kill the predictor, if it is running."""
-        if self._process:
-            self._process.kill()
-            with suppress(OSError):
-                self._process.communicate()
-            self._process = None
+        """End the predictor, if it is running."""
+        self._channel.close()
 
-    def _use(self, find: trained.Finder, request: dict[str, Any]) -> dict[str, Any]:
-        """Send a request about a job's best checkpoint, and again if that has been replaced."""
-        model = trained.best(self._service.database, find)
+    async def _use(
+        self, wanted: list[Wanted], ask: Callable[[list[Source]], Json], lists: Lists
+    ) -> Reply:
+        """Send a request about a model and any reranker, and again if one has been replaced."""
+        found = await self._find(wanted)
         while True:
-            answer = self._ask(model | request)
+            answer, parts = await self._ask(ask(found) | {"source": found[0].text}, lists)
             if "faults" in answer:
                 raise Invalid([Fault(tuple(path), detail) for path, detail in answer["faults"]])
             if "unreadable" not in answer:
-                return answer | {"job_id": model["job_id"]}
+                jobs = zip(("job_id", "rerank_job_id"), (x.job_id for x in found), strict=False)
+                return answer | dict(jobs), parts
             # Meanwhile a running job may have dropped that checkpoint, or a name have moved on.
-            asked, model = model, trained.best(self._service.database, find)
-            if model == asked:
+            asked, found = found, await self._find(wanted)
+            if found == asked:
                 raise Conflict(f"The best checkpoint cannot be read. {answer['unreadable']}")
 
-    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
-        with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self.close()
-                config, module = self._service.config, "rowwise_tasks.serving.predictor"
-                backend = backends.for_predictions(config)
-                self._process = processes.spawn(
-                    config, module, backend=backend, stdout=subprocess.PIPE
-                )
-            assert self._process.stdin and self._process.stdout
-            with suppress(BrokenPipeError):
-                json.dump(request, self._process.stdin)  # In pieces, with no copy of the rows.
-                print(file=self._process.stdin, flush=True)
-                if (answer := _read_answer(self._process.stdout)) is not None:
-                    return answer
-            self.close()
-            raise Unavailable("The predicting process died. The server's log may say why.")
+    async def _find(self, wanted: list[Wanted]) -> list[Source]:
+        found: list[Source] = []
+        try:
+            async with asyncio.timeout(self._timeout):
+                for each in wanted:
+                    found.append(await self.sources.find(each))
+        except TimeoutError:
+            raise Unavailable("The database does not answer. Try again shortly.") from None
+        except NotFound as error:
+            if found:
+                raise Invalid([Fault(("rerank", "model"), str(error))]) from None
+            raise
+        return found
 
-
-def _read_answer(output: IO[str]) -> dict[str, Any] | None:
-    """Read one answer, or return None if the process ended before all of it came."""
-    if not (line := output.readline()):
-        return None
-    answer = json.loads(line)
-    if size := answer.pop("characters"):
-        pieces = [output.read(min(_PIECE, size - start)) for start in range(0, size, _PIECE)]
-        return answer | {"recommendations": pieces} if sum(map(len, pieces)) == size else None
-    return answer
+    async def _ask(self, ask: Json, lists: Lists) -> Reply:
+        answer, parts = await asyncio.wrap_future(self._channel.ask(ask, lists))
+        if "failed" in answer:
+            raise RuntimeError(f"The predictor raised {answer['failed']}, and logged it.")
+        return answer, parts

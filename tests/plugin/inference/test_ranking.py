@@ -99,6 +99,39 @@ def test_candidates_narrow_the_choice_to_known_and_unseen_ids(family):
     assert model.recommend([]) == []
 
 
+@pytest.mark.parametrize("family", ["factorization", "mlp"])
+def test_each_row_may_have_its_own_candidates_and_excluded_ids_are_never_listed(family):
+    model, own = model_of(family, "binary"), [["01", "02", "05"], ["02", "03", "gone"]]
+    together = model.recommend(ROWS, candidates=own, exclude=["02", "gone"])
+    assert [[x["id"] for x in found] for found in together] == [["01"], ["03"]]
+    everything, fewer = (model.recommend(ROWS, 99, exclude=x)[1] for x in ([], ITEMS[:5]))
+    assert fewer == [x for x in everything if x["id"] not in ITEMS[:5]]
+
+
+@pytest.mark.parametrize("family", ["factorization", "two_tower"])
+@pytest.mark.parametrize("task", ["binary", "retrieval"])
+def test_the_vectors_products_give_the_order_of_the_lists(family, task):
+    model = model_of(family, task)
+    ids, vectors = model.item_vectors()
+    orders = np.argsort(-model.user_vectors(ROWS) @ vectors.T)
+    lists = model.recommend(ROWS, 99, exclude_seen=False)
+    assert [[ids[x] for x in order] for order in orders] == [[x["id"] for x in y] for y in lists]
+    some = model.item_vectors(candidates=["07", "gone"])
+    assert some.ids == ["07"] and some.vectors[0] == pytest.approx(vectors[7], abs=1e-6)
+
+
+@pytest.mark.parametrize("family", ["two_tower", "mlp"])
+def test_similar_items_are_those_with_the_highest_cosines(family):
+    model = model_of(family, "binary")
+    table = model.weights["tables/item/embeddings"][1:]
+    vectors = table if family == "mlp" else model.item_vectors().vectors[:, :-1]
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    found, none = model.similar(["03", "gone"], k=4)
+    nearest = np.argsort(-unit @ unit[3])[1:5]
+    assert [x["id"] for x in found] == [ITEMS[x] for x in nearest] and none == []
+    assert [x["score"] for x in found] == pytest.approx(unit[nearest] @ unit[3], abs=1e-5)
+
+
 def test_hashed_items_need_candidates_and_keep_their_texts():
     model = model_of("factorization", "binary", Numbering("hash", np.ones(12, np.uint8)))
     with pytest.raises(ValueError, match=r"candidates: .* hashed"):
@@ -115,6 +148,10 @@ def test_a_bad_option_is_named(monkeypatch):
         ({"column": "items"}, "Did you mean 'item'"),
         ({"candidates": "03"}, "Give a list"),
         ({"candidates": [{}]}, "candidates/0"),
+        ({"candidates": [["03"]]}, "for each of the 2 rows"),
+        ({"candidates": [["03"], [{}]]}, "candidates/1/0"),
+        ({"exclude": "03"}, "exclude: .* Give a list"),
+        ({"approximate": True}, "approximate: .* no dot product"),
     ):
         with pytest.raises(ValueError, match=message):
             model.recommend(ROWS, **options)

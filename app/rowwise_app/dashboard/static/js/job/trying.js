@@ -25,6 +25,9 @@ function columnsOf({ data, embedding }) {
   };
 }
 
+/** Returns the ids in a text that has commas between them. */
+const idsIn = (text) => text.split(",").map((id) => id.trim()).filter(Boolean);
+
 /** Fetches the training file's first row. It fails unless that is an upload with a header. */
 async function exampleOf({ data }) {
   const [first] = [data.train].flat();
@@ -52,13 +55,13 @@ function Answer({ answer, spec }) {
   }
   const columns = [
     [answer.column, (x) => x.id, "text"],
-    ["Score", (x) => number(x.score)],
+    [answer.similar ? "Cosine" : "Score", (x) => number(x.score)],
   ];
   return html`${caveat}<${Table}
-      label="Recommendations"
+      label=${answer.similar ? "Similar items" : "Recommendations"}
       columns=${columns}
-      rows=${answer.recommendations[0]}
-      empty="No item is left to recommend."
+      rows=${(answer.similar ?? answer.recommendations)[0]}
+      empty="No item is left to list."
     />`;
 }
 
@@ -71,6 +74,7 @@ export function Trying({ job }) {
   const rowsOf = (id) => tables.find((table) => table.columns.includes(id))?.rows ?? 0;
   const column = chosen ?? ids.toSorted((one, other) => rowsOf(other) - rowsOf(one))[0];
   const [rankBy, setRankBy] = useState("");
+  const [excluded, setExcluded] = useState("");
   const labels = Object.keys(job.spec.data.labels ?? {});
   const [answer, setAnswer] = useState(null);
   const [run, { isBusy, error }] = useAction();
@@ -86,16 +90,17 @@ export function Trying({ job }) {
   const cellOf = (name) => (hasCommas(name) ? textOf(name).replace(",", ".") : textOf(name));
   const isHistory = (name) => name === "history" && job.spec.data.history;
   const valueOf = (name) =>
-    isHistory(name) ? cellOf(name).split(",").map((id) => id.trim()) : cellOf(name) || null;
+    isHistory(name) ? idsIn(cellOf(name)) : cellOf(name) || null;
   const hintOf = (name) =>
     stored.includes(name) &&
     `${isHistory(name) ? "Item ids with commas between them, oldest first. " : ""}Leave it blank for what the model has stored.`;
-  const ask = (action, options) =>
+  const given = all.filter((name) => cellOf(name) || !stored.includes(name));
+  const rows = [Object.fromEntries(given.map((name) => [name, valueOf(name)]))];
+  const wanted = { rows, column, rank_by: rankBy || undefined, exclude: idsIn(excluded) };
+  const ask = (action, body) =>
     run(async () => {
       setAnswer(null);
-      const given = all.filter((name) => cellOf(name) || !stored.includes(name));
-      const rows = [Object.fromEntries(given.map((name) => [name, valueOf(name)]))];
-      setAnswer(await call("POST", path`v1/jobs/${job.id}/${action}`, { rows, ...options }));
+      setAnswer(await call("POST", path`v1/jobs/${job.id}/${action}`, body));
     });
   const faultsOf = (name) =>
     error?.faults
@@ -110,7 +115,7 @@ export function Trying({ job }) {
       faults=${faultsOf(name)}
     />`;
   return html`<${Card} title="Try the model">
-    <${Form} class="stack" onSubmit=${() => ask("predict")}>
+    <${Form} class="stack" onSubmit=${() => ask("predict", { rows })}>
       <div class="form-grid">${all.map(field)}</div>
       <div class="row fields">
         <button class="primary" disabled=${isBusy}>Predict</button>
@@ -119,9 +124,16 @@ export function Trying({ job }) {
           html`<button
               type="button"
               disabled=${isBusy}
-              onClick=${() => ask("recommend", { column, rank_by: rankBy || undefined })}
+              onClick=${() => ask("recommend", wanted)}
             >
               Recommend
+            </button>
+            <button
+              type="button"
+              disabled=${isBusy}
+              onClick=${() => ask("similar", { ids: [cellOf(column)], column })}
+            >
+              Find similar
             </button>
             <${Field}
               label="Column to recommend"
@@ -129,6 +141,7 @@ export function Trying({ job }) {
               set=${setColumn}
               options=${ids.map((id) => [id])}
             />
+            <${Field} label="Never list (with commas)" value=${excluded} set=${setExcluded} />
             ${
               labels.length > 1 &&
               html`<${Field}

@@ -1,0 +1,69 @@
+"""A trained model as a server holds it: compiled, and with a known size."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import Any, Self
+
+import keras
+import numpy as np
+
+from rowwise.arrays import Array
+from rowwise.inference.scorer import Activations, joined
+from rowwise.inference.trained import TrainedModel
+
+BATCH = 64
+"""The number of rows that the compiled model takes."""
+_COMPILED_BYTES = 8 << 20
+"""A generous guess at the memory of a compiled model, so that tiny models have a cost too."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ServedModel(TrainedModel):
+    """A model that predicts in compiled batches of one size, on TensorFlow or JAX.
+
+    A matrix product rounds differently for different shapes. With one shape, a row's prediction has
+    the same bits whichever rows it is scored with.
+    """
+
+    @classmethod
+    def of(cls, model: TrainedModel) -> Self:
+        """Compile a model, so that its first request does not have to."""
+        parts = model.architecture, model.encoder, model.weights, model.catalog
+        served, encoder = cls(*parts, calibration=model.calibration), model.encoder
+        blank = dict.fromkeys(encoder.columns_of([*encoder.features, *encoder.numeric]))
+        served.scores(served.encode([blank | {(encoder.roles and encoder.roles.user) or "": None}]))
+        return served
+
+    @property
+    def nbytes(self) -> int:
+        """The model's memory, with the vectors and indexes that have been built so far."""
+        stored = self.weights, self.encoder.to_arrays(), self.catalog.to_arrays()
+        kept = [x for each in list(self._recommenders.values()) for x in (each.ranker, each.index)]
+        arrays = (array for group in stored for array in group.values())
+        return _COMPILED_BYTES + sum(x.nbytes for x in (*arrays, *filter(None, kept)))
+
+    def _forward(self, activations: Activations, numeric: Array) -> Array:
+        arrays, scores = joined(activations, numeric), []
+        for first in range(0, len(numeric), BATCH):
+            batch = {name: np.zeros((BATCH, x.shape[1]), np.float32) for name, x in arrays.items()}
+            for name, array in arrays.items():
+                batch[name][: len(numeric) - first] = array[first : first + BATCH]
+            scores.append(np.asarray(self._compiled(batch)))
+        return np.concatenate(scores)
+
+    @cached_property
+    def _compiled(self) -> Callable[[dict[str, Array]], Any]:
+        # Referring to `self` here would make a cycle, which keeps the tables in memory.
+        architecture, dense = self.architecture, self._dense
+
+        def score(weights: dict[str, Any], batch: dict[str, Any]) -> Any:
+            return architecture.score(keras.ops, weights, **batch)
+
+        if keras.backend.backend() == "jax":
+            compiled = import_module("jax").jit(score)
+            return lambda batch: compiled(dense, batch)
+        return import_module("tensorflow").function(
+            lambda batch: score(dense, batch), autograph=False
+        )
