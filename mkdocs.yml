@@ -59,6 +59,8 @@ nav:
       - predicting.md
       - recommending.md
       - next-item.md
+      - large-catalogs.md
+      - serving.md
       - nightly.md
   - Interfaces:
       - dashboard.md

@@ -9,7 +9,7 @@ from rowwise.arrays import Array
 from rowwise.encoding.encoder import Encoder
 from rowwise.encoding.numbering import Numbering
 from rowwise.encoding.spelling import spellings
-from rowwise.inference.options import BadOption
+from rowwise.inference.options import BadOption, as_list
 
 
 class Candidates(NamedTuple):
@@ -43,10 +43,8 @@ class ItemIds:
 
     def rows_of(self, given: Iterable[Any], *option: str | int) -> Array:
         """Return each id's table row, or 0 if it cannot be listed. `option` is their path."""
-        if isinstance(given, str | bytes):
-            raise BadOption(option, f"{option[0]} is one string. Give a list of ids.")
         rows = []
-        for index, value in enumerate(given):
+        for index, value in enumerate(as_list(given, *option)):
             try:
                 rows.append(self._encoder.row_of(self._column, value) or 0)
             except ValueError as error:
@@ -57,7 +55,7 @@ class ItemIds:
 
     def among(self, given: Iterable[Any], *option: str | int) -> Candidates:
         """Return the given ids that can be listed, each once."""
-        values = given if isinstance(given, str | bytes) else list(given)
+        values = as_list(given, *option)
         rows = self.rows_of(values, *option)
         kept = np.flatnonzero(rows)
         texts = (

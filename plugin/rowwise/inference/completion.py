@@ -20,7 +20,7 @@ from rowwise.settings.faults import Fault
 
 
 def history_in(row: Row) -> Any:
-    """Return the ids of a row's own `history`, or None if it is blank. A text has `|` between them."""
+    """Return the ids in a row's `history`, a list or a text such as `a|b`, unless it is blank."""
     given = row.get(HISTORY)
     if isinstance(given, str):
         return re.split("[|\t]", given) if given.strip() else None

@@ -67,7 +67,8 @@ class ApproximateIndex:
 
     def _search(self, query: Array, k: int, seen: Array, probes: int) -> tuple[Array, Array]:
         count = min(k + len(seen), self._index.ntotal)
-        options = self._faiss.SearchParametersIVF(nprobe=probes)
+        options = self._faiss.SearchParametersIVF()
+        options.nprobe = probes
         (scores,), (positions,) = self._index.search(query[None], count, params=options)
         is_kept = (positions >= 0) & ~np.isin(positions, seen)
         return positions[is_kept][:k], scores[is_kept][:k]

@@ -1,6 +1,6 @@
 """The options of a request for recommendations, and the choice of the column to list."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -22,6 +22,13 @@ def check_k(k: Any) -> None:
     """Raise `BadOption` unless `k` can be the length of a list."""
     if isinstance(k, bool) or not isinstance(k, Integral) or k < 1:
         raise BadOption(("k",), f"k must be a whole number of 1 or more, not {k!r}.")
+
+
+def as_list(given: Iterable[Any], *option: str | int) -> list[Any]:
+    """Return an option's ids as a list, or raise `BadOption` if they are one string."""
+    if isinstance(given, str | bytes):
+        raise BadOption(option, f"{option[0]} is one string. Give a list of ids.")
+    return list(given)
 
 
 def item_column(encoder: Encoder, column: str | None) -> str:

@@ -15,7 +15,7 @@ from rowwise.families.tasks import BINARY
 from rowwise.inference.candidates import Candidates, ItemIds
 from rowwise.inference.completion import Completer, history_in
 from rowwise.inference.index import ApproximateIndex
-from rowwise.inference.options import BadOption, check_k
+from rowwise.inference.options import BadOption, as_list, check_k
 from rowwise.inference.ranking import Ranker, positions_of
 from rowwise.inference.sample_rows import sample_rows
 from rowwise.inference.scorer import Scorer
@@ -112,12 +112,13 @@ class Recommender:
         It raises `BadOption` if the model cannot rank that set.
         """
         chosen: Candidates | list[Candidates] | None = None
+        listed = [] if given is None else as_list(given, "candidates")
         if given is None:
             self._require_ids("candidates", "List the candidates")
-        elif isinstance(given, str | bytes) or not _has_lists(given := list(given)):
-            chosen = self.ids.among(given, "candidates")
-        elif len(given) == rows and all(_has_lists([each]) for each in given):
-            chosen = [self.ids.among(each, "candidates", at) for at, each in enumerate(given)]
+        elif not _has_lists(listed):
+            chosen = self.ids.among(listed, "candidates")
+        elif len(listed) == rows and all(_has_lists([each]) for each in listed):
+            chosen = [self.ids.among(each, "candidates", at) for at, each in enumerate(listed)]
         else:
             detail = f"Give ids, or one list of ids for each of the {rows:,} rows."
             raise BadOption(("candidates",), detail)
