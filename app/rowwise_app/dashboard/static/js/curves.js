@@ -56,16 +56,16 @@ export function Curves({ jobs, marks }) {
     const isKey = (name) => /loss$/.test(name) || jobs.some((job) => job.monitor === name);
     const shown = showsAll || names.length <= CHARTS_AT_FIRST ? names : names.filter(isKey);
     return html`<div class="grid">
-      ${shown.map((name) => html`<${Chart} key=${name} name=${name} lines=${linesOf(name)} marks=${marks} onZoom=${zoom} isZoomed=${Boolean(last)} />`)}
-    </div>
-    ${
-      (showsAll || shown.length < names.length) &&
-      html`<div class="row">
-        <button onClick=${() => setShowsAll(!showsAll)}>
-          ${showsAll ? "Show fewer metrics" : `Show all ${names.length} metrics`}
-        </button>
-      </div>`
-    }`;
+        ${shown.map((name) => html`<${Chart} key=${name} name=${name} lines=${linesOf(name)} marks=${marks} onZoom=${zoom} isZoomed=${Boolean(last)} />`)}
+      </div>
+      ${
+        (showsAll || shown.length < names.length) &&
+        html`<div class="row">
+          <button onClick=${() => setShowsAll(!showsAll)}>
+            ${showsAll ? "Show fewer metrics" : `Show all ${names.length} metrics`}
+          </button>
+        </div>`
+      }`;
   };
   return html`<${Card} title="Curves">
     <${Loaded} of=${state}>${charts}<//>

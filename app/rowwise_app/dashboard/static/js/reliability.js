@@ -20,7 +20,10 @@ export function Reliability({ title, curves }) {
     return `${label}: predicted against observed, ${pairs.join(", ")}.`;
   });
   const tick = (value) =>
-    html`<path d="M${x(0)} ${y(value)}H${x(top)}M${x(value)} ${y(0)}V${y(top)}" stroke=${colours.grid} />
+    html`<path
+        d="M${x(0)} ${y(value)}H${x(top)}M${x(value)} ${y(0)}V${y(top)}"
+        stroke=${colours.grid}
+      />
       <text x=${x(value)} y=${y(0) + 14} text-anchor="middle">${number(value)}</text>
       <text x=${x(0) - 4} y=${y(value) + 3} text-anchor="end">${number(value)}</text>`;
   const curve = ({ bins }, index) =>
@@ -36,15 +39,26 @@ export function Reliability({ title, curves }) {
     <h3>${title}</h3>
     <svg viewBox="0 0 270 245" role="img" aria-label=${described.join(" ")} fill=${colours.axis}>
       ${[0, top / 2, top].map(tick)}
-      <path d="M${x(0)} ${y(0)}L${x(top)} ${y(top)}" stroke=${colours.axis} stroke-dasharray="4 3" />
+      <path
+        d="M${x(0)} ${y(0)}L${x(top)} ${y(top)}"
+        stroke=${colours.axis}
+        stroke-dasharray="4 3"
+      />
       ${curves.map(curve)}
       <text x=${x(top / 2)} y="240" text-anchor="middle">Mean prediction</text>
-      <text transform="translate(9 ${y(top / 2)}) rotate(-90)" text-anchor="middle">Share positive</text>
+      <text transform="translate(9 ${y(top / 2)}) rotate(-90)" text-anchor="middle">
+        Share positive
+      </text>
     </svg>
     <figcaption class="row">
       ${curves.map(
         ({ label }, index) =>
-          html`<small><svg width="10" height="10" aria-hidden="true"><circle r="5" cx="5" cy="5" fill=${colourOf(index)} /></svg> ${label}</small>`,
+          html`<small
+            ><svg width="10" height="10" aria-hidden="true">
+              <circle r="5" cx="5" cy="5" fill=${colourOf(index)} />
+            </svg>
+            ${label}</small
+          >`,
       )}
     </figcaption>
   </figure>`;

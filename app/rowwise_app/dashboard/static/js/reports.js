@@ -18,13 +18,16 @@ function Segments({ column, reports, metric }) {
   }));
   const cell = (segment) =>
     segment
-      ? html`${format.metric(segment.metrics[metric])} <small>${format.count(segment.rows)} rows</small>`
+      ? html`${format.metric(segment.metrics[metric])}
+          <small>${format.count(segment.rows)} rows</small>`
       : format.NONE;
   const columns = [
     [column, ({ value }) => shown(value), "text"],
     ...each.map(({ label, byValue }) => [label, ({ value }) => cell(byValue.get(value))]),
   ];
-  const rows = distinct(each.flatMap(({ byValue }) => [...byValue.keys()])).map((value) => ({ value }));
+  const rows = distinct(each.flatMap(({ byValue }) => [...byValue.keys()])).map((value) => ({
+    value,
+  }));
   return html`<${Table} label="Segments by ${column}" columns=${columns} rows=${rows} short />`;
 }
 
@@ -37,12 +40,18 @@ export function Reports({ jobs }) {
     memory.found
       ? null
       : (memory.found = await Promise.all(
-          jobs.map(async (job) => ({ job, splits: await call("GET", path`v1/jobs/${job.id}/report`) })),
+          jobs.map(async (job) => ({
+            job,
+            splits: await call("GET", path`v1/jobs/${job.id}/report`),
+          })),
         ));
   const reports = (usePolling(key, fetchOnce).data ?? []).flatMap(({ job, splits }) =>
     Object.entries(splits)
       .filter(([, report]) => report)
-      .map(([split, report]) => ({ ...report, label: job.label ? `${job.label}, ${split}` : split })),
+      .map(([split, report]) => ({
+        ...report,
+        label: job.label ? `${job.label}, ${split}` : split,
+      })),
   );
   const [labels, columns] = ["reliability", "segments"].map((part) =>
     distinct(reports.flatMap((report) => Object.keys(report[part]))),
@@ -61,12 +70,19 @@ export function Reports({ jobs }) {
     labels.length > 0 &&
       html`<${Card} title="Reliability">
         <div class="grid">${labels.map(diagram)}</div>
-        <small>Each point is a tenth of the rows. Below the diagonal, predictions are too high.</small>
+        <small
+          >Each point is a tenth of the rows. Below the diagonal, predictions are too high.</small
+        >
       <//>`,
     columns.length > 0 &&
       html`<${Card} title="Segments">
         <div class="row fields">
-          <${Field} label="Metric" value=${metric} set=${setMetric} options=${metrics.map((x) => [x])} />
+          <${Field}
+            label="Metric"
+            value=${metric}
+            set=${setMetric}
+            options=${metrics.map((x) => [x])}
+          />
         </div>
         ${columns.map((column) => html`<${Segments} column=${column} reports=${reports} metric=${metric} />`)}
       <//>`,

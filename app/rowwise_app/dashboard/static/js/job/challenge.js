@@ -16,7 +16,8 @@ export function Challenge({ job }) {
   const [name, rows] = [chosenName ?? models[0]?.name, chosenRows ?? sources[0]?.[0]];
   const list = async (kind) => (await call("GET", withQuery(`v1/${kind}`, { limit: 1000 }))).items;
   const compare = async () => {
-    if (!name) throw new Error("No name serves a model yet. Choose “Serve by name” on a job first.");
+    if (!name)
+      throw new Error("No name serves a model yet. Choose “Serve by name” on a job first.");
     if (!rows) throw new Error("There are no rows to score. Upload a labelled file first.");
     const body = { data: own.includes(rows) ? job.spec.data[rows] : rows };
     const served = await call("POST", path`v1/models/${name}/evaluate`, body);
@@ -29,7 +30,12 @@ export function Challenge({ job }) {
     action=${compare}
     onOpen=${async () => setLists(await Promise.all(["models", "datasets"].map(list)))}
   >
-    <${Field} label="Served name" value=${name} set=${setName} options=${models.map((x) => [x.name])} />
+    <${Field}
+      label="Served name"
+      value=${name}
+      set=${setName}
+      options=${models.map((x) => [x.name])}
+    />
     <${Field}
       label="Rows"
       value=${rows}

@@ -20,13 +20,21 @@ function columnsOf({ data, embedding }) {
   ];
   return {
     all: [...new Set(all)],
-    stored: [data.item_features ?? [], data.user_features ?? [], data.history ? "history" : []].flat(),
+    stored: [
+      data.item_features ?? [],
+      data.user_features ?? [],
+      data.history ? "history" : [],
+    ].flat(),
     ids: [...embedding.columns, ...features.filter(isSingle).map(([name]) => name)],
   };
 }
 
 /** Returns the ids in a text that has commas between them. */
-const idsIn = (text) => text.split(",").map((id) => id.trim()).filter(Boolean);
+const idsIn = (text) =>
+  text
+    .split(",")
+    .map((id) => id.trim())
+    .filter(Boolean);
 
 /** Fetches the training file's first row. It fails unless that is an upload with a header. */
 async function exampleOf({ data }) {
@@ -89,8 +97,7 @@ export function Trying({ job }) {
     !layout?.notations[name];
   const cellOf = (name) => (hasCommas(name) ? textOf(name).replace(",", ".") : textOf(name));
   const isHistory = (name) => name === "history" && job.spec.data.history;
-  const valueOf = (name) =>
-    isHistory(name) ? idsIn(cellOf(name)) : cellOf(name) || null;
+  const valueOf = (name) => (isHistory(name) ? idsIn(cellOf(name)) : cellOf(name) || null);
   const hintOf = (name) =>
     stored.includes(name) &&
     `${isHistory(name) ? "Item ids with commas between them, oldest first. " : ""}Leave it blank for what the model has stored.`;
@@ -121,11 +128,7 @@ export function Trying({ job }) {
         <button class="primary" disabled=${isBusy}>Predict</button>
         ${
           ids.length > 0 &&
-          html`<button
-              type="button"
-              disabled=${isBusy}
-              onClick=${() => ask("recommend", wanted)}
-            >
+          html`<button type="button" disabled=${isBusy} onClick=${() => ask("recommend", wanted)}>
               Recommend
             </button>
             <button

@@ -62,9 +62,9 @@ function Comparison({ found, served }) {
     ...metricRows("Test", "test_metrics"),
   ];
   const exact = (value) => (typeof value === "number" ? String(value) : format.value(value));
-  const unlike = JUDGED_BY.filter((key) => differences(jobs.map((job) => job.spec.data[key])).length).map(
-    (key) => `These jobs differ in data.${key}, so their metrics are not comparable.`,
-  );
+  const unlike = JUDGED_BY.filter(
+    (key) => differences(jobs.map((job) => job.spec.data[key])).length,
+  ).map((key) => `These jobs differ in data.${key}, so their metrics are not comparable.`);
   return html`<${Warnings} texts=${[...gone, ...unlike]} />
     ${trained.length > 0 && html`<${Curves} jobs=${trained} />`}
     <${Card} title="Results"
@@ -89,7 +89,9 @@ export function ComparePage({ query }) {
   const state = usePolling(ids.join() || null, (memory) => fetchChanged(ids, memory));
   return html`<${Title} text="Compare jobs" /> ${
       ids.length
-        ? html`<${Loaded} of=${state}>${(found) => html`<${Comparison} found=${found} served=${query.served} />`}<//>`
+        ? html`<${Loaded} of=${state}
+            >${(found) => html`<${Comparison} found=${found} served=${query.served} />`}<//
+          >`
         : html`<${Empty}>Tick some in <a href=${link(["jobs"])}>the list of jobs</a>.<//>`
     }`;
 }

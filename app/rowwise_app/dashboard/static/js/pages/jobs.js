@@ -84,7 +84,10 @@ export function JobsPage({ query }) {
     ["Progress", (job) => html`<${Progress} job=${job} />`],
     ["Rate", (job) => format.rate(job.steps_per_second)],
     ["Time left", (job) => format.duration(job.seconds_left)],
-    ["Best score", (job) => format.score({ ...job.test_metrics, ...job.best_metrics }, job.monitor)],
+    [
+      "Best score",
+      (job) => format.score({ ...job.test_metrics, ...job.best_metrics }, job.monitor),
+    ],
     ["Created", (job) => format.time(job.created_at)],
   ];
   const empty =

@@ -74,7 +74,9 @@ function Sweep({ sweep }) {
     [
       "Best score",
       sweep.best_job_id
-        ? html`<${JobLink} id=${sweep.best_job_id}>${format.score(sweep.best_metrics, sweep.monitor)}<//>`
+        ? html`<${JobLink} id=${sweep.best_job_id}
+            >${format.score(sweep.best_metrics, sweep.monitor)}<//
+          >`
         : format.score(sweep.best_metrics, sweep.monitor),
       "on the validation rows",
     ],
