@@ -5,7 +5,6 @@ batch is scored against all rows' candidates, so a step's cost does not depend o
 items.
 """
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +24,6 @@ class Sampling(NamedTuple):
     """Whether a candidate that is a query's own item is left out of its negatives."""
     hidden_share: float = 0.0
     """The share of items whose id is hidden, so that the model learns to do with their features."""
-    masks_history: bool = False
-    """Whether the items of a query's history are left out of its negatives too."""
 
 
 class Targets(NamedTuple):
@@ -37,32 +34,21 @@ class Targets(NamedTuple):
     them."""
     candidates: Any
     """For each row's candidates, a small number that is the same wherever the item is."""
-    windows: Any
-    """Those numbers for each row's item and then its history, with one more than it has
-    positions."""
     queries: Any
     """The flat positions that have an item to predict, packed into few columns, and then -1."""
+    wanted: Any
+    """For each of those, the number of its item."""
 
     def packed(self) -> Array:
         """Return the labels."""
         return np.hstack(self).astype(np.float32)
 
     @classmethod
-    def unpacked(cls, labels: Tensor, candidates: int, positions: int) -> "Targets":
-        """Split the labels of rows that each have this many candidates and positions."""
-        ends = 0, candidates, 2 * candidates, 2 * candidates + positions + 1, labels.shape[1]
-        return cls(*(labels[:, start:stop] for start, stop in pairwise(ends)))
-
-    def is_masked(self, ops: Any, positions: Tensor, masks_history: bool) -> Tensor:
-        """Return which candidates are each query's own item or, if asked, in its history."""
-        candidates, length = ops.ravel(self.candidates), self.windows.shape[1] - 1
-        if not masks_history:
-            return ops.equal(
-                ops.take(ops.ravel(self.windows[:, :-1]), positions)[:, None], candidates
-            )
-        places = ops.arange(length + 1, dtype="int32")[:, None]
-        oldest = ops.max(ops.where(ops.equal(self.windows[:, :, None], candidates), places, -1), 1)
-        return ops.take(oldest, positions // length, axis=0) >= (positions % length)[:, None]
+    def unpacked(cls, labels: Tensor, candidates: int) -> "Targets":
+        """Split the labels of rows that have this many candidates each."""
+        first, second = 2 * candidates, candidates + labels.shape[1] // 2
+        parts = (0, candidates), (candidates, first), (first, second), (second, labels.shape[1])
+        return cls(*(labels[:, start:stop] for start, stop in parts))
 
 
 class Contrast(NamedTuple):
@@ -81,8 +67,7 @@ class Contrast(NamedTuple):
         Each candidate's exponential is divided by its expected count. With repeats masked, their
         sum is then an unbiased estimate of the sum over all other items.
         """
-        size, sampling = labels.shape[0], self.sampling
-        targets = Targets.unpacked(labels, 1 + sampling.uniform, self.queries.shape[0] // size)
+        targets, size = Targets.unpacked(labels, 1 + self.sampling.uniform), labels.shape[0]
         positions = ops.cast(ops.ravel(targets.queries), "int32")
         queries, vectors, offsets = (
             ops.take(x, ops.maximum(positions, 0), axis=0) for x in (self.queries, *self.positives)
@@ -90,8 +75,8 @@ class Contrast(NamedTuple):
         own = ops.cast(ops.sum(queries * vectors, 1) + offsets[:, 0], "float32")
         logits = ops.cast(ops.matmul(queries, ops.transpose(self.candidates.vectors)), "float32")
         logits += ops.cast(self.candidates.offsets[:, 0], "float32") - ops.ravel(targets.log_counts)
-        if sampling.masks_repeats:
-            is_own = targets.is_masked(ops, ops.maximum(positions, 0), sampling.masks_history)
+        if self.sampling.masks_repeats:
+            is_own = ops.equal(ops.ravel(targets.wanted)[:, None], ops.ravel(targets.candidates))
             others = ops.logsumexp(ops.where(is_own, MASKED_LOGIT, logits), 1)
             losses = ops.softplus(others - own)
         else:

@@ -55,14 +55,15 @@ class ItemSampler:
         expected = real * self._shares[candidates] + drawn.size / len(self._pool)
         log_counts = np.log(expected)
         log_counts[real:, 0] = -MASKED_LOGIT
-        windows = np.hstack([items, history if history.size else items])
-        numbers = np.unique(np.hstack([candidates, windows]), return_inverse=True)[1]
-        candidates, windows = np.split(numbers.reshape(size, -1), [candidates.shape[1]], axis=1)
+        following = np.hstack([items, history[:, :-1]])
+        numbers = np.unique(np.hstack([candidates, following]), return_inverse=True)[1]
+        candidates, following = np.split(numbers.reshape(size, -1), [candidates.shape[1]], axis=1)
         # The position just past a short history is the user's start, and has a target too.
-        positions = np.flatnonzero(np.arange(length := windows.shape[1] - 1) <= counts[:real, None])
-        queries = np.full(size * _columns_for(len(positions), size, length), -1)
+        positions = np.flatnonzero(np.arange(following.shape[1]) <= counts[:real, None])
+        queries = np.full(size * _columns_for(len(positions), size, following.shape[1]), -1)
         queries[: len(positions)] = positions
-        return Targets(log_counts, candidates, windows, queries.reshape(size, -1))
+        packed = queries.reshape(size, -1)
+        return Targets(log_counts, candidates, packed, following.ravel()[packed])
 
 
 def _by_row(by_item: Array, size: int) -> Array:

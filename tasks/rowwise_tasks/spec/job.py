@@ -257,9 +257,6 @@ class Negatives(Section):
     mask_repeats: bool | None = None
     """Whether to leave a row's own item out of its negatives where the batch has it again. A
     `transformer` always does."""
-    mask_history: bool | None = None
-    """Whether a `transformer` also leaves the items of a history out of its negatives. That helps
-    if lists leave out seen items, and otherwise makes it list them too often."""
 
 
 class Training(Section):
@@ -429,7 +426,7 @@ class JobSpec(Section):
         training, negatives = self.training, self.training.negatives or Negatives()
         masks = bool(negatives.mask_repeats or self.model.kind.is_sequential)
         uniform = -(-negatives.uniform // training.batch_size)
-        return Sampling(uniform, masks, training.hide_item_ids or 0.0, bool(negatives.mask_history))
+        return Sampling(uniform, masks, training.hide_item_ids or 0.0)
 
     @property
     def top_k(self) -> int:

@@ -40,7 +40,7 @@ def adapted(spec: dict[str, Any], rows: int, users: int) -> tuple[dict[str, Any]
             "max_steps": max(10, int(steps)),
             "batch_size": batch_size,
             "eval_every_steps": max(1, int(steps) // _EVALUATIONS),
-            "negatives": {"uniform": 1024, "mask_history": True},
+            "negatives": {"uniform": 1024},
         },
     }
     comments: dict[Path, str] = {

@@ -13,9 +13,6 @@ def next_item_faults(spec: JobSpec) -> Iterator[Fault]:
     yield from _side_file_faults(spec)
     if spec.model.kind.is_sequential:
         yield from _sequential_faults(spec)
-    elif spec.training.negatives and spec.training.negatives.mask_history:
-        detail = "mask_history needs a model that trains at every position, such as a transformer."
-        yield Fault(("training", "negatives", "mask_history"), detail)
     if spec.training.negatives and not spec.task.ranks_items:
         detail = "negatives needs data.task to be 'retrieval'. Remove it."
         yield Fault(("training", "negatives"), detail)

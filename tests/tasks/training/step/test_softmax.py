@@ -38,12 +38,12 @@ def stepped(model, examples):
     return learner.train(batch), ids.tolist(), before, values(learner.variables.weights)
 
 
-def loss_of(query, item, drawn, table, masks, seen=()):
+def loss_of(query, item, drawn, table, masks):
     def term(x):
         return np.exp(query @ table[x]) / (4 * COUNTS[x] / COUNTS.sum() + 6 / 6)
 
     own = np.exp(query @ table[item]) if masks else term(item)
-    others = sum(term(x) for x in ITEMS + drawn if x not in (item, *seen) or not masks)
+    others = sum(term(x) for x in ITEMS + drawn if x != item or not masks)
     return -np.log(own / (others + own * masks))
 
 
@@ -60,8 +60,7 @@ def test_uniform_negatives_join_the_batchs_and_repeats_may_be_masked(masks):
     assert COUNTS[drawn].all() and loss == pytest.approx(np.mean(each), abs=1e-5)
 
 
-@pytest.mark.parametrize("masks_history", [False, True])
-def test_a_transformer_trains_each_position_as_it_would_serve_that_history_alone(masks_history):
+def test_a_transformer_trains_each_position_as_it_would_serve_that_history_alone():
     features = inputs_of({"item": "i", "history": "i"}, {"history": MultiValued(None, None, 3)})
     family, sides = (
         Transformer(dropout=0, table_scale=30),
@@ -77,7 +76,7 @@ def test_a_transformer_trains_each_position_as_it_would_serve_that_history_alone
         {"history": 3},
         {},
         3,
-        Sampling(1, True, masks_history=masks_history),
+        Sampling(1, True),
     )
     pasts = history_bags(
         np.int32([x for past in PASTS for x in past]), np.array(list(map(len, PASTS))), 3
@@ -96,7 +95,7 @@ def test_a_transformer_trains_each_position_as_it_would_serve_that_history_alone
                 "numeric": None,
             }
             query = np.asarray(model.tower(ops, before, sides[0], **inputs).vectors[0])
-            each.append(loss_of(query, wanted, drawn, table, True, earlier * masks_history))
+            each.append(loss_of(query, wanted, drawn, table, masks=True))
     assert len(each) == 9 and loss == pytest.approx(np.mean(each), abs=1e-5)
     moved = np.flatnonzero((after["tables/i/embeddings"] != table).any(axis=1))
     assert moved.tolist() == [1, 2, 3, 5, 6, 7]
