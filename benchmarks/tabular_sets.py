@@ -99,7 +99,9 @@ SCORING = {
     ),
     "hospital": Problem("COUNT/rwm5yr", "outwork == 1", codes=["id"]),
     "survival": Problem("survival/flchain", "death == 1", ["futime", "chapter"]),
-    "covid": Problem("medicaldata/covid_testing", "result == 'positive'", ["ct_result"]),
+    "covid": Problem(
+        "medicaldata/covid_testing", "result == 'positive'", ["ct_result"], ["subject_id"]
+    ),
     "hotels": Problem("modeldata/hotel_rates", "avg_price_per_room > 100"),
     "students": Problem("openintro/yrbss", "gender == 'male'"),
     "wages": Problem("stevedata/gss_wages", "realrinc > 20000", codes=["occ10"]),

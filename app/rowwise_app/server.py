@@ -59,7 +59,10 @@ def serve_files(config: Config, host: str, port: int, files: Mapping[str, Path])
     app = create_file_app(config, files, host)
     with _listen(config, host, port) as listener, closing(app.state.predictor) as predictor:
         for name in files:
-            asyncio.run(predictor.load(Wanted("name", name)))
+            try:
+                asyncio.run(predictor.load(Wanted("name", name), has_deadline=False))
+            except Refusal as refusal:
+                raise Refusal(f"Cannot serve {files[name]}. {refusal}") from None
         _tune_interpreter()
         log.info("Rowwise serves %s at %s.", ", ".join(files), _url(listener))
         _server(app, "info").run([listener])

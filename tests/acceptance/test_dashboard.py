@@ -53,6 +53,13 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(tmp_path):
         first = page.url.rpartition("/")[2]
         button(page, "Predict").click()
         expect(page.get_by_text(re.compile(r"Predicted rating: \d"))).to_be_visible()
+        button(page, "Find similar").click()
+        nearest = table(page, "Similar items").get_by_role("cell").first.inner_text()
+        page.get_by_label("Never list").fill(nearest)
+        with page.expect_request(lambda request: request.url.endswith("/recommend")) as sent:
+            button(page, "Recommend").click()
+        assert sent.value.post_data_json["exclude"] == [nearest]
+        expect(table(page, "Recommendations")).to_be_visible()
         page.get_by_label(MARKUP).fill("old")
         button(page, "Recommend").click()
         expect(page.get_by_label(MARKUP)).to_have_accessible_description(

@@ -36,10 +36,12 @@ def test_model_files_are_served_as_their_jobs_are_with_no_database(api, jobs, tm
     api.client.download("ranker", tmp_path / "other")
     flags = ["--port", "0", "--model", "shop.rowwise", "--model", "ranker=other"]
     env = os.environ | {"ROWWISE_HOME": str(tmp_path / "unused"), "ROWWISE_API_TOKEN": "sesame"}
+    env["ROWWISE_MODEL_MEMORY"] = "1MB"  # So that each model is loaded again.
     options = {"cwd": tmp_path, "env": env, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([ROWWISE, "serve", *flags], **options) as server:
         try:
             url = next(m[1] for x in server.stderr if (m := re.search(r"serves .* at (\S+)\.", x)))
+            (tmp_path / "other").write_text("userId")
             own, theirs = Client(url, "sesame"), api.client
             expected = theirs.recommend("shop", ROWS, rerank="ranker")
             expected["recommendations"] = [
@@ -53,7 +55,7 @@ def test_model_files_are_served_as_their_jobs_are_with_no_database(api, jobs, tm
             )
             assert answer["job_id"] == own.similar("shop", ["03é"])["job_id"] == jobs["shop"]["id"]
             for call, words in (
-                (lambda: own.recommend("ranker", ROWS), "Download it with them"),
+                (lambda: own.recommend("ranker", ROWS), "download it with --histories"),
                 (lambda: own.predict("shops", row), "Did you mean 'shop'"),
                 (lambda: Client(url, "wrong").predict("shop", row), "token"),
             ):
@@ -62,7 +64,6 @@ def test_model_files_are_served_as_their_jobs_are_with_no_database(api, jobs, tm
         finally:
             server.terminate()
     assert server.returncode == 0 and not (tmp_path / "unused").exists()
-    (tmp_path / "other").write_text("userId")
     refused = subprocess.run([ROWWISE, "serve", *flags], **options)
     assert refused.returncode and "not a Rowwise model file" in refused.stderr
 

@@ -15,6 +15,7 @@ from starlette.types import Message
 
 from rowwise.settings.faults import Fault
 from rowwise_app.api import row_bodies
+from rowwise_app.api.disconnects import unless_client_leaves
 from rowwise_app.api.nesting import require_shallow, too_deep
 from rowwise_tasks.data.json_text import count_items
 from rowwise_tasks.errors import Invalid
@@ -45,7 +46,7 @@ class LimitedRoute(APIRoute):
                 return await handle(_limited(request, size, "Raise ROWWISE_UPLOAD_LIMIT."))
             if self.path.endswith(("/predict", "/recommend", "/similar")):
                 request = _limited(request, MAX_PREDICTION_BYTES, "Send fewer rows at a time.")
-                return await handle(await _without_lists(request))
+                return await unless_client_leaves(request, handle(await _without_lists(request)))
             request = _limited(request, MAX_JSON_BYTES, "Upload data to /v1/datasets.")
             if self.body_field:
                 await run_in_threadpool(_check, await request.body())

@@ -14,7 +14,7 @@ from rowwise.settings.faults import Fault
 from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Limit, ModelId, ThePredictor, TheService, page
-from rowwise_tasks.errors import Invalid, NotFound
+from rowwise_tasks.errors import Invalid, NotFound, Unavailable
 from rowwise_tasks.serving.sources import Wanted
 from rowwise_tasks.spec.fields import Name
 from rowwise_tasks.store import jobs, model_names
@@ -106,10 +106,22 @@ async def point_model(
 
 
 @router.post("/{name}/rollback")
-def roll_model_back(service: TheService, name: ModelId) -> ModelWithHistory:
+async def roll_model_back(
+    service: TheService, predictor: ThePredictor, name: ModelId
+) -> ModelWithHistory:
     """Point a name at its previous job. Each further call goes one further back."""
-    with service.database.write() as session:
-        return _view(session, model_names.roll_back(session, name))
+
+    def previous_job() -> str:
+        with service.database.read() as session:
+            return model_names.fallback(session, model_names.get(session, name)).job_id
+
+    def roll_back() -> ModelWithHistory:
+        with service.database.write() as session:
+            return _view(session, model_names.roll_back(session, name))
+
+    with suppress(Unavailable):  # An overloaded predictor may be the reason to roll back.
+        await predictor.load(Wanted("job", await run_in_threadpool(previous_job)))
+    return await run_in_threadpool(roll_back)
 
 
 @router.delete("/{name}", status_code=204)

@@ -39,6 +39,13 @@ class Rerank(views.Request):
         description="How many of the first model's items it gets for each row.",
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            raise ValueError('Give an object, as in {"model": "ranker"}')
+        return given
+
 
 class Wanted(Rows):
     """A request for recommendations: the rows to list items for, and the options."""

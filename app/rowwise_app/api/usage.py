@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from rowwise_app.api.bodies import LimitedRoute
+from rowwise_app.api.disconnects import CLIENT_LEFT
 from rowwise_tasks.errors import Refusal, Unavailable
 
 _BUCKETS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30
@@ -68,7 +69,8 @@ class CountedRoute(LimitedRoute):
         async def counted(request: Request) -> Response:
             begun, outcome = time.perf_counter(), "failed"
             try:
-                response, outcome = await handle(request), "ok"
+                response = await handle(request)
+                outcome = "abandoned" if response.status_code == CLIENT_LEFT else "ok"
                 return response
             except (Refusal, RequestValidationError, HTTPException) as error:
                 outcome = "unavailable" if isinstance(error, Unavailable) else "refused"

@@ -113,6 +113,8 @@ def recommend(
         raise Refusal(f"The lists would replace {output}, which is read. Give another --output.")
     if candidates and candidates_column:
         raise Refusal("Give --candidates or --candidates-column, and not both.")
+    if rerank and (rerank_top or 200) < k:
+        raise Refusal(f"The second model needs at least {k} items to list. Raise --rerank-top.")
     if rerank_top and not rerank:
         raise Refusal("--rerank-top needs --rerank.")
     options = scoring.RecommendOptions(
@@ -147,7 +149,7 @@ def similar(
     from rowwise_app.cli import csv_output
 
     with connect() as client, csv_output.writing(output, as_json) as out:
-        answer = client.similar(_job(client, job_id)["id"], ids, k, column)
+        answer = client.similar(_job_of_items(client, job_id, column)["id"], ids, k, column)
         for id_, found in zip(ids, answer["similar"], strict=True):
             lines = ((id_, rank, x["id"], x["score"]) for rank, x in enumerate(found, 1))
             out.write(["id", "rank", "similar", "score"], lines)
@@ -173,10 +175,21 @@ def vectors(
     """Write the vectors by which a model ranks, of its items or of some users, for an index."""
     from rowwise_app.cli import local_files, vector_files
 
+    if output.suffix.lower() not in ("", ".parquet", ".pq"):
+        raise Refusal(
+            f"Vectors are written as Parquet. Give --output {output.with_suffix('.parquet')}."
+        )
     if file and output.is_file() and output.samefile(file):
         raise Refusal(f"The vectors would replace {output}, which is read. Give another --output.")
     with connect() as client, local_files.in_terms_of_flags(), outputs.writing(output) as out:
-        count = vector_files.write(client, _job(client, job_id), column, file, file_format, out)
+        count = vector_files.write(
+            client,
+            _job(client, job_id) if file else _job_of_items(client, job_id, column),
+            column,
+            file,
+            file_format,
+            out,
+        )
     reports.show(
         {"path": str(output), "vectors": count}, as_json, [f"Wrote {count:,} vectors to {output}."]
     )
@@ -292,6 +305,13 @@ def _job(client: Client, job_or_name: str) -> Job:
     job = client.job(naming.resolved(client, job_or_name))
     if not job["ended_at"]:
         say("Warning: the job has not ended, so its best model may change meanwhile.")
+    return job
+
+
+def _job_of_items(client: Client, job_or_name: str, column: str | None) -> Job:
+    job = _job(client, job_or_name)
+    if not (column or job["spec"]["data"].get("item")):
+        raise Refusal("The job named no data.item. Name the items' id column with --column.")
     return job
 
 

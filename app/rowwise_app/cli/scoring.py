@@ -74,7 +74,7 @@ def recommend(
     The first request has one row, since its answer says how many a request may have.
     """
     unknown, count, size, lacking, recall = Counter[str](), 0, 1, 0, None
-    second, column = options.reranker, options.column
+    second, column, empty = options.reranker, options.column, 0
     rerank = second and {"model": second["id"], "top": options.rerank_top}
     for file, column, users in users_in(client, job, path, flags, options.column, second):
         headings, own = (
@@ -103,11 +103,14 @@ def recommend(
                 for rank, each in enumerate(items, 1)
             )
             sheet.write(headings, lines)
+            empty += sum(not items for items in answer["recommendations"])
             lacking = answer["unknown_candidates"] + (0 if shared else lacking)
             unknown.update(answer["unknown_ids"])
             most = _ROWS_PER_REQUEST if own is None else _ROWS_WITH_CANDIDATES
             count, size = count + len(batch), min(most, answer["max_rows"])
             recall = answer.get("index_recall")
+    if empty:
+        say(f"Warning: {empty:,} rows have no item to list, and so no line in the output.")
     if lacking:
         say(f"Warning: the model lacks {lacking:,} of the candidates.")
     if recall is not None:

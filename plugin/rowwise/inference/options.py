@@ -28,6 +28,8 @@ def as_list(given: Iterable[Any], *option: str | int) -> list[Any]:
     """Return an option's ids as a list, or raise `BadOption` if they are one string."""
     if isinstance(given, str | bytes):
         raise BadOption(option, f"{option[0]} is one string. Give a list of ids.")
+    if not isinstance(given, Iterable):
+        raise BadOption(option, f"Give a list of ids, and not {given!r:.80}.")
     return list(given)
 
 

@@ -115,10 +115,14 @@ class Ranker:
 
     def user_vectors(self, queries: EncodedRows) -> Array:
         """Return the queries' vectors, each with a last 1 that picks up an item's offset."""
-        return _with_ones(self._users(queries))
+        return (
+            _with_ones(self._users(queries)) if len(queries) else self.item_vectors(self.rows[:0])
+        )
 
     def item_vectors(self, rows: Array | None = None) -> Array:
         """Return the vectors of all items, or of some table rows, each ending in its offset."""
+        if rows is not None and not len(rows):  # Only a computed vector shows the width.
+            return self.item_vectors(np.zeros(1, np.int32))[:0]
         return np.hstack(self._all_items if rows is None else self._items(rows))
 
     @property

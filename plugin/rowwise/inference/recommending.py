@@ -147,7 +147,9 @@ class Recommender:
         weights, given = self._label_weights(choice.rank_by), choice.candidates
         if choice.approximate:
             if given is not None:
-                detail = "Candidates are always ranked exactly. Remove them, or approximate."
+                detail = (
+                    "Candidates are always ranked exactly. Remove either candidates or approximate."
+                )
                 raise BadOption(("approximate",), detail)
             ranked = self.ranker.rank_by_index(self.built_index(), queries, k, seen)
         elif isinstance(given, list):

@@ -125,7 +125,7 @@ class TrainedModel(Scorer):
     ) -> list[list[Recommendation]]:
         """Return the k items that are most like each of some items.
 
-        Items are compared by the cosine of their vectors or, in a model that is no dot product, of
+        Items are compared by the cosine of their vectors or, if the model has none, of
         their ids' embeddings.
 
         Args:
@@ -177,7 +177,8 @@ class TrainedModel(Scorer):
 
         Args:
             column: The items' column. The default is the spec's `data.item`.
-            candidates: The ids whose vectors you want. The default is all that the model knows.
+            candidates: The ids whose vectors you want, by default all. The result has the known
+                ones among them once each, in the model's own order.
 
         Returns:
             A named pair of `ids` and `vectors`, which is a float32 array with a row for each id.

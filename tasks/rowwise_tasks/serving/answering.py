@@ -55,7 +55,7 @@ class Answerer:
         """Let the threads end."""
         self._turns.close()
         self._batcher.close()
-        self._models.background.shutdown(wait=False)
+        self._models.close()
 
     def _batch(self, id_: int, rows: list[str], loading: Future[Any]) -> None:
         def finish(done: Future[tuple[str, Json]]) -> None:

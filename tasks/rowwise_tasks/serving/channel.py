@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import math
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
@@ -125,8 +126,9 @@ class Channel:
         self._waiting: dict[int, _Waiting] = {}
         self._ids, self._lock, self._characters = itertools.count(), threading.RLock(), 0
 
-    def ask(self, ask: Json, lists: Lists) -> Future[Reply]:
+    def ask(self, ask: Json, lists: Lists, has_deadline: bool = True) -> Future[Reply]:
         """Send a request. It fails with `Unavailable` if it finds no room or takes too long."""
+        seconds = self._config.predict_timeout if has_deadline else math.inf
         size = sum(sum(map(len, texts)) for texts in lists.values())
         with self._lock:
             if (
@@ -137,9 +139,7 @@ class Channel:
                     "Too many requests are waiting for the predictor. Try again shortly."
                 )
             connection, id_ = self._connection or self._start(), next(self._ids)
-            waiting = self._waiting[id_] = _Waiting(
-                size, monotonic() + self._config.predict_timeout
-            )
+            waiting = self._waiting[id_] = _Waiting(size, monotonic() + seconds)
             self._characters += size
         # The frames of a request that has been given up are not sent.
         some = frames.of_request(id_, ask, lists)
@@ -173,7 +173,8 @@ class Channel:
     def _watch(self, connection: Connection) -> None:
         late = (
             f"The predictor did not get to this request in {self._config.predict_timeout:g} "
-            "seconds. It may be busy, or still loading the model. Try again shortly."
+            "seconds, which is ROWWISE_PREDICT_TIMEOUT. It may be busy, or still loading the "
+            "model. Try again shortly."
         )
         while self._connection is connection:
             sleep(_WATCH_SECONDS)

@@ -1,6 +1,7 @@
 """Answers requests for recommendations and for similar items, a slice at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ T = TypeVar("T")
 _ROWS_A_SLICE = 1024
 _QUICK_CHARACTERS = 20_000
 """Ids whose texts are no longer than this are looked up within one slice."""
+_ID_READERS = ThreadPoolExecutor(4, "read-ids")
 # Limits on the work of one request.
 _MOST_PRODUCTS = 1_000_000_000
 _MOST_PAIRS = 10_000_000
@@ -37,10 +39,12 @@ def recommend(models: ModelCache, ask: Json, lists: Lists) -> Steps[Json]:
             yield ""
     column = column_for(model.encoder, rows, options["column"])
     if model.recommender(column).lacks_items and "candidates" not in lists:
-        yield from _reread(models, source, model, column, "candidates", "list them")
+        yield from _reread(models, source, model, column, "candidates", "list the candidates")
     if options["exclude_seen"] and model.recommender(column).needs_histories(rows):
         model.recommender(column).encode(rows[:1])  # A faulty request should not cost a reading.
-        yield from _reread(models, source, model, column, "exclude_seen", "set it to false")
+        yield from _reread(
+            models, source, model, column, "exclude_seen", "set exclude_seen to false"
+        )
     recommender, rerank = model.recommender(column), options["rerank"]
 
     def choice_of() -> Choice:
@@ -54,7 +58,7 @@ def recommend(models: ModelCache, ask: Json, lists: Lists) -> Steps[Json]:
             options["approximate"],
         )
 
-    choice = yield from _with_ids(models, choice_of, lists.get("candidates"), lists.get("exclude"))
+    choice = yield from _with_ids(choice_of, lists.get("candidates"), lists.get("exclude"))
     most = _most_rows(recommender, choice)
     if len(rows) > most:
         count = recommender.most_candidates(choice)
@@ -63,7 +67,7 @@ def recommend(models: ModelCache, ask: Json, lists: Lists) -> Steps[Json]:
     answer: Json = {"column": column, "user_column": recommender.roles.user, "max_rows": most}
     answer["unknown_candidates"] = sum(each.unknown for each in choice.candidate_sets)
     if choice.approximate and choice.candidates is None:
-        building = models.once(source, ("index", id(recommender)), recommender.built_index)
+        building = models.once(model, ("index", id(recommender)), recommender.built_index)
         answer["index_recall"] = (yield from result_of(building)).recall
     second = None
     if rerank:
@@ -91,7 +95,7 @@ def similar(models: ModelCache, ask: Json, lists: Lists) -> Steps[Json]:
     model = yield from result_of(models.get(source))
     column = item_column(model.encoder, options["column"])
     if model.recommender(column).lacks_items:
-        yield from _reread(models, source, model, column, "column", "choose another")
+        yield from _reread(models, source, model, column, "column", "choose another column")
     recommender = model.recommender(column)
     count = max(1, len(recommender.ranker.rows))
     most = max(1, min(_MOST_PRODUCTS // count, _MOST_LISTED // min(options["k"], count)))
@@ -100,18 +104,18 @@ def similar(models: ModelCache, ask: Json, lists: Lists) -> Steps[Json]:
             ("ids",), f"With this k and {count:,} items, send at most {most:,} ids at a time."
         )
     rows = yield from _with_ids(
-        models, lambda: recommender.ids.rows_of(frames.parsed(lists["ids"]), "ids"), lists["ids"]
+        lambda: recommender.ids.rows_of(frames.parsed(lists["ids"]), "ids"), lists["ids"]
     )
     yield from in_parts(recommender.similar(rows, options["k"]))
     (counts := IdCounts()).add({column: (int((rows == 0).sum()), len(rows))})
     return {"column": column} | counts.as_answer()
 
 
-def _with_ids(models: ModelCache, read: Callable[[], T], *lists: list[str] | None) -> Steps[T]:
+def _with_ids(read: Callable[[], T], *lists: list[str] | None) -> Steps[T]:
     """Call a function that looks up the ids in some lists, in the background if they are many."""
     if sum(len(text) for texts in lists for text in texts or ()) <= _QUICK_CHARACTERS:
         return read()
-    return (yield from result_of(models.background.submit(read)))
+    return (yield from result_of(_ID_READERS.submit(read)))
 
 
 def _reread(
@@ -119,7 +123,7 @@ def _reread(
 ) -> Steps[None]:
     try:
         yield from result_of(
-            models.once(source, column, lambda: models.reread(source, model, column))
+            models.once(model, column, lambda: models.reread(source, model, column))
         )
     except Refusal as refusal:
         raise BadOption((option,), f"{refusal} Or {advice}.") from None

@@ -44,15 +44,15 @@ class PredictorClient:
         """List the nearest items for the `ids` of `lists`."""
         return await self._use([wanted], lambda _: {"similar": options}, lists)
 
-    async def load(self, wanted: Wanted) -> None:
+    async def load(self, wanted: Wanted, has_deadline: bool = True) -> None:
         """Load a model ahead of its first request, or raise `Conflict` if it cannot be read."""
-        await self._use([wanted], lambda _: {}, {})
+        await self._use([wanted], lambda _: {}, {}, has_deadline)
 
     async def load_named(self) -> None:
         """Load the models that have names, one after another, and log any that cannot be read."""
         for name in await asyncio.to_thread(self.sources.names):
             try:
-                await self.load(Wanted("name", name))
+                await self.load(Wanted("name", name), has_deadline=False)
             except Refusal as refusal:
                 log.warning("The model %r is not loaded. %s", name, refusal)
 
@@ -65,12 +65,18 @@ class PredictorClient:
         self._channel.close()
 
     async def _use(
-        self, wanted: list[Wanted], ask: Callable[[list[Source]], Json], lists: Lists
+        self,
+        wanted: list[Wanted],
+        ask: Callable[[list[Source]], Json],
+        lists: Lists,
+        has_deadline: bool = True,
     ) -> Reply:
         """Send a request about a model and any reranker, and again if one has been replaced."""
         found = await self._find(wanted)
         while True:
-            answer, parts = await self._ask(ask(found) | {"source": found[0].text}, lists)
+            answer, parts = await self._ask(
+                ask(found) | {"source": found[0].text}, lists, has_deadline
+            )
             if "faults" in answer:
                 raise Invalid([Fault(tuple(path), detail) for path, detail in answer["faults"]])
             if "unreadable" not in answer:
@@ -95,8 +101,8 @@ class PredictorClient:
             raise
         return found
 
-    async def _ask(self, ask: Json, lists: Lists) -> Reply:
-        answer, parts = await asyncio.wrap_future(self._channel.ask(ask, lists))
+    async def _ask(self, ask: Json, lists: Lists, has_deadline: bool = True) -> Reply:
+        answer, parts = await asyncio.wrap_future(self._channel.ask(ask, lists, has_deadline))
         if "failed" in answer:
             raise RuntimeError(f"The predictor raised {answer['failed']}, and logged it.")
         return answer, parts

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import shutil
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple, Protocol
 
 from sqlalchemy import bindparam, case, select
@@ -50,7 +52,7 @@ class Source(NamedTuple):
 
     job_id: str
     text: str
-    """JSON that says how to load it: a `spec` and a `manifest`, or a `file` and its `stamp`."""
+    """JSON that says how to load it: a `spec` and a `manifest`, or a `file` and its `size`."""
 
 
 class Sources(Protocol):
@@ -105,18 +107,18 @@ class ModelFiles:
     """Downloaded model files, each under a name and under the id of the job that it came from."""
 
     def __init__(self, files: Mapping[str, Path]) -> None:
+        """Copy the files, since a model may have to be loaded again after its file is replaced."""
         self._sources: dict[Wanted, Source] = {}
-        for name, path in files.items():
+        self._copies = TemporaryDirectory(prefix="rowwise-models-")
+        for number, (name, path) in enumerate(files.items()):
             try:
-                stored = {
-                    "job_id": job_of(path),
-                    "file": str(path.absolute()),
-                    "stamp": stamp_of(path),
-                }
+                job_id, copy = job_of(path), Path(self._copies.name, str(number))
+                shutil.copyfile(path, copy)
             except (ValueError, OSError) as error:
                 raise Refusal(f"Cannot serve {name!r}: {error}") from None
-            source = Source(str(stored["job_id"]), json.dumps(stored))
-            self._sources |= {Wanted("name", name): source, Wanted("job", source.job_id): source}
+            stored = {"job_id": job_id, "file": str(copy), "size": copy.stat().st_size}
+            source = Source(job_id, json.dumps(stored))
+            self._sources |= {Wanted("name", name): source, Wanted("job", job_id): source}
 
     async def find(self, wanted: Wanted) -> Source:
         if wanted not in self._sources:
@@ -125,9 +127,3 @@ class ModelFiles:
 
     def names(self) -> list[str]:
         return [key for kind, key in self._sources if kind == "name"]
-
-
-def stamp_of(path: Path) -> list[int]:
-    """Return what changes when a file is replaced."""
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns]

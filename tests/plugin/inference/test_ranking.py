@@ -116,6 +116,11 @@ def test_the_vectors_products_give_the_order_of_the_lists(family, task):
     orders = np.argsort(-model.user_vectors(ROWS) @ vectors.T)
     lists = model.recommend(ROWS, 99, exclude_seen=False)
     assert [[ids[x] for x in order] for order in orders] == [[x["id"] for x in y] for y in lists]
+    assert (
+        model.user_vectors([]).shape
+        == model.item_vectors(candidates=[]).vectors.shape
+        == vectors[:0].shape
+    )
     some = model.item_vectors(candidates=["07", "gone"])
     assert some.ids == ["07"] and some.vectors[0] == pytest.approx(vectors[7], abs=1e-6)
 

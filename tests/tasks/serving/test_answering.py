@@ -93,3 +93,9 @@ def test_models_are_kept_by_their_memory_and_not_by_their_number(api, service, t
     first = [cache.get(source).result() for source in sources]
     assert [cache.get(x).result() for x in sources[2:]] == first[2:]
     assert cache.get(sources[0]).result() is not first[0]
+    # What is added to a dropped model does not count for the one that is loaded in its place.
+    added = [
+        cache.once(x, "key", object).result()
+        for x in (first[0], first[0], cache.get(sources[0]).result())
+    ]
+    assert added[0] is added[1] is not added[2]

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 import pytest
 
@@ -80,3 +81,19 @@ def test_waiting_requests_hold_no_thread_and_have_a_bound_and_a_deadline(
         assert (response.status_code, response.headers["Retry-After"]) == (503, "5")
         assert words in response.json()["detail"]
     until(lambda: sum("cancel" in frame for frame in silent.sent) == 60)
+
+
+def test_a_request_whose_client_has_left_is_given_up(api, service, train, site):
+    job, state, silent = (
+        train(api.submit({"training": {"max_steps": 1}})),
+        api.http.app.state,
+        Silent(),
+    )
+    state.predictor = PredictorClient(service.config, state.predictor.sources, lambda *_: silent)
+    with (
+        httpx.Client(trust_env=False, timeout=httpx.Timeout(60, read=2)) as http,
+        pytest.raises(httpx.ReadTimeout),
+    ):
+        http.post(f"{site}/v1/jobs/{job['id']}/predict", json={"rows": ROWS})
+    until(lambda: 'outcome="abandoned"' in api.http.get("/metrics").text, seconds=60)
+    until(lambda: not silent.sent or "cancel" in silent.sent[-1], seconds=60)
