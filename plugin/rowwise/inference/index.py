@@ -70,8 +70,11 @@ class ApproximateIndex:
         options = self._faiss.SearchParametersIVF()
         options.nprobe = probes
         (scores,), (positions,) = self._index.search(query[None], count, params=options)
-        is_kept = (positions >= 0) & ~np.isin(positions, seen)
-        return positions[is_kept][:k], scores[is_kept][:k]
+        unwanted = {-1, *seen.tolist()}  # FAISS pads a short list with -1.
+        kept = [at for at, position in enumerate(positions.tolist()) if position not in unwanted][
+            :k
+        ]
+        return positions[kept], scores[kept]
 
     def _recall_of(self, samples: Sequence[tuple[Array, Array, Array]]) -> float:
         found = sum(

@@ -31,6 +31,7 @@ def top(scores: Array, k: int) -> Array:
 
 def positions_of(rows: Array, candidates: Array) -> Array:
     """Return where these rows are in the sorted `candidates`, omitting any that are absent."""
+    rows = np.asarray(rows, candidates.dtype)  # Or NumPy would convert all the candidates.
     first, last = (np.searchsorted(candidates, rows, side) for side in ("left", "right"))
     return spans(first, last - first)
 
@@ -99,7 +100,11 @@ class Ranker:
         self, index: ApproximateIndex, queries: EncodedRows, k: int, seen: Iterable[Array]
     ) -> Iterator[tuple[Array, Array]]:
         """Yield the same as `rank`, from an index of `item_vectors`."""
-        users = self._users(queries)
+        if len(queries) == 1:
+            inputs = self._query_inputs(queries, self.query_side, np.arange(1))
+            users = self._model.tower_of_one(self.query_side, *inputs)
+        else:
+            users = self._users(queries)
         for vector, offset, excluded in zip(_with_ones(users), users.offsets, seen, strict=False):
             positions, scores = index.search(vector, k, positions_of(excluded, self.rows))
             yield positions, scores.astype(np.float64) + offset

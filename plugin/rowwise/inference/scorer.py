@@ -1,6 +1,6 @@
 """Computes a model's scores for rows that are already encoded."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -15,6 +15,7 @@ from rowwise.families.architecture import Architecture, InputPart
 from rowwise.families.base import Side, Tower
 from rowwise.families.calibration import Calibration
 from rowwise.inference.catalog import Catalog
+from rowwise.inference.compiled import Batch, compiled
 
 _FLOATS_AT_ONCE = 1 << 22
 
@@ -40,6 +41,7 @@ class Scorer:
     """Every variable's value, by logical name."""
     catalog: Catalog = field(default_factory=Catalog)
     calibration: Calibration = field(default_factory=Calibration, kw_only=True)
+    _compiled: dict[Side | None, Callable[[Batch], Array]] = field(default_factory=dict, init=False)
 
     @property
     def rows_at_once(self) -> int:
@@ -75,6 +77,11 @@ class Scorer:
         ops, inputs = self._ops, self._tensors(activations, numeric)
         tower = self.architecture.tower(ops, self._dense, side, **inputs)
         return Tower(*(ops.convert_to_numpy(x)[: len(numeric)] for x in tower))
+
+    def tower_of_one(self, side: Side, activations: Activations, numeric: Array) -> Tower:
+        """Return the same as `tower` for a single row, several times faster, by compiling it."""
+        both = self._run_compiled(side, joined(activations, numeric))
+        return Tower(both[:, :-1], both[:, -1:])
 
     def predicted(self, scores: Array) -> Array:
         """Convert scores to calibrated probabilities, or to values on the label's scale."""
@@ -136,6 +143,19 @@ class Scorer:
     def _dense(self) -> dict[str, Any]:
         paths = self.architecture.dense_shapes()
         return {path: self._ops.convert_to_tensor(self.weights[path]) for path in paths}
+
+    def _run_compiled(self, side: Side | None, batch: Batch) -> Array:
+        """Compute a batch's scores, or a side's vectors and offsets. Its shapes must never vary."""
+        if side not in self._compiled:
+            model = self.architecture  # Using `self` would make a cycle, which keeps the tables.
+
+            def forward(ops: Any, dense: Any, inputs: Any) -> Any:
+                if side is None:
+                    return model.score(ops, dense, **inputs)
+                return ops.concatenate(list(model.tower(ops, dense, side, **inputs)), axis=1)
+
+            self._compiled[side] = compiled(forward, self._dense, batch)
+        return self._compiled[side](batch)
 
     def _forward(self, activations: Activations, numeric: Array) -> Array:
         """Run the model on one batch. The result may have further rows, of padding."""

@@ -1,12 +1,8 @@
 """A trained model as a server holds it: compiled, and with a known size."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from importlib import import_module
-from typing import Any, Self
+from typing import Self
 
-import keras
 import numpy as np
 
 from rowwise.arrays import Array
@@ -50,20 +46,5 @@ class ServedModel(TrainedModel):
             batch = {name: np.zeros((BATCH, x.shape[1]), np.float32) for name, x in arrays.items()}
             for name, array in arrays.items():
                 batch[name][: len(numeric) - first] = array[first : first + BATCH]
-            scores.append(np.asarray(self._compiled(batch)))
+            scores.append(self._run_compiled(None, batch))
         return np.concatenate(scores)
-
-    @cached_property
-    def _compiled(self) -> Callable[[dict[str, Array]], Any]:
-        # Referring to `self` here would make a cycle, which keeps the tables in memory.
-        architecture, dense = self.architecture, self._dense
-
-        def score(weights: dict[str, Any], batch: dict[str, Any]) -> Any:
-            return architecture.score(keras.ops, weights, **batch)
-
-        if keras.backend.backend() == "jax":
-            compiled = import_module("jax").jit(score)
-            return lambda batch: compiled(dense, batch)
-        return import_module("tensorflow").function(
-            lambda batch: score(dense, batch), autograph=False
-        )

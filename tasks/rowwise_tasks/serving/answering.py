@@ -12,7 +12,7 @@ from rowwise.tpu.protos import configuration_text
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.serving import lists, predictions
-from rowwise_tasks.serving.frames import Json, Lists
+from rowwise_tasks.serving.frames import Json, Lists, is_small
 from rowwise_tasks.serving.model_cache import ModelCache
 from rowwise_tasks.serving.turns import Steps, Turns, result_of
 
@@ -44,7 +44,7 @@ class Answerer:
             given.setdefault(name, []).extend(texts)
         if (ask := frame.get("ask")) is None:
             return
-        if "predict" in ask and predictions.is_small(given["rows"]):
+        if "predict" in ask and is_small(given["rows"]):
             self._models.get(ask["source"]).add_done_callback(
                 partial(self._batch, id_, given["rows"])
             )

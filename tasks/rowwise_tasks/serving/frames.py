@@ -50,6 +50,11 @@ def slices(texts: list[str], most: int) -> Iterator[tuple[int, list[str]]]:
             first, size = index, 0
 
 
+def is_small(rows: list[str]) -> bool:
+    """Return whether a request for predictions can be scored together with others."""
+    return 0 < len(rows) <= 64 and sum(map(len, rows)) < 1 << 15
+
+
 def parsed(texts: Sequence[str]) -> list[Any]:
     """Return the values of some JSON texts."""
     return json.loads(f"[{','.join(texts)}]")

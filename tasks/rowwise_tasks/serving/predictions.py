@@ -49,11 +49,6 @@ def rows_from(first: int) -> Iterator[None]:
         raise BadRows(faults) from None
 
 
-def is_small(rows: list[str]) -> bool:
-    """Return whether a request can be scored together with others."""
-    return 0 < len(rows) <= BATCH and sum(map(len, rows)) < 1 << 15
-
-
 def in_slices(model: ServedModel, rows: list[str]) -> Steps[Json]:
     """Score a large request."""
     counts = IdCounts()

@@ -8,8 +8,10 @@ from rowwise.settings.faults import Fault
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Conflict, Invalid, NotFound, Refusal, Unavailable
 from rowwise_tasks.serving.channel import Channel, Connect, Process, Reply
-from rowwise_tasks.serving.frames import Json, Lists
+from rowwise_tasks.serving.frames import Json, Lists, is_small
 from rowwise_tasks.serving.sources import Source, Sources, Wanted
+
+_REMEMBERED = 256
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +25,20 @@ class PredictorClient:
     def __init__(self, config: Config, sources: Sources, connect: Connect = Process) -> None:
         self.sources, self._channel = sources, Channel(config, connect)
         self._timeout = config.predict_timeout
+        self._latest: dict[Wanted, Source] = {}
 
     async def predict(self, wanted: Wanted, lists: Lists) -> Reply:
         """Score the `rows` of `lists`."""
+        if is_small(lists["rows"]) and (likely := self._latest.get(wanted)):
+            # The rows are scored while the database confirms that this is still the model.
+            scoring = self._channel.ask({"predict": True, "source": likely.text}, lists)
+            try:
+                if await self._find([wanted]) == [likely]:
+                    answer, parts = await asyncio.wrap_future(scoring)
+                    if "unknown_ids" in answer:
+                        return answer | {"job_id": likely.job_id}, parts
+            finally:
+                scoring.cancel()
         return await self._use([wanted], lambda _: {"predict": True}, lists)
 
     async def recommend(self, wanted: Wanted, options: Json, lists: Lists) -> Reply:
@@ -96,9 +109,13 @@ class PredictorClient:
         except TimeoutError:
             raise Unavailable("The database does not answer. Try again shortly.") from None
         except NotFound as error:
+            self._latest.pop(wanted[0], None)
             if found:
                 raise Invalid([Fault(("rerank", "model"), str(error))]) from None
             raise
+        if len(self._latest) > _REMEMBERED:
+            self._latest.clear()
+        self._latest[wanted[0]] = found[0]
         return found
 
     async def _ask(self, ask: Json, lists: Lists, has_deadline: bool = True) -> Reply:

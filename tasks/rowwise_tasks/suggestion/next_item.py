@@ -10,7 +10,9 @@ from rowwise_tasks.spec.fields import Path
 
 _TARGETS_A_STEP = 2000
 _FEWEST_STEPS, _MOST_STEPS = 1500, 100_000
-_EPOCHS, _EVALUATIONS = 40, 8
+_EPOCHS, _EVALUATIONS = 30, 6
+_WIDE_ROWS = range(100_000, 2_000_000)
+"""A log of this size gains from a larger model, and still trains in reasonable time on a CPU."""
 
 
 def adapted(spec: dict[str, Any], rows: int, users: int) -> tuple[dict[str, Any], dict[Path, str]]:
@@ -24,7 +26,7 @@ def adapted(spec: dict[str, Any], rows: int, users: int) -> tuple[dict[str, Any]
         np.clip(_EPOCHS * windows / batch_size, min(_FEWEST_STEPS, rows), _MOST_STEPS), -1
     )
     adam = {"learning_rate": 0.003, "schedule": {"type": "cosine"}}
-    changes = {
+    changes: dict[str, Any] = {
         "data": {
             "validation_fraction": None,
             "leave_last_out": True,
@@ -43,6 +45,10 @@ def adapted(spec: dict[str, Any], rows: int, users: int) -> tuple[dict[str, Any]
             "negatives": {"uniform": 1024},
         },
     }
+    if rows in _WIDE_ROWS:
+        wide = {name: {"embedding_dim": 128} for name in spec["embedding"]["tables"]}
+        changes["embedding"] = {"tables": wide}
+        changes["model"] |= {"layers": 2, "dropout": 0.5}
     comments: dict[Path, str] = {
         ("data", "leave_last_out"): "Each user's latest row is held out.",
         ("data", "history"): f"A user has about {per_user:,.0f} rows.",
