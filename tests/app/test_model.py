@@ -161,6 +161,11 @@ def test_an_example_is_valid_for_a_file_of_its_shape(api, path):
     given = data.get("format", {}).get("columns")
     label = data.get("label", "unread")
     names = given or [label, *embedding.get("columns", embedding.get("features"))]
+    if "items" in data:
+        data["items"] = api.upload(
+            f"{','.join(names[1:])}\n{','.join('1' * len(names[1:]))}".encode()
+        )
+        names = [data["user"], data["item"], data["time_column"]]
     labels = [data[key][0] for key in ("positive_label", "negative_label") if key in data] or "01"
     delimiter = data.get("format", {}).get("delimiter", ",")
     rows = [[labels[row % 2] if x == label else "1" for x in names] for row in range(40)]

@@ -35,6 +35,10 @@ def test_metrics_and_workers_follow_the_jobs_and_the_heartbeats(api, service):
         "rowwise_queue_depth": {"cpu": 2, "gpu": 0, "tpu": 0},
         "rowwise_workers": {"cpu": 2, "gpu": 0, "tpu": 0},
         "rowwise_steps_per_second": {},
+        **{
+            f"rowwise_{name}": {}
+            for name in ("requests", "request_seconds", "ids", "unknown_ids", "unknown_id_share")
+        },
     }
     with service.database.write() as session:
         jobs.hold(session, lease).iterations = 100

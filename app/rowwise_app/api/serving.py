@@ -177,7 +177,8 @@ def _router(way: WayToModel) -> APIRouter:
             wanted, body.model_dump(), request.state.lists
         )
         answer["max_rows"] = min(answer["max_rows"], MAX_ROWS)
-        return _response(request, "recommendations", (answer, parts))
+        unset = dict.fromkeys(["index_recall", "rerank_job_id"])
+        return _response(request, "recommendations", (unset | answer, parts))
 
     @router.post("/similar", name=f"similar{way.suffix}", response_model=SimilarItems)
     async def similar(

@@ -4,7 +4,7 @@ A newer service may add keys. Times are ISO 8601 strings. The service's `/docs` 
 fields.
 """
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, TypedDict
 
 Json = dict[str, Any]
 Metrics = dict[str, float]
@@ -160,8 +160,8 @@ class Recommendations(TypedDict):
     unknown_ids: dict[str, int]
     unknown_candidates: int
     max_rows: int
-    index_recall: NotRequired[float]
-    rerank_job_id: NotRequired[str]
+    index_recall: float | None
+    rerank_job_id: str | None
 
 
 class SimilarItems(TypedDict):

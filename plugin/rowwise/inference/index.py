@@ -9,8 +9,10 @@ from rowwise.arrays import Array
 from rowwise.inference.options import BadOption
 
 _LENGTH = 10
-_WANTED_RECALL = 0.98
-_SAMPLES_A_CLUSTER = 64
+_WANTED_RECALL = 0.975
+_SAMPLES_A_CLUSTER = 40
+_FEWEST_PROBES = 8
+"""So few clusters take no noticeable time, and give a margin over the sample's recall."""
 
 
 class ApproximateIndex:
@@ -29,7 +31,7 @@ class ApproximateIndex:
             detail = 'An approximate list needs FAISS. Install it with: pip install ".[index]"'
             raise BadOption(("approximate",), detail) from None
         self._faiss, width = faiss, items.shape[1]
-        self._clusters = max(1, min(math.isqrt(len(items)), len(items) // _SAMPLES_A_CLUSTER))
+        self._clusters = max(1, min(4 * math.isqrt(len(items)), len(items) // _SAMPLES_A_CLUSTER))
         means = faiss.Kmeans(
             width,
             self._clusters,
@@ -50,9 +52,9 @@ class ApproximateIndex:
             (query, own, self._search(query, _LENGTH, own, self._clusters)[0])
             for query, own in zip(queries, seen, strict=True)
         ]
-        self._probes = 1
+        self._probes = min(self._clusters, _FEWEST_PROBES)
         while self._probes < self._clusters and self._recall_of(samples[::2]) < _WANTED_RECALL:
-            self._probes = min(self._clusters, math.ceil(1.5 * self._probes))
+            self._probes = min(self._clusters, math.ceil(1.25 * self._probes))
         self.recall = self._recall_of(samples[1::2])
         """The share of the exact top ten that the index finds."""
 

@@ -10,9 +10,7 @@ from rowwise_tasks.spec.fields import Path
 
 _TARGETS_A_STEP = 2000
 _FEWEST_STEPS, _MOST_STEPS = 1500, 100_000
-_EPOCHS, _EVALUATIONS = 30, 6
-_WIDE_ROWS = range(100_000, 2_000_000)
-"""A log of this size gains from a larger model, and still trains in reasonable time on a CPU."""
+_EPOCHS, _EVALUATIONS = 40, 8
 
 
 def adapted(spec: dict[str, Any], rows: int, users: int) -> tuple[dict[str, Any], dict[Path, str]]:
@@ -26,7 +24,7 @@ def adapted(spec: dict[str, Any], rows: int, users: int) -> tuple[dict[str, Any]
         np.clip(_EPOCHS * windows / batch_size, min(_FEWEST_STEPS, rows), _MOST_STEPS), -1
     )
     adam = {"learning_rate": 0.003, "schedule": {"type": "cosine"}}
-    changes: dict[str, Any] = {
+    changes = {
         "data": {
             "validation_fraction": None,
             "leave_last_out": True,
@@ -42,13 +40,9 @@ def adapted(spec: dict[str, Any], rows: int, users: int) -> tuple[dict[str, Any]
             "max_steps": max(10, int(steps)),
             "batch_size": batch_size,
             "eval_every_steps": max(1, int(steps) // _EVALUATIONS),
-            "negatives": {"uniform": 1024},
+            "negatives": {"uniform": max(1024, 16 * batch_size)},
         },
     }
-    if rows in _WIDE_ROWS:
-        wide = {name: {"embedding_dim": 128} for name in spec["embedding"]["tables"]}
-        changes["embedding"] = {"tables": wide}
-        changes["model"] |= {"layers": 2, "dropout": 0.5}
     comments: dict[Path, str] = {
         ("data", "leave_last_out"): "Each user's latest row is held out.",
         ("data", "history"): f"A user has about {per_user:,.0f} rows.",
