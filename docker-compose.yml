@@ -53,6 +53,8 @@ services:
     environment:
       <<: *environment
       ROWWISE_API_TOKEN: ${ROWWISE_API_TOKEN:?set it in .env}
+      ROWWISE_WEBHOOK_URLS: ${ROWWISE_WEBHOOK_URLS:-}
+      ROWWISE_WEBHOOK_SECRET: ${ROWWISE_WEBHOOK_SECRET:-}
     ports: ["${API_ADDRESS:-127.0.0.1}:${API_PORT:-8000}:${API_PORT:-8000}"]
     healthcheck:
       test:

@@ -21,6 +21,7 @@ from rowwise.inference.trained import TrainedModel
 from rowwise.settings.checks import Settings
 from rowwise.settings.parameters import PARAMETERS, Parameters
 from rowwise_app import client
+from rowwise_app.api import auth, roles
 from rowwise_app.api.application import create_app
 from rowwise_app.cli.commands import app
 from rowwise_tasks.config import Config
@@ -349,10 +350,18 @@ def _plugin() -> Iterator[str]:
         yield from _python(f"### `{name}`", rule, omit=shared)
 
 
+def _subcommands(group: Any) -> Iterator[tuple[str, Any]]:
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from ((f"{name} {inner}", x) for inner, x in _subcommands(command))
+        else:
+            yield name, command
+
+
 def _commands() -> Iterator[str]:
     yield "[Command line](commands.md) explains what these have in common."
     format_flags = {}
-    for name, command in get_command(app).commands.items():
+    for name, command in _subcommands(get_command(app)):
         usage, rows = [], {}
         for x in command.params:
             if x.param_type_name == "argument":
@@ -390,9 +399,10 @@ def _routes(document: Schema, objects: Objects) -> Iterator[str]:
                 bodies += objects.describe(body, f"Body of {title}", prefix="A body's ")
                 takes.append(objects.link(body, "A spec" if body == "JobSpec" else "A body"))
             status = min(route["responses"])
-            rows.append((title, ", ".join(filter(None, takes)), status, route["description"]))
-    yield "[HTTP API](api.md) explains paging, errors and retries."
-    yield _table(("Route", "Takes", "Status", "What it does"), rows)
+            role = "" if path in auth.OPEN_PATHS else f"`{roles.needed(method.upper(), path)}`"
+            rows.append((title, role, ", ".join(filter(None, takes)), status, route["description"]))
+    yield "[HTTP API](api.md) explains paging, errors and retries, and [Teams](teams.md) the roles."
+    yield _table(("Route", "Role", "Takes", "Status", "What it does"), rows)
     yield from bodies
 
 
@@ -400,7 +410,7 @@ def _client() -> Iterator[str]:
     yield "Import these from `rowwise_app.client`. [Python client](client.md) shows them in use."
     for kind in (client.Client, client.ApiError):
         yield from _python(f"### `{kind.__name__}`", kind)
-    for name, method in vars(client.Client).items():
+    for name, method in (x for part in client.Client.__mro__ for x in vars(part).items()):
         if not name.startswith("_") and callable(method):
             yield from _python(f"### `Client.{name}`", method)
 

@@ -40,8 +40,16 @@ def migrated_home(tmp_path_factory):
 
 
 @pytest.fixture
-def service(tmp_path, database_url, migrated_home):
-    config = Config(home=tmp_path / "home", database_url=database_url, lease_seconds=3600)
+def further_settings():
+    """The service's other settings. A module overrides this fixture to give some."""
+    return {}
+
+
+@pytest.fixture
+def service(tmp_path, database_url, migrated_home, further_settings):
+    config = Config(
+        home=tmp_path / "home", database_url=database_url, lease_seconds=3600, **further_settings
+    )
     if database_url is None:
         shutil.copytree(migrated_home, config.home)
     opened = Service.open(config)
@@ -53,14 +61,23 @@ def service(tmp_path, database_url, migrated_home):
 def api(service):
     """The API and its predictor in this process, with no worker."""
     with TestClient(with_predictor_here(create_app(service), service.config)) as http:
+        if service.config.token:
+            http.headers["Authorization"] = f"Bearer {service.config.token}"
         yield Api(http)
 
 
 @pytest.fixture
-def site(api):
-    """The address at which a browser reaches this process's API."""
-    server = uvicorn.Server(uvicorn.Config(api.http.app, log_level="warning", lifespan="off"))
+def network(api):
+    """What `site` serves. The dashboard's tests put something in front of the API."""
+    return api.http.app
+
+
+@pytest.fixture
+def site(network):
+    """The address at which a browser or a command reaches this process's API."""
+    server = uvicorn.Server(uvicorn.Config(network, log_level="warning", lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"
         server.should_exit = True

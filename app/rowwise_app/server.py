@@ -16,15 +16,17 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 from pydantic import SecretStr
+from sqlalchemy import select
 
 from rowwise_app.api.application import create_app, create_file_app
+from rowwise_app.api.keys import NO_TOKEN
 from rowwise_app.client import Client
 from rowwise_tasks.config import Config
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.serving.frames import SWITCH_SECONDS
 from rowwise_tasks.serving.sources import Wanted
-from rowwise_tasks.store.schema import new_id
+from rowwise_tasks.store.schema import ApiKey, new_id
 from rowwise_tasks.store.workers import alive
 from rowwise_tasks.worker import processes
 from rowwise_tasks.worker.hardware import Hardware
@@ -43,7 +45,10 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
     if config.cluster and workers > 1:
         raise Refusal("A cluster serves one worker. Use --workers 1, or unset ROWWISE_CLUSTER.")
     with _listen(config, host, port) as listener:
-        server = _server(create_app(Service.open(config), host, preloads=True), "info")
+        server = _server(create_app(service := Service.open(config), host, preloads=True), "info")
+        with service.database.read() as session:
+            if not config.token and session.scalar(select(ApiKey).limit(1)):
+                log.warning(NO_TOKEN)
         _tune_interpreter()
         log.info(
             "Rowwise and its dashboard are at %s, with its files in %s.",
@@ -57,6 +62,8 @@ def serve(config: Config, host: str, port: int, workers: int) -> None:
 def serve_files(config: Config, host: str, port: int, files: Mapping[str, Path]) -> None:
     """Serve model files by name until SIGINT or SIGTERM. It answers once all are loaded."""
     app = create_file_app(config, files, host)
+    if config.webhook_urls:
+        log.warning("A server of model files sends no webhooks, as it runs no jobs.")
     with _listen(config, host, port) as listener, closing(app.state.predictor) as predictor:
         for name in files:
             try:

@@ -1,5 +1,6 @@
 """The service's settings, from `ROWWISE_*` environment variables."""
 
+import base64
 import json
 import os
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from pydantic import (
     HttpUrl,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -80,8 +82,12 @@ class Config(BaseSettings):
     """The message broker: `redis://...` or `amqp://...`, or with TLS `rediss://...` or
     `amqps://...`. By default a second SQLite file."""
     api_token: SecretStr | None = None
-    """The bearer token that every route with data requires. The service needs one to listen beyond
-    loopback."""
+    """For a service, the admin's bearer token, which turns access control on. It needs one to
+    listen beyond loopback. For a command or the client, that token or an API key."""
+    webhook_urls: Annotated[tuple[str, ...], NoDecode] = Field(default=(), repr=False)
+    """The URLs to tell when a job or a sweep ends, separated by commas or as a JSON list."""
+    webhook_secret: SecretStr | None = Field(default=None, validate_default=True)
+    """The secret that signs those messages: `whsec_`, and then 24 to 64 random bytes in Base64."""
     lease_seconds: float = Field(default=30, gt=0, allow_inf_nan=False)
     """How long a worker may be silent before its job goes back to the queue."""
     memory_limit: ByteSize = Field(default_factory=lambda: ByteSize(usable_memory()), gt=0)
@@ -115,6 +121,34 @@ class Config(BaseSettings):
     @classmethod
     def _parse_cluster(cls, given: Any) -> Any:
         return ClusterSpec.model_validate_json(given) if isinstance(given, str) else given
+
+    @field_validator("webhook_urls", mode="before")
+    @classmethod
+    def _list_urls(cls, given: Any) -> Any:
+        if isinstance(given, str) and not given.lstrip().startswith("["):
+            return given.replace(",", " ").split()
+        return json.loads(given) if isinstance(given, str) else given
+
+    @field_validator("webhook_urls")
+    @classmethod
+    def _check_urls(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
+        try:
+            return tuple(dict.fromkeys(str(HttpUrl(url)) for url in urls))
+        except ValidationError:
+            raise ValueError(
+                "each must be a URL that begins with https:// or http://. If one has a comma, give "
+                "them as a JSON list"
+            ) from None
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _check_secret(cls, secret: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if (secret or info.data.get("webhook_urls")) and not 24 <= len(_key_in(secret)) <= 64:
+            raise ValueError(
+                "webhooks need a secret of 24 to 64 bytes. Make one with: echo whsec_$(openssl "
+                "rand -base64 32)"
+            )
+        return secret
 
     @field_validator("data_roots", mode="before")
     @classmethod
@@ -169,6 +203,11 @@ class Config(BaseSettings):
         """The API token as plain text, if there is one."""
         return _secret_value(self.api_token)
 
+    @property
+    def webhook_key(self) -> bytes:
+        """The bytes of the webhooks' secret."""
+        return _key_in(self.webhook_secret)
+
     def warnings(self) -> Iterator[tuple[str, str]]:
         """Yield a subject and a warning for each setting that works but is likely a mistake."""
         scheme, query = self.broker.partition("://")[0], parse_qs(self.broker.partition("?")[2])
@@ -180,6 +219,8 @@ class Config(BaseSettings):
                 "anyone on the way could pose as the broker. Add ?ssl_cert_reqs=required to it, "
                 "and &ssl_ca_certs=FILE for an authority of your own.",
             )
+        if self.webhook_secret and not self.webhook_urls:
+            yield "webhooks", "ROWWISE_WEBHOOK_SECRET has no effect without ROWWISE_WEBHOOK_URLS."
         own = self.folder / "rowwise.sqlite"
         moved = Path(unquote(str(own).partition("?")[0]))
         if self.database_url is None and moved != own and moved.is_file():
@@ -220,3 +261,11 @@ def _describe(details: ErrorDetails) -> str:
 
 def _secret_value(secret: SecretStr | None) -> str | None:
     return None if secret is None else secret.get_secret_value()
+
+
+def _key_in(secret: SecretStr | None) -> bytes:
+    """Decode a webhook secret. One that is missing or malformed has no bytes."""
+    try:
+        return base64.b64decode((_secret_value(secret) or "").removeprefix("whsec_"), validate=True)
+    except ValueError:
+        return b""

@@ -11,6 +11,10 @@ class NotFound(Refusal):
     """The job, data set or other thing that a request names does not exist."""
 
 
+class Forbidden(Refusal):
+    """The caller's API key does not allow the request."""
+
+
 class Conflict(Refusal):
     """The request does not fit the present state of what it names."""
 

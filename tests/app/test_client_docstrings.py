@@ -12,7 +12,7 @@ import pytest
 from rowwise_app.client import ApiError, Client, calls
 from rowwise_tasks.sweeps import running
 
-METHODS = [getattr(Client, name) for name in vars(Client) if not name.startswith("_")]
+METHODS = [x for part in Client.__mro__ for name, x in vars(part).items() if name[0] != "_"]
 DOCUMENTED = [Client, ApiError, *METHODS]
 
 

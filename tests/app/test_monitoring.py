@@ -47,7 +47,7 @@ def test_metrics_and_workers_follow_the_jobs_and_the_heartbeats(api, service):
 
     age_workers(3601)
     idle.beat()
-    assert listed() == [(False, lease.job_id), (True, None)]
+    assert listed() == [(False, None), (True, None)]
     assert gauges(api)["rowwise_workers"] == {"cpu": 1, "gpu": 0, "tpu": 0}
     assert gauges(api)["rowwise_steps_per_second"] == {}
     age_workers(24 * 3600)

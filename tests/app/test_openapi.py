@@ -33,6 +33,7 @@ def test_no_request_gets_a_500_or_an_answer_off_the_schema(api, train, session):
     request = {"spec": api.spec(), "space": {"/training/epochs": {"low": 1, "high": 3}}}
     known = {
         "name": ["shop"],
+        "delivery_id": [],
         "sweep_id": [api.call("POST", "/v1/sweeps", 202, json=request | {"trials": 1})["id"]],
         "job_id": [trained["id"], waiting["id"]],
         "dataset_id": [trained["spec"]["data"]["train"]],

@@ -1,8 +1,8 @@
 """Assembles the FastAPI applications from their routes and middleware."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,14 +20,17 @@ from rowwise_app.api import (
     history,
     job_lists,
     jobs,
+    keys,
     layouts,
     models,
     monitoring,
     problems,
+    restores,
     serving,
     suggestions,
     sweeps,
     views,
+    webhooks,
 )
 from rowwise_app.api.etag import ETagMiddleware
 from rowwise_app.api.parameters import ModelId, refuse_unknown_query
@@ -40,7 +43,7 @@ from rowwise_tasks.worker import recovery
 
 
 def create_app(service: Service, host: str | None = None, preloads: bool = False) -> FastAPI:
-    """Return the API of a service. While it runs, it also recovers lost jobs.
+    """Return the API of a service. While it runs, it also recovers lost jobs and sends webhooks.
 
     Args:
         service: The settings, database and broker that the routes use.
@@ -48,16 +51,14 @@ def create_app(service: Service, host: str | None = None, preloads: bool = False
             token, it then refuses requests for other hosts and from other sites.
         preloads: Whether to load the named models at the start.
     """
-    of_jobs = job_lists.router, jobs.router, history.router, layouts.router
+    of_jobs = job_lists.router, jobs.router, restores.router, history.router, layouts.router
     routers = (
         *(datasets.router, suggestions.router, *of_jobs, serving.by_job, evaluations.by_job),
         *(sweeps.router, models.router, serving.by_name, evaluations.by_name, monitoring.router),
+        *(keys.router, webhooks.router),
     )
     sources = StoredModels(service.database)
-    app = _app(
-        service.config, sources, routers, host, preloads, lambda: recovery.in_background(service)
-    )
-    app.state.service = service
+    app = _app(service.config, sources, routers, host, preloads, service)
 
     @app.get("/healthz", tags=["service"], responses={503: {"model": problems.Problem}})
     def health() -> views.Health:
@@ -104,14 +105,14 @@ def _app(
     routers: Iterable[APIRouter],
     host: str | None,
     preloads: bool = False,
-    background: Callable[[], AbstractContextManager[object]] = nullcontext,
+    service: Service | None = None,
 ) -> FastAPI:
     """Return an application with a predictor, problem documents and access control."""
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         loading = asyncio.create_task(app.state.predictor.load_named()) if preloads else None
-        with background():
+        with recovery.in_background(service) if service else nullcontext():
             yield
         if loading:
             loading.cancel()
@@ -126,14 +127,12 @@ def _app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.predictor, app.state.usage = PredictorClient(config, sources), Usage()
+    app.state.service, database = service, service.database if service else None
     problems.handle_errors(app)
     # The middleware in `auth` checks the token. This only gives /docs a field for it.
     described = [Depends(HTTPBearer(auto_error=False))] if config.token else []
     for router in routers:
         app.include_router(router, dependencies=[Depends(refuse_unknown_query), *described])
     app.add_middleware(ETagMiddleware)
-    if config.token:
-        auth.require_token(app, config.token)
-    elif host is not None:
-        auth.refuse_other_sites(app, host)
+    app.add_middleware(auth.AccessMiddleware, token=config.token, host=host, database=database)
     return app

@@ -9,9 +9,11 @@ from rowwise.settings.faults import Fault
 from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Id, Limit, TheService, page
+from rowwise_app.api.roles import TheCaller
 from rowwise_tasks.data import sample
 from rowwise_tasks.data.sources import Upload
 from rowwise_tasks.errors import Invalid
+from rowwise_tasks.spec.data import Format
 from rowwise_tasks.store import datasets
 from rowwise_tasks.store.schema import Dataset
 from rowwise_tasks.worker import recovery
@@ -21,13 +23,17 @@ router = APIRouter(prefix="/v1/datasets", tags=["data sets"], route_class=Limite
 
 @router.post("", status_code=201)
 def upload_dataset(
-    service: TheService, file: Annotated[UploadFile, File(description="The data file.")]
+    service: TheService,
+    caller: TheCaller,
+    file: Annotated[UploadFile, File(description="The data file.")],
 ) -> views.Dataset:
     """Store a file as it is. A job's spec says how to read it."""
     if not file.size:
         raise Invalid([Fault(("file",), "The file is empty. Upload one with a header and rows.")])
     name = "".join(filter(str.isprintable, file.filename or "")) or "data.csv"
-    return views.Dataset.model_validate(datasets.save(service.database, name, file.file))
+    return views.Dataset.model_validate(
+        datasets.save(service.database, name, file.file, caller.name)
+    )
 
 
 @router.get("")
@@ -49,14 +55,24 @@ def get_dataset(service: TheService, dataset_id: Id) -> views.DatasetWithRows:
     """Return a data set with its header and first rows."""
     with service.database.read() as session:
         dataset = datasets.get(session, dataset_id)
-    preview = sample.preview(Upload(service.database, dataset))
+    preview = sample.preview(Upload(service.database, dataset), Format(**dataset.format))
     fields = views.Dataset.model_validate(dataset).model_dump()
     return views.DatasetWithRows(**fields, **preview._asdict())
 
 
+@router.put("/{dataset_id}/format")
+def set_dataset_format(service: TheService, dataset_id: Id, request: Format) -> views.Dataset:
+    """Store how a data set's preview, columns and suggestions read it. A job follows its spec."""
+    with service.database.write() as session:
+        dataset = datasets.get(session, dataset_id, lock=True)
+        dataset.format = request.model_dump(exclude_defaults=True)
+        return views.Dataset.model_validate(dataset)
+
+
 @router.delete("/{dataset_id}", status_code=204)
-def delete_dataset(service: TheService, dataset_id: Id) -> None:
+def delete_dataset(service: TheService, caller: TheCaller, dataset_id: Id) -> None:
     """Delete a data set. 409 while any job names it, as an ended job needs it to be restored."""
     with service.database.write() as session:
+        caller.require_own(datasets.get(session, dataset_id).created_by)
         datasets.delete(session, dataset_id)
     recovery.free_storage(service)

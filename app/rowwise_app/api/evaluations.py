@@ -5,10 +5,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, BackgroundTasks, Depends, Request
 from pydantic import Field
 
-from rowwise_app.api import views
+from rowwise_app.api import job_views, views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.jobs import queued
 from rowwise_app.api.parameters import WAYS_TO_A_MODEL, IdempotencyKey, TheService, WayToModel
+from rowwise_app.api.roles import TheCaller
 from rowwise_tasks.config import Accelerator
 from rowwise_tasks.jobs import submission
 from rowwise_tasks.serving.sources import Wanted
@@ -27,17 +28,17 @@ def _router(way: WayToModel) -> APIRouter:
     @router.post("/evaluate", name=f"evaluate{way.suffix}", status_code=202)
     def evaluate(
         service: TheService,
+        caller: TheCaller,
         wanted: Annotated[Wanted, Depends(way.wanted)],
         body: Evaluation,
         request: Request,
         later: BackgroundTasks,
         idempotency_key: IdempotencyKey = None,
-    ) -> views.Job:
+    ) -> job_views.Job:
         """Queue a job whose `test_metrics` score the best checkpoint on other rows."""
         asked = dict(body) | request.path_params
-        return queued(
-            service, submission.evaluate(service, wanted.finder, asked, idempotency_key), later
-        )
+        job = submission.evaluate(service, wanted.finder, asked, idempotency_key, caller.name)
+        return queued(service, job, later)
 
     return router
 

@@ -1,18 +1,16 @@
 """Routes that list and filter jobs."""
 
 import hashlib
-import json
-from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
-from sqlalchemy import Select, Text, cast, func, select
+from sqlalchemy import Select, select
 
-from rowwise_app.api import views
+from rowwise_app.api import job_views, views
 from rowwise_app.api.parameters import NO_NUL, AfterId, Limit, TheService, page
-from rowwise_tasks.store import workers
-from rowwise_tasks.store.schema import Job, Kind, Status
+from rowwise_tasks.store.schema import Job, JobDataset, Kind, Status
+from rowwise_tasks.store.search import any_tag, matches, sort_key
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 _Word = Annotated[str | None, Query(pattern=NO_NUL, max_length=200)]
@@ -25,6 +23,13 @@ class Revision(BaseModel):
     revision: str = Field(description="A hash that changes whenever the job does.")
 
 
+class _Selection(NamedTuple):
+    """The query for some jobs, and the key that orders them."""
+
+    query: Select[Any]
+    key: Any
+
+
 async def _filtered(
     status: Status | None = None,
     kind: Kind | None = None,
@@ -32,34 +37,32 @@ async def _filtered(
     search: _Word = None,
     parent_id: _Word = None,
     sweep_id: _Word = None,
-) -> Select[Any]:
-    """Return the query for the jobs that match a request's filters."""
+    dataset_id: _Word = None,
+    created_by: _Word = None,
+) -> _Selection:
+    """Select the jobs that match a request's filters."""
     equal = {"status": status, "kind": kind, "parent_id": parent_id, "sweep_id": sweep_id}
+    equal["created_by"] = created_by
     query = select(Job).filter_by(**{name: value for name, value in equal.items() if value})
-    if tag:  # JSON is stored as its text. LIKE would ignore the case, on SQLite alone.
-        tags = cast(Job.tags, Text)
-        query = query.where(func.replace(tags, json.dumps(tag), "") != tags)
-    for word in (search or "").split():
-        has_word = Job.name.icontains(word, autoescape=True) | Job.id.icontains(
-            word, autoescape=True
-        )
-        if word[0].isalnum():  # Or it might match the JSON around the tags.
-            has_word |= cast(Job.tags, Text).icontains(json.dumps(word)[1:-1], autoescape=True)
-        query = query.where(has_word)
-    return query
+    if tag:
+        query = query.where(any_tag(lambda each: each == tag))
+    if dataset_id:
+        query = query.where(Job.id.in_(select(JobDataset.job_id).filter_by(dataset_id=dataset_id)))
+    if search and search.split():
+        return _Selection(query.where(matches(search)), sort_key(search))
+    return _Selection(query, Job.id)
 
 
-Filtered = Annotated[Select[Any], Depends(_filtered)]
+Filtered = Annotated[_Selection, Depends(_filtered)]
 
 
 @router.get("")
 def list_jobs(
     service: TheService, query: Filtered, after: AfterId = None, limit: Limit = 100
-) -> views.Page[views.Job]:
-    """List the jobs, newest first. `search` finds words in a name, an id or a tag."""
+) -> views.Page[job_views.Job]:
+    """List the jobs, newest first. `search` looks in names, tags and ids, best match first."""
     with service.database.read() as session:
-        view = partial(views.Job.of, live_workers=workers.alive(session))
-        return page(session, query, Job.id, after, limit, view, descending=True)
+        return page(session, *query, after, limit, job_views.describer(session), descending=True)
 
 
 @router.get("/revisions")

@@ -1,4 +1,4 @@
-"""Routes that submit, show, cancel, restore, download and delete jobs."""
+"""Routes that submit, show, cancel, download and delete jobs."""
 
 from contextlib import ExitStack
 from functools import partial
@@ -12,7 +12,8 @@ from pydantic import Field, WrapValidator
 from sqlalchemy.orm import Session
 from starlette.background import BackgroundTask
 
-from rowwise_app.api import views
+from rowwise_app.api import job_views, views
+from rowwise_app.api.assignment import Assignment
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import (
     Id,
@@ -20,6 +21,7 @@ from rowwise_app.api.parameters import (
     ThePredictor,
     TheService,
 )
+from rowwise_app.api.roles import TheCaller
 from rowwise_tasks.errors import Conflict
 from rowwise_tasks.jobs import submission
 from rowwise_tasks.jobs.service import Service
@@ -27,8 +29,10 @@ from rowwise_tasks.serving import tpu_config
 from rowwise_tasks.serving.download import write_model_file
 from rowwise_tasks.spec.fields import Tags
 from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.store import jobs, workers
+from rowwise_tasks.spec.size import check_size
+from rowwise_tasks.store import jobs
 from rowwise_tasks.store.schema import Job
+from rowwise_tasks.validation.plan import draft_of
 from rowwise_tasks.worker import backends, recovery
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], route_class=LimitedRoute)
@@ -51,26 +55,15 @@ class Tagging(views.Request):
     tags: Tags = Field(description="All the tags that the job is to have.")
 
 
-class Restore(views.Request):
-    """A request to continue a job from a checkpoint."""
-
-    checkpoint_id: str | None = Field(
-        default=None, description="The checkpoint to continue from. By default, the latest."
-    )
-    overrides: dict[str, Any] | None = Field(
-        default=None, description="A JSON merge patch on the spec."
-    )
-
-
-def queued(service: Service, job: Job, later: BackgroundTasks) -> views.Job:
+def queued(service: Service, job: Job, later: BackgroundTasks) -> job_views.Job:
     """Return the answer for a new job, and have it announced to workers after the response."""
     later.add_task(service.announce)
     with service.database.read() as session:
         return _view(session, job)
 
 
-def _view(session: Session, job: Job) -> views.Job:
-    return views.Job.of(job, workers.alive(session) if job.ended_at is None else ())
+def _view(session: Session, job: Job) -> job_views.Job:
+    return job_views.describer(session)(job)
 
 
 @router.post("/validate")
@@ -79,26 +72,34 @@ def validate_job(service: TheService, spec: RawSpec) -> views.Validation:
     return views.Validation.of(submission.plan_of(service, spec))
 
 
+@router.post("/variables")
+def list_variables(service: TheService, spec: RawSpec) -> Assignment:
+    """List a spec's variables with the optimizers that claim each, even if the spec has faults."""
+    check_size(spec)
+    return Assignment.of(draft_of(service.sources, spec))
+
+
 @router.post("", status_code=202)
 def submit_job(
     service: TheService,
+    caller: TheCaller,
     spec: RawSpec,
     later: BackgroundTasks,
     idempotency_key: IdempotencyKey = None,
-) -> views.Job:
+) -> job_views.Job:
     """Validate a spec and queue its job. A 422 queues nothing."""
-    return queued(service, submission.submit(service, spec, idempotency_key), later)
+    return queued(service, submission.submit(service, spec, idempotency_key, caller.name), later)
 
 
 @router.get("/{job_id}")
-def get_job(service: TheService, job_id: Id) -> views.Job:
+def get_job(service: TheService, job_id: Id) -> job_views.Job:
     """Return a job's status, progress and metrics."""
     with service.database.read() as session:
         return _view(session, jobs.get(session, job_id))
 
 
 @router.put("/{job_id}/tags")
-def tag_job(service: TheService, job_id: Id, request: Tagging) -> views.Job:
+def tag_job(service: TheService, job_id: Id, request: Tagging) -> job_views.Job:
     """Replace a job's tags. Its `spec` keeps those that it was submitted with."""
     with service.database.write() as session:
         job = jobs.get(session, job_id, lock=True)
@@ -107,25 +108,10 @@ def tag_job(service: TheService, job_id: Id, request: Tagging) -> views.Job:
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(service: TheService, job_id: Id) -> views.Job:
+def cancel_job(service: TheService, job_id: Id) -> job_views.Job:
     """Cancel a job. A running one saves a checkpoint first, so poll until it is `cancelled`."""
     with service.database.write() as session:
         return _view(session, jobs.cancel(session, job_id))
-
-
-@router.post("/{job_id}/restore", status_code=202)
-def restore_job(
-    service: TheService,
-    job_id: Id,
-    later: BackgroundTasks,
-    request: Restore | None = None,
-    idempotency_key: IdempotencyKey = None,
-) -> views.Job:
-    """Queue a new job that continues from one of this job's checkpoints."""
-    request = request or Restore()
-    overrides = request.overrides or {}
-    job = submission.restore(service, job_id, request.checkpoint_id, overrides, idempotency_key)
-    return queued(service, job, later)
 
 
 @router.get("/{job_id}/tpu-config", response_class=PlainTextResponse)
@@ -161,11 +147,12 @@ def download_model(service: TheService, job_id: Id, histories: bool = False) -> 
 
 
 @router.delete("/{job_id}", status_code=204)
-def delete_job(service: TheService, job_id: Id) -> None:
+def delete_job(service: TheService, caller: TheCaller, job_id: Id) -> None:
     """Delete a job and its checkpoints. Jobs that came from it are not affected.
 
     409 while it is queued or running, or while a model's name or a running sweep needs it.
     """
     with service.database.write() as session:
+        caller.require_own(jobs.get(session, job_id).created_by)
         jobs.delete(session, job_id)
     recovery.free_storage(service)

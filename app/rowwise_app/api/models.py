@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
+from typing import Self
 
 from fastapi import APIRouter
 from fastapi.concurrency import run_in_threadpool
@@ -14,6 +16,7 @@ from rowwise.settings.faults import Fault
 from rowwise_app.api import views
 from rowwise_app.api.bodies import LimitedRoute
 from rowwise_app.api.parameters import AfterId, Limit, ModelId, ThePredictor, TheService, page
+from rowwise_app.api.roles import TheCaller
 from rowwise_tasks.errors import Invalid, NotFound, Unavailable
 from rowwise_tasks.serving.sources import Wanted
 from rowwise_tasks.spec.fields import Name
@@ -29,20 +32,43 @@ class Target(views.Request):
     job_id: Name = Field(description="The job whose model the name is to serve.")
 
 
-class Version(views.View):
+class Rollback(views.Request):
+    """What the caller of a rollback expects. If that is not so, nothing changes."""
+
+    expected_version: int | None = Field(
+        default=None, strict=True, description="The `version` that the name must be at."
+    )
+    expected_job_id: Name | None = Field(
+        default=None, description="The job that the name must go back to."
+    )
+
+
+class _Pointer(views.View):
+    """The base of the answers that point at a job."""
+
+    job_id: str
+    job: views.JobSummary | None = Field(default=None, description="Null once it is deleted.")
+    version: int
+
+    @classmethod
+    def of(cls, session: Session, row: ModelName | ModelVersion) -> Self:
+        """Describe a stored name or version."""
+        view = cls.model_validate(row)
+        view.job = views.JobSummary.of(session, row.job_id)
+        return view
+
+
+class Version(_Pointer):
     """One entry in the history of a model's name."""
 
-    version: int
-    job_id: str
+    created_by: views.Creator
     created_at: datetime
 
 
-class Model(views.View):
+class Model(_Pointer):
     """A model's name, and the job that it points at."""
 
     name: str
-    job_id: str
-    version: int
     updated_at: datetime
 
 
@@ -52,12 +78,17 @@ class ModelWithHistory(Model):
     history: list[Version] = Field(
         description="Each switch, oldest first. The last is the present."
     )
+    rolls_back_to: views.JobSummary | None = Field(
+        description="The job that a rollback would point it at, if there is one."
+    )
 
 
 def _view(session: Session, model: ModelName) -> ModelWithHistory:
     versions = select(ModelVersion).filter_by(name=model.name).order_by(ModelVersion.version)
-    history = list(map(Version.model_validate, session.scalars(versions)))
-    return ModelWithHistory(**dict(Model.model_validate(model)), history=history)
+    history = [Version.of(session, version) for version in session.scalars(versions).all()]
+    earlier = model_names.fallback(session, model)
+    back = views.JobSummary.of(session, earlier.job_id if earlier else None)
+    return ModelWithHistory(**dict(Model.of(session, model)), history=history, rolls_back_to=back)
 
 
 @router.get("")
@@ -66,7 +97,8 @@ def list_models(
 ) -> views.Page[Model]:
     """List the model names in alphabetical order."""
     with service.database.read() as session:
-        return page(session, select(ModelName), ModelName.name, after, limit, Model.model_validate)
+        view = partial(Model.of, session)
+        return page(session, select(ModelName), ModelName.name, after, limit, view)
 
 
 @router.get("/{name}")
@@ -78,7 +110,7 @@ def get_model(service: TheService, name: ModelId) -> ModelWithHistory:
 
 @router.put("/{name}")
 async def point_model(
-    service: TheService, predictor: ThePredictor, name: ModelId, target: Target
+    service: TheService, predictor: ThePredictor, caller: TheCaller, name: ModelId, target: Target
 ) -> ModelWithHistory:
     """Point a name at a job that has ended. Its model is loaded first, to be sure it works."""
 
@@ -88,7 +120,7 @@ async def point_model(
 
     def point() -> ModelWithHistory:
         with service.database.write() as session:
-            return _view(session, model_names.point(session, name, target.job_id))
+            return _view(session, model_names.point(session, name, target.job_id, caller.name))
 
     if name.startswith(("job_", "sweep_", "data_")):
         detail = (
@@ -107,17 +139,29 @@ async def point_model(
 
 @router.post("/{name}/rollback")
 async def roll_model_back(
-    service: TheService, predictor: ThePredictor, name: ModelId
+    service: TheService,
+    predictor: ThePredictor,
+    caller: TheCaller,
+    name: ModelId,
+    request: Rollback | None = None,
 ) -> ModelWithHistory:
-    """Point a name at its previous job. Each further call goes one further back."""
+    """Point a name at its previous job. Give `expected_version`, or a repeat goes further back."""
+    given = request or Rollback()
+
+    def target_of(session: Session, model: ModelName) -> ModelVersion:
+        return model_names.rollback_target(
+            session, model, given.expected_version, given.expected_job_id
+        )
 
     def previous_job() -> str:
         with service.database.read() as session:
-            return model_names.fallback(session, model_names.get(session, name)).job_id
+            return target_of(session, model_names.get(session, name)).job_id
 
     def roll_back() -> ModelWithHistory:
         with service.database.write() as session:
-            return _view(session, model_names.roll_back(session, name))
+            model = model_names.get(session, name, lock=True)
+            model_names.roll_back(session, model, target_of(session, model), caller.name)
+            return _view(session, model)
 
     with suppress(Unavailable):  # An overloaded predictor may be the reason to roll back.
         await predictor.load(Wanted("job", await run_in_threadpool(previous_job)))

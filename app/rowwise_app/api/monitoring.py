@@ -1,6 +1,7 @@
 """Routes about the service itself: its workers, its queues and its metrics for Prometheus."""
 
 from collections import Counter
+from functools import partial
 from typing import get_args
 
 from fastapi import APIRouter, Request, Response
@@ -23,7 +24,8 @@ def list_workers(
 ) -> views.Page[views.Worker]:
     """List the workers, oldest first. One that died stays listed for a day."""
     with service.database.read() as session:
-        return page(session, select(Worker), Worker.id, after, limit, views.Worker.model_validate)
+        view = partial(views.Worker.of, session)
+        return page(session, select(Worker), Worker.id, after, limit, view)
 
 
 class Queue(views.View):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import Depends, Header, Path, Query, Request
 from pydantic import ValidationError, WrapValidator
-from sqlalchemy import Select
+from sqlalchemy import ColumnElement, Select
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from rowwise.settings.checks import suggest
@@ -103,7 +103,7 @@ WAYS_TO_A_MODEL = (
 def page(
     session: Session,
     query: Select[Any],
-    key: InstrumentedAttribute[Any],
+    key: InstrumentedAttribute[Any] | ColumnElement[Any],
     after: str | int | None,
     limit: int,
     view: Callable[[Any], T],
@@ -114,7 +114,7 @@ def page(
     Args:
         session: The session to query in.
         query: Selects all rows of the list, in no order.
-        key: The unique column that orders the list, and serves as its cursor.
+        key: The unique column or expression that orders the list, and serves as its cursor.
         after: The previous page's last key, or None for the first page.
         limit: The most rows on the page.
         view: Converts a row to an item of the answer.
@@ -122,6 +122,7 @@ def page(
     """
     if after is not None:
         query = query.where(key < after if descending else key > after)
-    rows = session.scalars(query.order_by(key.desc() if descending else key).limit(limit + 1)).all()
-    cursor = str(getattr(rows[limit - 1], key.key)) if len(rows) > limit else None
-    return Page(items=[view(row) for row in rows[:limit]], next=cursor)
+    keyed = query.add_columns(key).order_by(key.desc() if descending else key)
+    rows = session.execute(keyed.limit(limit + 1)).all()
+    cursor = str(rows[limit - 1][1]) if len(rows) > limit else None
+    return Page(items=[view(row[0]) for row in rows[:limit]], next=cursor)

@@ -16,6 +16,7 @@ from rowwise.settings.faults import MOST_FAULTS, Fault
 from rowwise_tasks.errors import (
     Busy,
     Conflict,
+    Forbidden,
     Invalid,
     NotFound,
     Refusal,
@@ -24,9 +25,16 @@ from rowwise_tasks.errors import (
 from rowwise_tasks.store.database import full_disk
 
 MEDIA_TYPE = "application/problem+json"
+DATABASE_IS_DOWN = "The database does not answer. Try again shortly."
 _LONGEST = 20_000
 """The most characters of a fault's pointer or detail, either of which may quote the request."""
-_STATUS: Mapping[type[Exception], int] = {NotFound: 404, Conflict: 409, Busy: 429, Unavailable: 503}
+_STATUS: Mapping[type[Exception], int] = {
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    Busy: 429,
+    Unavailable: 503,
+}
 _SECONDS_TO_RETRY: Mapping[type[Exception], int] = {Busy: 30, Unavailable: 5}
 
 
@@ -122,7 +130,7 @@ def handle_errors(app: FastAPI) -> None:
     def database_is_down(_: Request, error: Exception) -> Response:
         if cause := full_disk(error):
             return problem(507, cause)
-        return problem(503, "The database does not answer. Try again shortly.")
+        return problem(503, DATABASE_IS_DOWN)
 
     @app.exception_handler(OSError)
     def disk_failed(_: Request, error: OSError) -> Response:

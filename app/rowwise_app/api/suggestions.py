@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -19,6 +19,7 @@ from rowwise_tasks.spec.json_schema import spec_schema
 from rowwise_tasks.store import datasets
 from rowwise_tasks.suggestion.sampling import sample_of
 from rowwise_tasks.suggestion.spec import Goal, suggest
+from rowwise_tasks.validation.restore import FIXED_PLACES
 
 router = APIRouter(prefix="/v1", tags=["data sets"], route_class=LimitedRoute)
 _EXAMPLES = 4
@@ -28,7 +29,11 @@ class Reading(Section):
     """The format in which to read a data set."""
 
     format: Format = Format()
-    """How to read the file, as a spec's `data.format` says it."""
+    """How to read the file, as a spec's `data.format` says it. By default, as the data set's own
+    format says."""
+
+
+Request = TypeVar("Request", Reading, Goal)
 
 
 class Column(BaseModel):
@@ -73,11 +78,18 @@ def _reading(service: Service, dataset_id: str) -> Iterator[Upload]:
         raise Invalid([Fault(("format",), str(error))]) from None
 
 
+def _with_format(request: Request, upload: Upload) -> Request:
+    """Return the request with the data set's stored format, unless it gives one of its own."""
+    if "format" in request.model_fields_set:
+        return request
+    return request.model_copy(update={"format": Format(**upload.dataset.format)})
+
+
 @router.post("/datasets/{dataset_id}/columns")
 def describe_columns(service: TheService, dataset_id: Id, request: Reading) -> Columns:
     """Describe what each column of a data set holds, when it is read in the given format."""
     with _reading(service, dataset_id) as upload:
-        sample = sample_of([upload], request.format)
+        sample = sample_of([upload], _with_format(request, upload).format)
     columns = [
         Column(
             name=each.name,
@@ -102,6 +114,7 @@ def describe_columns(service: TheService, dataset_id: Id, request: Reading) -> C
 def suggest_spec(service: TheService, dataset_id: Id, goal: Goal) -> Suggestion:
     """Suggest a spec for a data set, as `rowwise init` does."""
     with _reading(service, dataset_id) as upload:
+        goal = _with_format(goal, upload)
         spec, comments, left_out, warnings = suggest([upload], upload.name, dataset_id, goal)
     pointed = {Fault(path, "").pointer: text for path, text in comments.items()}
     return Suggestion(spec=spec, comments=pointed, left_out=left_out, warnings=warnings)
@@ -109,5 +122,5 @@ def suggest_spec(service: TheService, dataset_id: Id, goal: Goal) -> Suggestion:
 
 @router.get("/schema", tags=["jobs"])
 def get_spec_schema() -> dict[str, Any]:
-    """Return the spec's JSON Schema."""
-    return spec_schema()
+    """Return the spec's JSON Schema. Its `x-restore` lists what a restore cannot change."""
+    return spec_schema() | {"x-restore": FIXED_PLACES}

@@ -1,17 +1,20 @@
-"""The API's response models for data sets, jobs and workers, and the bases of all its models."""
+"""The API's answers about data sets, histories and workers, and the bases of all its models."""
 
-from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
+from sqlalchemy.orm import Session
 
 from rowwise_tasks.spec.defaults import monitor_in
-from rowwise_tasks.store import schema, workers
+from rowwise_tasks.store import schema
 from rowwise_tasks.validation import memory
 from rowwise_tasks.validation.plan import Plan
 
 T = TypeVar("T")
+Creator = Annotated[
+    str | None, Field(description="The name of the API key that made it, if one was needed.")
+]
 
 
 class View(BaseModel):
@@ -34,6 +37,8 @@ class Dataset(View):
     name: str
     size_bytes: int
     sha256: str
+    format: dict[str, Any] = Field(description="How previews and suggestions read it.")
+    created_by: Creator
     created_at: datetime
 
 
@@ -79,8 +84,8 @@ class Validation(BaseModel):
     spec: dict[str, Any] = Field(description="The spec with its defaults filled in.")
 
     @classmethod
-    def of(cls, plan: Plan) -> Self:
-        """Describe a validated spec's plan."""
+    def of(cls, plan: Plan, **further: Any) -> Self:
+        """Describe a validated spec's plan, with any `further` fields of a subclass."""
         shapes = plan.architecture.shapes()
         return cls(
             variables=[OwnedVariable.of(plan, path, shape) for path, shape in shapes.items()],
@@ -88,85 +93,26 @@ class Validation(BaseModel):
             device_memory_bytes=plan.device_memory_bytes,
             warnings=plan.warnings,
             spec=plan.spec.document(),
+            **further,
         )
 
 
-class OptimizerProgress(BaseModel):
-    """The number of steps that one of a job's optimizers has applied."""
-
-    name: str
-    iterations: int
-
-
-class Preparation(BaseModel):
-    """How far a job has come in preparing its data."""
-
-    stage: str
-    share_done: float = Field(description="The share of this stage that is done, from 0 to 1.")
-
-
-class Job(View):
-    """A training or evaluation job, with its status, progress and metrics."""
+class JobSummary(BaseModel):
+    """A job's name and score, for an answer that refers to the job."""
 
     id: str
     name: str
-    spec: dict[str, Any]
-    status: schema.Status
-    waiting_for: str | None = Field(description="What it waits for, while it is queued.")
-    cancel_requested: bool
-    iterations: int
-    stale_count: int = Field(description="The gradients dropped for `distribution.staleness`.")
-    stale_share: float = Field(description="`stale_count / (iterations + 1)`.")
-    total_iterations: int | None = Field(description="Known once the rows are counted.")
-    steps_per_second: float | None = Field(description="While it runs, over the last few seconds.")
-    seconds_left: float | None = Field(description="The time to its last step, at that rate.")
-    optimizers: list[OptimizerProgress]
-    monitor: str = Field(description="The metric that picks the best checkpoint.")
-    metrics: dict[str, float] = Field(description="The latest evaluation.")
-    best_metrics: dict[str, float] = Field(description="The evaluation of the best checkpoint.")
-    best_iterations: int | None
-    baseline_metrics: dict[str, float] = Field(
-        description="The metrics of predicting the mean, or of listing the most popular items."
-    )
-    test_metrics: dict[str, float] = Field(description="The best checkpoint's, on `data.test`.")
-    test_baseline_metrics: dict[str, float]
-    preparation: Preparation | None = Field(
-        description="Its progress until an attempt's first step."
-    )
-    attempt: int
-    threads: int | None
-    runtime: str | None = Field(description="`tensorflow` or `jax`, once an attempt is prepared.")
-    device: str | None = Field(description="What that attempt runs on, such as `1 × CPU`.")
-    tags: list[str]
-    kind: schema.Kind = Field(description="What it does with its parent's checkpoint, if any.")
-    sweep_id: str | None
-    parent_id: str | None
-    parent_checkpoint_id: str | None
-    warnings: list[str]
-    error: str | None
-    created_at: datetime
-    started_at: datetime | None
-    ended_at: datetime | None
+    monitor: str
+    score: float | None = Field(description="Its best value of `monitor`, once it is evaluated.")
 
     @classmethod
-    def of(cls, job: schema.Job, live_workers: Sequence[schema.Worker]) -> Self:
-        """Describe a stored job. The live workers tell its rate, or what it waits for."""
-        rates = (worker.steps_per_second for worker in live_workers if worker.job_id == job.id)
-        rate = next(filter(None, rates), None) if job.status == "running" else None
-        steps_left = max(0, (job.total_iterations or 0) - job.iterations)
-        derived = {
-            "steps_per_second": rate,
-            "monitor": monitor_in(job.spec),
-            "seconds_left": steps_left / rate if rate else None,
-            "waiting_for": workers.waiting_for(job, live_workers),
-            "stale_share": job.stale_count / (job.iterations + 1),
-            "optimizers": [
-                OptimizerProgress(name=name, iterations=count)
-                for name, count in job.optimizer_iterations.items()
-            ],
-        }
-        columns = {name: getattr(job, name) for name in cls.model_fields if name not in derived}
-        return cls.model_validate(columns | derived)
+    def of(cls, session: Session, job_id: str | None) -> Self | None:
+        """Describe a job, or return None if it has been deleted."""
+        if (job := session.get(schema.Job, job_id) if job_id else None) is None:
+            return None
+        monitor = monitor_in(job.spec)
+        score = (job.test_metrics | job.best_metrics).get(monitor)
+        return cls(id=job.id, name=job.name, monitor=monitor, score=score)
 
 
 class Metric(View):
@@ -218,8 +164,18 @@ class Worker(View):
     memory_bytes: int | None = Field(description="The memory of its machine or container.")
     alive: bool = Field(description="Whether its last heartbeat is within a lease period.")
     last_heartbeat_at: datetime
-    job_id: str | None = Field(description="What it ran at its last heartbeat.")
+    job_id: str | None = Field(description="What it ran at its last heartbeat, while it is alive.")
+    job: JobSummary | None = None
     steps_per_second: float | None = Field(description="Its rate between its last two heartbeats.")
+
+    @classmethod
+    def of(cls, session: Session, worker: schema.Worker) -> Self:
+        """Describe a worker. A dead one runs nothing, whatever it last said."""
+        view = cls.model_validate(worker)
+        view.job = JobSummary.of(session, worker.job_id if worker.alive else None)
+        if view.job is None:
+            view.job_id = view.steps_per_second = None
+        return view
 
 
 class Checkpoint(View):

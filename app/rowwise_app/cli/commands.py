@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rowwise_app.cli import inspecting, operating, predict, training
+from rowwise_app.cli import inspecting, operating, predict, team, training
 from rowwise_app.client import ApiError
 from rowwise_app.client.progress import say
 from rowwise_tasks.errors import Refusal
@@ -27,6 +27,8 @@ for panel, module in (
 ):
     for command in module.COMMANDS:
         app.command(rich_help_panel=panel)(command)
+for name, group in (("keys", team.keys), ("webhooks", team.webhooks)):
+    app.add_typer(group, name=name, rich_help_panel="Run the service")
 
 
 def _print_version(is_asked: bool) -> None:

@@ -13,7 +13,7 @@ from rowwise_app.cli import arguments as flags
 from rowwise_app.cli import naming, reports
 from rowwise_app.cli.connecting import connect
 from rowwise_app.cli.following import INTERRUPTED, wait
-from rowwise_app.client.calls import kind_of
+from rowwise_app.client.paths import kind_of
 from rowwise_app.client.progress import printable, say
 
 _LOG_SECONDS = 1
@@ -27,12 +27,13 @@ def jobs(
     search: Annotated[
         str | None, typer.Option(help="Words to find in a name, an id or a tag.")
     ] = None,
+    by: Annotated[str | None, typer.Option(help="List only the jobs of this API key.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="The most jobs to list. 0 lists all.")] = 20,
     as_json: flags.AsJson = False,
 ) -> None:
     """List jobs, newest first."""
     with connect() as client:
-        matches = client.jobs(status=status, tag=tag, search=search)
+        matches = client.jobs(status=status, tag=tag, search=search, created_by=by)
         listed, more = list(islice(matches, limit or None)), next(matches, None)
     reports.show(listed, as_json, reports.job_table(listed))
     if more:

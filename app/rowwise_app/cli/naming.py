@@ -3,7 +3,7 @@
 import re
 
 from rowwise_app.client import ApiError, Client
-from rowwise_app.client.calls import kind_of
+from rowwise_app.client.paths import kind_of
 from rowwise_tasks.errors import Refusal
 
 

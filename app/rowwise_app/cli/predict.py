@@ -265,18 +265,22 @@ def model(
     rollback: Annotated[
         bool, typer.Option("--rollback", help="Point the name back at its previous job.")
     ] = False,
+    expected_version: Annotated[
+        int | None, typer.Option(help="Roll back only if the name is still at this version.")
+    ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Show a model's name with its history, or point it at a job."""
     if job_id and rollback:
         raise Refusal("Give a job or --rollback, and not both.")
+    if expected_version is not None and not rollback:
+        raise Refusal("--expected-version goes with --rollback. Add that, or remove it.")
     with connect() as client:
         if job_id:
             named = client.point_model(name, naming.resolved(client, job_id))
         else:
-            named = client.roll_back(name) if rollback else client.model(name)
-    history = (f"  {x['version']}  {x['job_id']}  {x['created_at']}" for x in named["history"])
-    reports.show(named, as_json, [f"{name} points at {named['job_id']}.", *history])
+            named = client.roll_back(name, expected_version) if rollback else client.model(name)
+    reports.show(named, as_json, reports.model_lines(named))
 
 
 def _warn_if_judged_differently(jobs: list[Job]) -> None:

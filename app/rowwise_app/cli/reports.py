@@ -11,7 +11,7 @@ from rich.filesize import decimal as in_bytes
 from rich.table import Table
 
 from rowwise_app.client import Json
-from rowwise_app.client.answers import Checkpoint, Job, Metrics, Sweep, Validation
+from rowwise_app.client.answers import Checkpoint, Job, Metrics, ModelWithHistory, Sweep, Validation
 from rowwise_app.client.progress import format_metrics, headline, printable, trial_line
 
 _WIDE = 1000
@@ -61,7 +61,7 @@ def side_by_side(columns: list[tuple[str, Metrics]]) -> list[str]:
     """Return the lines of a table with a row for each metric, and a column for each title."""
     names = dict.fromkeys(name for _, metrics in columns for name in metrics)
     rows = ([name, *(_metric(metrics, name) for _, metrics in columns)] for name in names)
-    return _table(["Metric", *(title for title, _ in columns)], rows)
+    return table(["Metric", *(title for title, _ in columns)], rows)
 
 
 def segment_lines(report: Json) -> Iterator[str]:
@@ -77,7 +77,7 @@ def segment_lines(report: Json) -> Iterator[str]:
                 ]
                 for each in segments
             )
-            yield from _table([f"{column} ({split})", "Rows", *names], rows)
+            yield from table([f"{column} ({split})", "Rows", *names], rows)
 
 
 def _metric(metrics: Metrics, name: str) -> str:
@@ -94,9 +94,13 @@ def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterat
     yield from (f"Warning: {warning}" for warning in job["warnings"])
     if job["tags"]:
         yield f"Tags: {', '.join(job['tags'])}"
+    if job.get("created_by"):
+        yield f"Made by: {job['created_by']}"
+    if job.get("served_as"):
+        yield f"Served as: {', '.join(job['served_as'])}"
     if job["parent_id"]:
         yield f"From: {job['parent_id']} ({job['kind'].replace('_', ' ')})"
-    yield from _table(
+    yield from table(
         ["Optimizer", "Type", "Variables", "Steps", "Rate", "Slots"],
         (
             [
@@ -110,7 +114,7 @@ def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterat
             for x in layout["optimizers"]
         ),
     )
-    yield from _table(
+    yield from table(
         ["Table", "Rows", "Width", "Weights", "Unknown ids"],
         (
             [
@@ -123,7 +127,7 @@ def job_details(job: Job, layout: Json, checkpoints: list[Checkpoint]) -> Iterat
             for x in layout["tables"]
         ),
     )
-    yield from _table(
+    yield from table(
         ["Checkpoint", "Step", "Stored", "Validation"],
         (
             [
@@ -142,20 +146,21 @@ def job_table(jobs: list[Job]) -> list[str]:
 
     def cells(job: Job) -> list[Any]:
         total = job["total_iterations"]
-        created = datetime.fromisoformat(job["created_at"]).astimezone()
         scores = headline(job["best_metrics"] or job["test_metrics"], job.get("monitor"))
         steps = f"{job['iterations']}/{total}" if total else ""
-        kind, when = job["kind"].replace("_", " "), f"{created:%Y-%m-%d %H:%M}"
+        kind, when = job["kind"].replace("_", " "), minute(job["created_at"])
         return [job["id"], job["name"], kind, job["status"], steps, scores, when]
 
     headings = ["Id", "Name", "Kind", "Status", "Steps", "Score", "Created"]
-    return _table(headings, map(cells, jobs))[1:] or ["No jobs."]
+    return table(headings, map(cells, jobs))[1:] or ["No jobs."]
 
 
 def sweep_lines(sweep: Sweep, trials: bool = False) -> Iterator[str]:
     """Yield a summary of a sweep and, with `trials`, a line for each trial."""
     begun = f"{len(sweep['trials'])} of {sweep['total_trials']} trials"
     yield f"{sweep['name']} ({sweep['id']}) {sweep['status']}, with {begun}."
+    if sweep.get("waiting_for"):
+        yield f"Waiting for: {sweep['waiting_for']}"
     if trials:
         yield from (trial_line(trial, sweep.get("monitor")) for trial in sweep["trials"])
         yield from filter(None, [sweep["error"]])
@@ -165,13 +170,21 @@ def sweep_lines(sweep: Sweep, trials: bool = False) -> Iterator[str]:
         yield from (f"  {pointer}: {value}" for pointer, value in sweep["best_values"].items())
 
 
+def model_lines(model: ModelWithHistory) -> Iterator[str]:
+    """Yield the job that a name points at, and a line for each switch."""
+    yield f"{model['name']} points at {model['job_id']}."
+    for x in model["history"]:
+        by = f"  by {x['created_by']}" if x.get("created_by") else ""
+        yield f"  {x['version']}  {x['job_id']}  {x['created_at']}{by}"
+
+
 def plan_lines(plan: Validation) -> Iterator[str]:
     """Yield a valid spec's memory needs, its warnings and a table of its variables."""
     yield f"The spec is valid. Its job needs about {in_bytes(plan['memory_bytes'])} of memory."
     if on_device := plan.get("device_memory_bytes"):
         yield f"It also needs about {in_bytes(on_device)} on each device."
     yield from (f"Warning: {warning}" for warning in plan["warnings"])
-    yield from _table(
+    yield from table(
         ["Variable", "Shape", "Optimizer", "Slots"],
         (
             [x["path"], " × ".join(map(str, x["shape"])), x["owner"], _size(x["slot_bytes"])]
@@ -180,19 +193,24 @@ def plan_lines(plan: Validation) -> Iterator[str]:
     )
 
 
+def minute(time: str) -> str:
+    """Format one of the API's times, in the local time zone."""
+    return f"{datetime.fromisoformat(time).astimezone():%Y-%m-%d %H:%M}"
+
+
 def _size(count: int | None) -> str:
     return "" if count is None else in_bytes(count)
 
 
-def _table(headings: list[str], rows: Iterable[list[Any]]) -> list[str]:
+def table(headings: list[str], rows: Iterable[list[Any]]) -> list[str]:
     """Return a blank line and a table's lines, or nothing if it has no rows.
 
     The console is very wide, so that no id is ever cut or wrapped.
     """
-    table = Table(*map(printable, headings), box=None, pad_edge=False)
+    grid = Table(*map(printable, headings), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(printable(str(cell)).replace("\n", " ") for cell in row))
+        grid.add_row(*(printable(str(cell)).replace("\n", " ") for cell in row))
     console = Console(width=_WIDE, markup=False, emoji=False, color_system=None)
     with console.capture() as captured:
-        console.print(table)
-    return ["", *map(str.rstrip, captured.get().splitlines())] if table.row_count else []
+        console.print(grid)
+    return ["", *map(str.rstrip, captured.get().splitlines())] if grid.row_count else []

@@ -10,6 +10,7 @@ Json = dict[str, Any]
 Metrics = dict[str, float]
 """Values by the metric's name, such as `{"rmse": 0.87}`."""
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Role = Literal["predict", "read", "train", "admin"]
 
 
 class FieldError(TypedDict):
@@ -26,6 +27,8 @@ class Dataset(TypedDict):
     name: str
     size_bytes: int
     sha256: str
+    format: Json
+    created_by: str | None
     created_at: str
 
 
@@ -46,6 +49,15 @@ class Suggestion(TypedDict):
     comments: dict[str, str]
     left_out: dict[str, str]
     warnings: list[str]
+
+
+class JobSummary(TypedDict):
+    """A job's name, and its best value of the metric that it monitors."""
+
+    id: str
+    name: str
+    monitor: str
+    score: float | None
 
 
 class Job(TypedDict):
@@ -78,11 +90,15 @@ class Job(TypedDict):
     threads: int | None
     runtime: Literal["tensorflow", "jax"] | None
     device: str | None
+    served_as: list[str]
     sweep_id: str | None
+    sweep_name: str | None
     parent_id: str | None
+    parent: JobSummary | None
     parent_checkpoint_id: str | None
     warnings: list[str]
     error: str | None
+    created_by: str | None
     created_at: str
     started_at: str | None
     ended_at: str | None
@@ -179,6 +195,8 @@ class Trial(TypedDict):
     number: int
     job_id: str | None
     status: Literal["running", "succeeded", "failed", "pruned", "cancelled"]
+    waiting_for: str | None
+    is_stopping: bool
     values: Json
     metrics: Metrics
     error: str | None
@@ -190,6 +208,7 @@ class Sweep(TypedDict):
     id: str
     name: str
     status: Status
+    waiting_for: str | None
     cancel_requested: bool
     spec: Json
     space: Json
@@ -199,11 +218,13 @@ class Sweep(TypedDict):
     prune: bool
     monitor: str | None
     trials: list[Trial]
+    best_trial: int | None
     best_job_id: str | None
     best_metrics: Metrics
     best_values: Json
     warnings: list[str]
     error: str | None
+    created_by: str | None
     created_at: str
     ended_at: str | None
 
@@ -213,6 +234,44 @@ class ModelWithHistory(TypedDict):
 
     name: str
     job_id: str
+    job: JobSummary
     version: int
     updated_at: str
     history: list[Json]
+    rolls_back_to: JobSummary | None
+
+
+class Caller(TypedDict):
+    """The name and the role of a request's API key. The name is None if it needed no key."""
+
+    name: str | None
+    role: Role
+
+
+class Key(TypedDict):
+    """An API key, without its secret."""
+
+    name: str
+    role: Role
+    created_by: str | None
+    created_at: str
+
+
+class NewKey(Key):
+    """A new API key, with its secret."""
+
+    secret: str
+    warnings: list[str]
+
+
+class Delivery(TypedDict):
+    """One message to one webhook, and how far its sending has come."""
+
+    id: str
+    origin: str
+    payload: Json
+    status: Literal["pending", "delivered", "failed"]
+    attempts: int
+    due_at: str | None
+    error: str | None
+    created_at: str

@@ -1,26 +1,27 @@
 """The `Client` class, with one method for each thing that the service does."""
 
 import hashlib
-import io
 import os
-import re
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, Self
-from urllib.parse import quote
 
 from rowwise_app.client import answers, files, progress
-from rowwise_app.client.answers import Dataset, Job, Json, ModelWithHistory, Sweep
+from rowwise_app.client.answers import Dataset, Job, Json, Sweep
+from rowwise_app.client.model_names import ModelNameCalls
+from rowwise_app.client.paths import kind_of, path_of, path_of_model
+from rowwise_app.client.team import TeamCalls
 from rowwise_app.client.transport import Transport
+from rowwise_app.client.values import as_list, as_parquet, as_rows
 
 _POLL_SECONDS = 0.1
 _OUTAGE_SECONDS = 120
 """How long a wait tolerates an unreachable service: long enough for a restart."""
 
 
-class Client:
+class Client(ModelNameCalls, TeamCalls):
     """A client of a Rowwise service.
 
     Methods return the API's answers as typed dicts, and raise `ApiError` if the service refuses a
@@ -32,8 +33,8 @@ class Client:
     Args:
         url: The service's address. By default `ROWWISE_URL`, or else the address of `rowwise
             serve`, `http://127.0.0.1:8000`.
-        token: The service's API token. By default `ROWWISE_API_TOKEN`, but only if `url` is left
-            out too, so that the token never goes to a host that it was not meant for.
+        token: An API key, or the service's token. By default `ROWWISE_API_TOKEN`, but only if `url`
+            is left out too, so that the token never goes to a host that it was not meant for.
         retry_seconds: How long to retry a request that gets no answer, or a 502, 503 or 504. With
             0, a request is sent once.
 
@@ -92,7 +93,7 @@ class Client:
         """
         if hasattr(path, "to_parquet") or hasattr(path, "__arrow_c_stream__"):
             try:
-                file = _as_parquet(path)
+                file = as_parquet(path)
             except (TypeError, ValueError) as error:
                 raise ValueError(
                     f"Give each column one type, as with astype(str): {error}"
@@ -126,6 +127,22 @@ class Client:
         """
         return self._transport.pages("/v1/datasets")
 
+    def set_format(self, dataset_id: str, file_format: Json) -> Dataset:
+        """Store how to read a data set, for its preview and for `suggest`, and return it.
+
+        A job still reads its files as its spec says. A suggested spec includes this format.
+
+        Args:
+            dataset_id: The id of an uploaded data set.
+            file_format: The fields of a spec's `data.format`. An empty dict removes them all.
+
+        Example:
+            >>> client.set_format(dataset["id"], {"missing": ["?"]})["format"]
+            {'missing': ['?']}
+        """
+        path = path_of("datasets", dataset_id, "format")
+        return self._transport.call("PUT", path, json=file_format)
+
     def suggest(self, dataset_id: str, **goal: Any) -> answers.Suggestion:
         """Suggest a spec for a data set, as `rowwise init` does.
 
@@ -143,7 +160,7 @@ class Client:
             >>> client.suggest(dataset["id"], label="stars")["spec"]["data"]["task"]
             'regression'
         """
-        return self._transport.call("POST", _path("datasets", dataset_id, "suggest"), json=goal)
+        return self._transport.call("POST", path_of("datasets", dataset_id, "suggest"), json=goal)
 
     def validate(self, spec: Json) -> answers.Validation:
         """Check a spec as `submit` would, but queue nothing.
@@ -191,14 +208,15 @@ class Client:
             >>> client.job(job["id"])["best_metrics"]["rmse"] > 0
             True
         """
-        return self._transport.call("GET", _path("jobs", job_id))
+        return self._transport.call("GET", path_of("jobs", job_id))
 
     def jobs(self, **filters: Any) -> Iterator[Job]:
         """Iterate over the jobs, newest first.
 
         Args:
-            **filters: Any of `status`, `kind`, `tag`, `parent_id` and `sweep_id`, which must match
-                exactly, and `search`, whose words must occur in the name, id or tags.
+            **filters: Any of `status`, `kind`, `tag`, `parent_id`, `sweep_id`, `dataset_id` and
+                `created_by`, which must match exactly, and `search`, whose words must occur in the
+                name, id or tags. A search lists the best matches first.
 
         Example:
             >>> next(client.jobs(status="succeeded", kind="new", search="star"))["name"]
@@ -217,7 +235,7 @@ class Client:
             ...     print(state["status"], state["iterations"] == state["total_iterations"])
             succeeded True
         """
-        return self._poll(_path("jobs", job_id), _POLL_SECONDS)
+        return self._poll(path_of("jobs", job_id), _POLL_SECONDS)
 
     def wait(self, job_id: str, timeout: float | None = None, show: bool = True) -> Job:
         """Wait until a job ends, and return it.
@@ -253,7 +271,7 @@ class Client:
             >>> client.events(job["id"], after=events[-1]["id"])
             []
         """
-        return list(self._transport.pages(_path("jobs", job_id, "events"), after=after))
+        return list(self._transport.pages(path_of("jobs", job_id, "events"), after=after))
 
     def metrics(self, job_id: str, after: int | None = None) -> list[answers.Metric]:
         """Return the points of a job's training and validation curves, oldest first.
@@ -267,7 +285,7 @@ class Client:
             >>> [(x["iterations"], x["value"]) for x in points if x["name"] == "rmse"]
             [(1, ...)]
         """
-        return list(self._transport.pages(_path("jobs", job_id, "metrics"), after=after))
+        return list(self._transport.pages(path_of("jobs", job_id, "metrics"), after=after))
 
     def logs(self, job_id: str, after: int | None = None) -> list[answers.LogLine]:
         """Return the last 2,000 lines that a job's trainers printed, oldest first.
@@ -279,7 +297,7 @@ class Client:
         Example:
             >>> lines = [line["text"] for line in client.logs(job["id"])]
         """
-        return list(self._transport.pages(_path("jobs", job_id, "logs"), after=after))
+        return list(self._transport.pages(path_of("jobs", job_id, "logs"), after=after))
 
     def checkpoints(self, job_id: str) -> list[answers.Checkpoint]:
         """Return the checkpoints that a job keeps, oldest first.
@@ -291,7 +309,7 @@ class Client:
             >>> [(each["iterations"], each["best"]) for each in client.checkpoints(job["id"])]
             [(1, True)]
         """
-        return list(self._transport.pages(_path("jobs", job_id, "checkpoints")))
+        return list(self._transport.pages(path_of("jobs", job_id, "checkpoints")))
 
     def layout(self, job_id: str) -> Json:
         """Return a job's `optimizers` with the variables that each owns, and its `tables`.
@@ -303,7 +321,7 @@ class Client:
             >>> sorted(table["name"] for table in client.layout(job["id"])["tables"])
             ['item', 'user']
         """
-        return self._transport.call("GET", _path("jobs", job_id, "layout"))
+        return self._transport.call("GET", path_of("jobs", job_id, "layout"))
 
     def report(self, job_id: str) -> Json:
         """Return the reliability curves and the segments' metrics of a job's best checkpoint.
@@ -319,7 +337,7 @@ class Client:
             >>> client.report(job["id"])["validation"]
             {'reliability': {}, 'segments': {}}
         """
-        return self._transport.call("GET", _path("jobs", job_id, "report"))
+        return self._transport.call("GET", path_of("jobs", job_id, "report"))
 
     def tag(self, job_id: str, tags: Iterable[str]) -> Job:
         """Replace a job's tags, and return the job.
@@ -333,7 +351,7 @@ class Client:
             ['baseline', 'team=ads']
         """
         return self._transport.call(
-            "PUT", _path("jobs", job_id, "tags"), json={"tags": _list(tags)}
+            "PUT", path_of("jobs", job_id, "tags"), json={"tags": as_list(tags)}
         )
 
     def cancel(self, job_id: str) -> Job:
@@ -350,7 +368,7 @@ class Client:
             >>> client.cancel(unwanted["id"])["cancel_requested"]
             True
         """
-        return self._transport.call("POST", _path("jobs", job_id, "cancel"))
+        return self._transport.call("POST", path_of("jobs", job_id, "cancel"))
 
     def restore(
         self,
@@ -374,7 +392,7 @@ class Client:
             ('restore', True)
         """
         body = {"checkpoint_id": checkpoint_id, "overrides": overrides}
-        return self._transport.create(_path("jobs", job_id, "restore"), body, idempotency_key)
+        return self._transport.create(path_of("jobs", job_id, "restore"), body, idempotency_key)
 
     def predict(self, job_id: str, rows: Any) -> answers.Predictions:
         """Score rows with a job's best checkpoint.
@@ -394,7 +412,7 @@ class Client:
             (1, {'item': 1})
         """
         return self._transport.call(
-            "POST", _of_model(job_id, "predict"), json={"rows": _rows(rows)}
+            "POST", path_of_model(job_id, "predict"), json={"rows": as_rows(rows)}
         )
 
     def recommend(
@@ -438,16 +456,16 @@ class Client:
             >>> answer["column"], len(answer["recommendations"][0])
             ('item', 3)
         """
-        body = {"rows": _rows(rows), "k": k, "column": column, "exclude_seen": exclude_seen}
-        body["candidates"] = None if candidates is None else _list(candidates)
+        body = {"rows": as_rows(rows), "k": k, "column": column, "exclude_seen": exclude_seen}
+        body["candidates"] = None if candidates is None else as_list(candidates)
         newer = {  # An older service would refuse these, so they are sent only if they are set.
             "rank_by": rank_by,
-            "exclude": None if exclude is None else _list(exclude),
+            "exclude": None if exclude is None else as_list(exclude),
             "approximate": approximate or None,
             "rerank": {"model": rerank} if isinstance(rerank, str) else rerank,
         }
         body |= {name: value for name, value in newer.items() if value is not None}
-        return self._transport.call("POST", _of_model(job_id, "recommend"), json=body)
+        return self._transport.call("POST", path_of_model(job_id, "recommend"), json=body)
 
     def similar(
         self, job_id: str, ids: Iterable[Any], k: int = 10, column: str | None = None
@@ -465,8 +483,8 @@ class Client:
             >>> len(answer["similar"][0])
             3
         """
-        body = {"ids": _list(ids), "k": k, "column": column}
-        return self._transport.call("POST", _of_model(job_id, "similar"), json=body)
+        body = {"ids": as_list(ids), "k": k, "column": column}
+        return self._transport.call("POST", path_of_model(job_id, "similar"), json=body)
 
     def evaluate(self, job_id: str, data: Any, idempotency_key: str | None = None) -> Job:
         """Queue a job that scores a model on other data, and reports it as `test_metrics`.
@@ -483,7 +501,7 @@ class Client:
             True
         """
         return self._transport.create(
-            _of_model(job_id, "evaluate"), {"data": data}, idempotency_key
+            path_of_model(job_id, "evaluate"), {"data": data}, idempotency_key
         )
 
     def download(
@@ -512,7 +530,7 @@ class Client:
             job_id = self.model(job_id)["job_id"]
         query = {"histories": True} if histories else {}
         with self._transport.response(
-            "GET", _path("jobs", job_id, "model"), params=query
+            "GET", path_of("jobs", job_id, "model"), params=query
         ) as answer:
             return file.writelines(answer.iter_bytes())
 
@@ -528,7 +546,7 @@ class Client:
             >>> unwanted = client.cancel(client.submit(spec)["id"])
             >>> client.delete_job(client.wait(unwanted["id"], show=False)["id"])
         """
-        self._transport.delete(_path("jobs", job_id))
+        self._transport.delete(path_of("jobs", job_id))
 
     def delete_dataset(self, dataset_id: str) -> None:
         """Delete an uploaded data set.
@@ -544,7 +562,7 @@ class Client:
             >>> spare in client.datasets()
             False
         """
-        self._transport.delete(_path("datasets", dataset_id))
+        self._transport.delete(path_of("datasets", dataset_id))
 
     def submit_sweep(self, request: Json, idempotency_key: str | None = None) -> Sweep:
         """Start a hyperparameter sweep, and return it without waiting.
@@ -574,7 +592,7 @@ class Client:
             >>> client.sweep(started["id"])["total_trials"]
             5
         """
-        return self._transport.call("GET", _path("sweeps", sweep_id))
+        return self._transport.call("GET", path_of("sweeps", sweep_id))
 
     def wait_for_sweep(
         self, sweep_id: str, timeout: float | None = None, show: bool = True
@@ -596,7 +614,7 @@ class Client:
             >>> ended["status"], list(ended["best_values"])
             ('succeeded', ['/training/epochs'])
         """
-        states = _with_timeout(self._poll(_path("sweeps", sweep_id), 5 * _POLL_SECONDS), timeout)
+        states = _with_timeout(self._poll(path_of("sweeps", sweep_id), 5 * _POLL_SECONDS), timeout)
         return progress.follow_sweep(states) if show else _last(states)
 
     def cancel_sweep(self, sweep_id: str) -> Sweep:
@@ -611,7 +629,7 @@ class Client:
             >>> client.cancel_sweep(started["id"])["cancel_requested"]
             True
         """
-        return self._transport.call("POST", _path("sweeps", sweep_id, "cancel"))
+        return self._transport.call("POST", path_of("sweeps", sweep_id, "cancel"))
 
     def delete_sweep(self, sweep_id: str) -> None:
         """Delete a sweep that has ended. The jobs of its trials are kept.
@@ -625,68 +643,7 @@ class Client:
             >>> stopping = client.cancel_sweep(started["id"])
             >>> client.delete_sweep(client.wait_for_sweep(stopping["id"], show=False)["id"])
         """
-        self._transport.delete(_path("sweeps", sweep_id))
-
-    def model(self, name: str) -> ModelWithHistory:
-        """Return the job that a model's name points at, and the name's history.
-
-        Args:
-            name: A name that `point_model` made.
-
-        Example:
-            >>> _ = client.point_model("shop", job["id"])
-            >>> client.model("shop")["job_id"] == job["id"]
-            True
-        """
-        return self._transport.call("GET", _path("models", name))
-
-    def point_model(self, name: str, job_id: str) -> ModelWithHistory:
-        """Point a model's name at a job, creating the name if it is new.
-
-        `predict`, `recommend`, `evaluate` and `download` take the name in place of a job's id, so
-        their callers need not change when you retrain.
-
-        Args:
-            name: Letters, digits and `_`, and after the first character also `.` and `-`. It must
-                not start as an id does, with `job_`, `sweep_` or `data_`.
-            job_id: The id of a job that has ended and has a checkpoint.
-
-        Example:
-            >>> client.point_model("stars", job["id"])["version"]
-            1
-            >>> client.predict("stars", ratings.head())["job_id"] == job["id"]
-            True
-        """
-        return self._transport.call("PUT", _path("models", name), json={"job_id": job_id})
-
-    def roll_back(self, name: str) -> ModelWithHistory:
-        """Point a model's name back at the job that it pointed at before.
-
-        Each call goes one job further back, so this request is never retried.
-
-        Args:
-            name: The model's name.
-
-        Example:
-            >>> longer = client.restore(job["id"], overrides={"training": {"epochs": 2}})
-            >>> _ = client.point_model("live", job["id"])
-            >>> _ = client.point_model("live", client.wait(longer["id"], show=False)["id"])
-            >>> client.roll_back("live")["job_id"] == job["id"]
-            True
-        """
-        return self._transport.once("POST", _path("models", name, "rollback"))
-
-    def delete_model(self, name: str) -> None:
-        """Delete a model's name and its history. The jobs are kept.
-
-        Args:
-            name: The model's name.
-
-        Example:
-            >>> _ = client.point_model("trial", job["id"])
-            >>> client.delete_model("trial")
-        """
-        self._transport.delete(_path("models", name))
+        self._transport.delete(path_of("sweeps", sweep_id))
 
     def _upload(self, file: Any, name: str) -> Dataset:
         """Upload an open file. A retry first checks whether the earlier try was stored."""
@@ -716,61 +673,6 @@ class Client:
                 lambda _: self._transport.once("GET", path), _OUTAGE_SECONDS
             )
         yield state
-
-
-def kind_of(text: str) -> str:
-    """Return `job`, `sweep` or `data` for an id of that kind, and `model` for any other text."""
-    prefix = re.match("(job|sweep|data)_", text)
-    return prefix[1] if prefix else "model"
-
-
-def _path(kind: str, *parts: str) -> str:
-    """Build a URL path, with each id escaped so that it stays one segment."""
-    if not all(isinstance(part, str) and part for part in parts):
-        raise ValueError(f"Give an id, as in job['id'], and not {parts[0]!r:.80}.")
-    return "/".join(["/v1", kind, *(quote(part, safe="").replace(".", "%2E") for part in parts)])
-
-
-def _of_model(job_or_name: str, action: str) -> str:
-    """Return the path of an action on a model, which is given by its job's id or its name."""
-    return _path("models" if kind_of(str(job_or_name)) == "model" else "jobs", job_or_name, action)
-
-
-def _as_table(rows: Any) -> Any:
-    """Convert Arrow-compatible rows, such as Polars', to an Arrow table. Leave pandas' alone."""
-    if hasattr(rows, "iloc") or not hasattr(rows, "__arrow_c_stream__"):
-        return rows
-    import pyarrow
-
-    return pyarrow.table(rows)
-
-
-def _as_parquet(frame: Any) -> io.BytesIO:
-    import pyarrow.parquet
-
-    file = io.BytesIO()
-    if hasattr(frame, "to_parquet"):
-        frame.to_parquet(file)
-    else:
-        pyarrow.parquet.write_table(_as_table(frame), file)
-    return file
-
-
-def _list(values: Iterable[Any]) -> list[Any]:
-    from rowwise.encoding.frames import as_json
-
-    if isinstance(values, str):
-        raise ValueError(f"Give a list, as in [{values!r}].")
-    return list(map(as_json, values.to_pylist() if hasattr(values, "to_pylist") else values))
-
-
-def _rows(rows: Any) -> list[Json]:
-    from rowwise.encoding.frames import as_dicts, as_json
-
-    return [
-        {str(column): as_json(value) for column, value in row.items()}
-        for row in as_dicts(_as_table(rows))
-    ]
 
 
 def _with_timeout(states: Iterator[Any], timeout: float | None) -> Iterator[Any]:

@@ -51,7 +51,9 @@ def trial_line(trial: Trial, monitor: str | None = None) -> str:
         for pointer, value in trial["values"].items()
     )
     outcome = trial["error"] or headline(trial["metrics"], monitor)
-    return f"Trial {trial['number']} {trial['status']}{': ' * bool(outcome)}{outcome} ({values})"
+    status: str = "queued" if trial.get("waiting_for") else trial["status"]
+    status = "stopping" if trial.get("is_stopping") else status
+    return f"Trial {trial['number']} {status}{': ' * bool(outcome)}{outcome} ({values})"
 
 
 def follow(client: "Client", states: Iterable[Job]) -> Job:

@@ -137,8 +137,8 @@ class Transport:
         message = "\n".join(f"{e['pointer'] or '/'}: {e['detail']}" for e in faults)
         if response.status_code == 401:
             message = (
-                "The token is missing or wrong. Set ROWWISE_API_TOKEN to the service's or, if you "
-                "give a Client its url, pass token too."
+                "The token is missing or wrong. Set ROWWISE_API_TOKEN to an API key that has not "
+                "been revoked, or to the service's token. If you give a Client its url, pass token."
             )
         raise ApiError(message or problem["detail"], response.status_code, faults)
 

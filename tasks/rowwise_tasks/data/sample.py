@@ -41,11 +41,11 @@ class Preview(NamedTuple):
     warnings: list[str]
 
 
-def preview(source: Source) -> Preview:
-    """Return a file's first rows as the default format reads them. Faults become warnings."""
+def preview(source: Source, form: Format) -> Preview:
+    """Return a file's first rows as a format reads them. Faults become warnings."""
     shown = Preview([], [], [])
     try:
-        with opened(source, Format(), (), at_most=HEADER_BYTES) as file:
+        with opened(source, form, (), at_most=HEADER_BYTES) as file:
             shown = Preview(file.names, [], file.notes)
             rows = file.first_rows(_ROWS_SHOWN)
             shown.rows.extend([cell[:_LONGEST_SHOWN] for cell in row] for row in rows)

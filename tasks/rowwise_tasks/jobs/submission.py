@@ -1,5 +1,7 @@
 """Creates jobs: from a spec, or as a restore, warm start or evaluation of a checkpoint."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +19,7 @@ from rowwise_tasks.spec.data import SIDE_FILES, is_dataset_id
 from rowwise_tasks.spec.job import JobSpec, WarmStart
 from rowwise_tasks.spec.size import check_size
 from rowwise_tasks.store import checkpoints, datasets, jobs, model_names, workers
-from rowwise_tasks.store.manifest import Manifest
+from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.store.schema import Checkpoint, Job
 from rowwise_tasks.validation import device_memory
 from rowwise_tasks.validation.evaluation import validate_evaluation
@@ -45,20 +47,29 @@ def plan_of(service: Service, document: Any, memory_limit: int | None = None) ->
         return _checked_against_workers(service, validate(service.sources, document, limit))
     with service.database.read() as session:
         parent, checkpoint = _parent_of(session, requested)
-        parent_id, stored, saved = parent.id, parent.spec, Manifest.load(checkpoint.manifest)
+        parent_id, stored, saved = (
+            parent.id,
+            jobs.present_spec(parent),
+            Manifest.load(checkpoint.manifest),
+        )
     _, notations = trained.labels_and_notations(service.database, saved)
     plan = validate_warm_start(service.sources, stored, document, saved, notations, limit)
     plan = _checked_against_workers(service, plan)
     return replace(plan, parent=WarmStart(job=parent_id, checkpoint_id=requested.checkpoint_id))
 
 
-def submit(service: Service, document: Any, idempotency_key: str | None = None) -> Job:
+def submit(
+    service: Service,
+    document: Any,
+    idempotency_key: str | None = None,
+    created_by: str | None = None,
+) -> Job:
     """Validate a spec, and store its job as queued. The caller announces it to the workers."""
 
     def make(**columns: Any) -> Job:
         plan = plan_of(service, document)
         with service.database.write() as session:
-            return enqueue(service, session, plan, **columns)
+            return enqueue(service, session, plan, created_by=created_by, **columns)
 
     return once(service.database, Job, idempotency_key, document, make)
 
@@ -79,6 +90,7 @@ def evaluate(
     find: trained.Finder,
     request: dict[str, Any],
     idempotency_key: str | None = None,
+    created_by: str | None = None,
 ) -> Job:
     """Queue a job that scores a model's best checkpoint on other data.
 
@@ -93,7 +105,9 @@ def evaluate(
         spec, warnings = validate_evaluation(service.sources, stored["spec"], request, *known)
         with service.database.write() as session:
             parent = jobs.get(session, stored["job_id"], lock=True)
-            job = _create(service, session, spec, warnings, kind="evaluation", **columns)
+            spec = spec.model_copy(update={"tags": parent.tags or None})
+            columns |= {"kind": "evaluation", "created_by": created_by}
+            job = _create(service, session, spec, warnings, **columns)
             _link_to_parent(session, job, parent, checkpoints.best(session, parent))
             return job
 
@@ -106,14 +120,29 @@ def restore(
     checkpoint_id: str | None,
     overrides: dict[str, Any],
     idempotency_key: str | None = None,
+    created_by: str | None = None,
 ) -> Job:
     """Queue a job that continues from a job's checkpoint, by default its latest.
 
     `overrides` is a JSON merge patch on that job's spec.
     """
     request = job_id, checkpoint_id, overrides
-    make = partial(_restore, service, *request)
+    make = partial(_restore, service, *request, created_by=created_by)
     return once(service.database, Job, idempotency_key, request, make)
+
+
+def plan_of_restore(
+    service: Service, job_id: str, checkpoint_id: str | None, overrides: dict[str, Any]
+) -> tuple[Plan, RunState]:
+    """Validate a restore, and return its plan with how far its checkpoint had come."""
+    with _in_overrides():
+        check_size(overrides)
+        with service.database.read() as session:
+            parent = jobs.get(session, job_id)
+            state = Manifest.load(checkpoints.find(session, parent, checkpoint_id).manifest).state
+        stored, limit = jobs.present_spec(parent), service.config.memory_limit
+        plan = validate_restore(service.sources, stored, overrides, state, limit)
+        return _checked_against_workers(service, plan), state
 
 
 def _restore(
@@ -123,33 +152,30 @@ def _restore(
     overrides: dict[str, Any],
     **columns: Any,
 ) -> Job:
-    database, limit = service.database, service.config.memory_limit
-
-    def source(session: Session, lock: bool) -> tuple[Job, Checkpoint, Manifest]:
-        parent = jobs.get(session, job_id, lock=lock)
+    plan, _ = plan_of_restore(service, job_id, checkpoint_id, overrides)
+    with _in_overrides(), service.database.write() as session:
+        # With the parent locked, retention cannot take the checkpoint from under us. A running
+        # job may have a newer latest one by now.
+        parent = jobs.get(session, job_id, lock=True)
         checkpoint = checkpoints.find(session, parent, checkpoint_id)
-        return parent, checkpoint, Manifest.load(checkpoint.manifest)
+        manifest = Manifest.load(checkpoint.manifest)
+        if faults := list(length_faults(plan.spec, manifest.state)):
+            raise Invalid(faults)
+        columns |= {"kind": "restore", "threads": parent.threads}
+        job = _create(service, session, plan.spec, plan.warnings, **columns)
+        job.parent_id, job.parent_checkpoint_id = parent.id, checkpoint.id
+        checkpoints.rewind(session, job, manifest)
+        state, training = manifest.state, plan.spec.training
+        job.total_iterations = training.total_steps(state.steps_per_epoch, state.stale_count)
+        jobs.add_event(session, job, "restored", f"From {checkpoint.id} of {parent.id}.")
+        return job
 
+
+@contextmanager
+def _in_overrides() -> Iterator[None]:
+    """Point the faults that the block raises into the request's `overrides`."""
     try:
-        check_size(overrides)
-        with database.read() as session:
-            parent, _, manifest = source(session, lock=False)
-        plan = validate_restore(service.sources, parent.spec, overrides, manifest.state, limit)
-        plan = _checked_against_workers(service, plan)
-        with database.write() as session:
-            # With the parent locked, retention cannot take the checkpoint from under us. A
-            # running job may have a newer latest one by now.
-            parent, checkpoint, manifest = source(session, lock=True)
-            if faults := list(length_faults(plan.spec, manifest.state)):
-                raise Invalid(faults)
-            columns |= {"kind": "restore", "threads": parent.threads}
-            job = _create(service, session, plan.spec, plan.warnings, **columns)
-            job.parent_id, job.parent_checkpoint_id = parent.id, checkpoint.id
-            checkpoints.rewind(session, job, manifest)
-            state, training = manifest.state, plan.spec.training
-            job.total_iterations = training.total_steps(state.steps_per_epoch, state.stale_count)
-            jobs.add_event(session, job, "restored", f"From {checkpoint.id} of {parent.id}.")
-            return job
+        yield
     except Invalid as error:
         raise Invalid([fault.under("overrides") for fault in error.faults]) from None
 

@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_type_hints
 
+from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from rowwise.families.registry import NoFamily, family_named, family_names
@@ -37,10 +38,12 @@ def families() -> dict[str, type[Settings]]:
 
 
 def arguments_of(kind: type[Settings]) -> dict[str, dict[str, Any]]:
-    """Return the schema properties of a settings class: each argument's rule and default."""
-    wanted, properties = kind.wanted(), {}
+    """Return the schema properties of a settings class: each argument's type, rule and default."""
+    wanted, hints, properties = kind.wanted(), get_type_hints(kind), {}
     for field in dataclasses.fields(kind):
         properties[field.name] = {"description": f"{wanted[field.name].capitalize()}."}
+        with suppress(PydanticUserError):  # A third party's field may have any type.
+            properties[field.name] |= TypeAdapter(hints[field.name]).json_schema()
         if field.default is not dataclasses.MISSING:
             properties[field.name]["default"] = to_jsonable_python(field.default)
     return properties

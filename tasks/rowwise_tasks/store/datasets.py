@@ -12,7 +12,7 @@ from rowwise_tasks.store.database import Database
 from rowwise_tasks.store.schema import Dataset, JobDataset, Sweep, new_id
 
 
-def save(database: Database, name: str, file: BinaryIO) -> Dataset:
+def save(database: Database, name: str, file: BinaryIO, created_by: str | None = None) -> Dataset:
     """Store a file as a new data set. If that fails, the chunks written so far are freed."""
     writer, sha256 = blobs.BlobWriter(database), hashlib.sha256()
     try:
@@ -32,6 +32,7 @@ def save(database: Database, name: str, file: BinaryIO) -> Dataset:
         size_bytes=writer.size,
         sha256=sha256.hexdigest(),
         blob_id=writer.id,
+        created_by=created_by,
     )
     with database.write() as session:
         session.add(dataset)

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session
 
 from rowwise_tasks.errors import Conflict, NotFound
+from rowwise_tasks.store import deliveries
 from rowwise_tasks.store.clock import Now, read_clock
 from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.store.schema import (
@@ -19,6 +20,11 @@ from rowwise_tasks.store.schema import (
     Status,
     Sweep,
     new_id,
+)
+
+_TOLD_TO_WEBHOOKS = (
+    *("id", "name", "kind", "tags", "created_by", "sweep_id", "error", "iterations"),
+    *("best_metrics", "test_metrics"),
 )
 
 
@@ -58,6 +64,12 @@ def get(session: Session, job_id: str, *, lock: bool = False) -> Job:
     if job is None:
         raise NotFound(f"There is no job {job_id!r}.")
     return job
+
+
+def present_spec(job: Job) -> dict[str, Any]:
+    """Return a job's spec with its present tags, for a job that is made from it."""
+    untagged = {name: value for name, value in job.spec.items() if name != "tags"}
+    return untagged | ({"tags": job.tags} if job.tags else {})
 
 
 def add_event(session: Session, job: Job, kind: str, message: str, step: int | None = None) -> None:
@@ -212,6 +224,8 @@ def _move(
     if status not in ("queued", "running"):
         job.ended_at, job.origin = read_clock(session), None
         session.execute(sa.delete(OriginBlob).where(OriginBlob.job_id == job.id))
+        told = {name: getattr(job, name) for name in _TOLD_TO_WEBHOOKS}
+        deliveries.add(session, f"job.{status}", told | {"status": status})
     job.status, job.lease_expires_at = status, lease
     job.announced_at = job.preparation = None
     add_event(session, job, status, message)

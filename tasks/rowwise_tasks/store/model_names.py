@@ -23,7 +23,7 @@ def require_servable(session: Session, job: Job) -> None:
     checkpoints.best(session, job)
 
 
-def point(session: Session, name: str, job_id: str) -> ModelName:
+def point(session: Session, name: str, job_id: str, by: str | None = None) -> ModelName:
     """Point a new or existing name at a job. If it already points there, nothing changes."""
     model = session.get(ModelName, name, with_for_update=True)
     require_servable(session, jobs.get(session, job_id, lock=True))
@@ -31,11 +31,11 @@ def point(session: Session, name: str, job_id: str) -> ModelName:
         session.add(model := ModelName(name=name, job_id=job_id, version=0, updated_at=0))
     elif model.job_id == job_id:
         return model
-    return _switch(session, model, job_id, model.version or None)
+    return _switch(session, model, job_id, model.version or None, by)
 
 
-def fallback(session: Session, model: ModelName) -> ModelVersion:
-    """Return the version that a rollback would bring back.
+def fallback(session: Session, model: ModelName) -> ModelVersion | None:
+    """Return the version that a rollback would bring back, if there is one.
 
     That is the latest earlier one that was not itself rolled back, and whose job still exists.
     """
@@ -45,21 +45,46 @@ def fallback(session: Session, model: ModelName) -> ModelVersion:
         job = session.get(Job, version.job_id)
         if job and job.id != model.job_id:
             return version
-    raise Conflict(f"The model {model.name!r} has no earlier job that still exists.")
+    return None
 
 
-def roll_back(session: Session, name: str) -> ModelName:
-    """Point a name at its previous job, as a new version."""
-    model = get(session, name, lock=True)
-    earlier = fallback(session, model)
+def rollback_target(
+    session: Session, model: ModelName, expected_version: int | None, expected_job_id: str | None
+) -> ModelVersion:
+    """Return the version to bring back, or raise `Conflict` if the caller expects another."""
+    if expected_version not in (None, model.version):
+        raise Conflict(
+            f"The model {model.name!r} is at version {model.version}, not {expected_version}, so "
+            "this request changed nothing. An earlier try or a colleague may have moved it."
+        )
+    if (earlier := fallback(session, model)) is None:
+        raise Conflict(f"The model {model.name!r} has no earlier job that still exists.")
+    if expected_job_id not in (None, earlier.job_id):
+        raise Conflict(
+            f"The model {model.name!r} would go back to {earlier.job_id}, not {expected_job_id}, "
+            "so this request changed nothing."
+        )
+    return earlier
+
+
+def roll_back(session: Session, model: ModelName, earlier: ModelVersion, by: str | None) -> None:
+    """Point a locked name at the job of an earlier version, as a new version."""
     jobs.get(session, earlier.job_id, lock=True)
-    return _switch(session, model, earlier.job_id, earlier.falls_back_to)
+    _switch(session, model, earlier.job_id, earlier.falls_back_to, by)
 
 
-def _switch(session: Session, model: ModelName, job_id: str, back_to: int | None) -> ModelName:
+def _switch(
+    session: Session, model: ModelName, job_id: str, back_to: int | None, by: str | None
+) -> ModelName:
     model.job_id, model.version, model.updated_at = job_id, model.version + 1, read_clock(session)
     session.flush()
     session.add(
-        ModelVersion(name=model.name, version=model.version, job_id=job_id, falls_back_to=back_to)
+        ModelVersion(
+            name=model.name,
+            version=model.version,
+            job_id=job_id,
+            falls_back_to=back_to,
+            created_by=by,
+        )
     )
     return model

@@ -21,13 +21,16 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, column_property, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, column_property, mapped_column, relationship
 
 from rowwise_tasks.store.clock import Now
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Kind = Literal["new", "restore", "warm_start", "evaluation"]
 TrialState = Literal["running", "succeeded", "failed", "pruned", "cancelled"]
+Role = Literal["predict", "read", "train", "admin"]
+"""What an API key may do. Each role includes those before it."""
+DeliveryStatus = Literal["pending", "delivered", "failed"]
 Json = dict[str, Any]
 
 Id = Annotated[str, mapped_column(primary_key=True)]
@@ -36,6 +39,8 @@ Serial = Annotated[
     int, mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
 ]
 Created = Annotated[float, mapped_column(default=Now())]
+Creator = Annotated[str | None, mapped_column()]
+"""The name of the API key that made a row, or None if the request needed none."""
 OfJob = Annotated[str, mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))]
 
 
@@ -64,6 +69,8 @@ class Base(DeclarativeBase):
         Status: String(16),
         Kind: String(16),
         TrialState: String(16),
+        Role: String(16),
+        DeliveryStatus: String(16),
         Json: JSON,
         list[str]: JSON,
     }
@@ -130,6 +137,7 @@ class Job(Base):
     preparation: Mapped[Json | None] = mapped_column(JSON(none_as_null=True))
     """The `stage` and its `share_done`, while the running attempt prepares its data."""
 
+    created_by: Mapped[Creator]
     created_at: Mapped[Created]
     started_at: Mapped[float | None]
     ended_at: Mapped[float | None]
@@ -281,6 +289,9 @@ class Dataset(Base):
     size_bytes: Mapped[int]
     sha256: Mapped[str]
     blob_id: Mapped[str] = mapped_column(ForeignKey("blobs.id"), index=True)
+    format: Mapped[Json] = mapped_column(default=dict, server_default="{}")
+    """How previews and suggestions read it, as in a spec's `data.format`."""
+    created_by: Mapped[Creator]
     created_at: Mapped[Created]
 
 
@@ -316,6 +327,7 @@ class ModelVersion(Base):
     job_id: Mapped[str]
     falls_back_to: Mapped[int | None]
     """The version that a rollback from this one brings back."""
+    created_by: Mapped[Creator]
     created_at: Mapped[Created]
 
 
@@ -345,6 +357,7 @@ class Sweep(Base):
     status: Mapped[Status] = mapped_column(default="running", index=True)
     cancel_requested: Mapped[bool] = mapped_column(default=False)
     error: Mapped[str | None]
+    created_by: Mapped[Creator]
     created_at: Mapped[Created]
     ended_at: Mapped[float | None]
 
@@ -366,3 +379,45 @@ class Trial(Base):
     state: Mapped[TrialState]
     metrics: Mapped[Json] = mapped_column(default=dict)
     error: Mapped[str | None]
+
+
+class ApiKey(Base):
+    """A named API key with its role. Only a hash of its secret is stored."""
+
+    __tablename__ = "api_keys"
+
+    name: Mapped[Id]
+    role: Mapped[Role]
+    sha256: Mapped[str] = mapped_column(unique=True)
+    created_by: Mapped[Creator]
+    created_at: Mapped[Created]
+
+
+class Webhook(Base):
+    """An address that is told when a job or a sweep ends."""
+
+    __tablename__ = "webhooks"
+
+    id: Mapped[Id]
+    """A hash of the URL. The URL itself is not stored, as it may hold a secret."""
+    origin: Mapped[str]
+    """The URL's scheme, host and port."""
+    seen_at: Mapped[float]
+    """When a process last had it in its settings."""
+
+
+class Delivery(Base):
+    """One message to one webhook, and how far its sending has come."""
+
+    __tablename__ = "deliveries"
+
+    id: Mapped[Id]
+    webhook_id: Mapped[str] = mapped_column(ForeignKey("webhooks.id", ondelete="CASCADE"))
+    webhook: Mapped[Webhook] = relationship()
+    payload: Mapped[Json]
+    status: Mapped[DeliveryStatus] = mapped_column(default="pending")
+    attempts: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float | None] = mapped_column(default=Now(), index=True)
+    """When it is next sent, or None unless it is pending."""
+    error: Mapped[str | None]
+    created_at: Mapped[Created]

@@ -15,7 +15,7 @@ from rowwise_tasks.jobs import submission
 from rowwise_tasks.jobs.idempotency import once
 from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.spec.data import SOURCE_FIELDS, Data, is_dataset_id
-from rowwise_tasks.store import datasets, jobs, sweeps
+from rowwise_tasks.store import datasets, deliveries, jobs, sweeps
 from rowwise_tasks.store.clock import read_clock
 from rowwise_tasks.store.schema import Job, Sweep, Trial, new_id
 from rowwise_tasks.sweeps import pruning
@@ -26,7 +26,12 @@ from rowwise_tasks.validation.plan import Plan
 log = logging.getLogger(__name__)
 
 
-def create(service: Service, request: SweepRequest, idempotency_key: str | None = None) -> Sweep:
+def create(
+    service: Service,
+    request: SweepRequest,
+    idempotency_key: str | None = None,
+    created_by: str | None = None,
+) -> Sweep:
     """Validate a sweep and store it. `advance_all` then submits its trials."""
 
     def make(**columns: Any) -> Sweep:
@@ -42,6 +47,7 @@ def create(service: Service, request: SweepRequest, idempotency_key: str | None 
             dataset_ids=sorted(set(filter(is_dataset_id, sample.spec.all_sources))),
             monitor=sample.spec.monitor.name,
             memory_limit=service.config.memory_limit,
+            created_by=created_by,
             **request.model_dump(include={"trials", "parallel", "seed", "prune"}),
             **columns,
         )
@@ -101,7 +107,8 @@ def _add_trial(service: Service, sweep_id: str) -> bool:
         try:
             if isinstance(outcome, Refusal):
                 raise outcome
-            trial.job_id = submission.enqueue(service, session, outcome, sweep_id=sweep.id).id
+            columns = {"sweep_id": sweep.id, "created_by": sweep.created_by}
+            trial.job_id = submission.enqueue(service, session, outcome, **columns).id
         except Refusal as error:
             if not isinstance(error, Invalid):
                 sweep.error = jobs.storable(f"The next trial waits: {error}")
@@ -166,4 +173,12 @@ def _record_ended_trials(session: Session, sweep: Sweep) -> Sequence[Trial]:
         elif all(trial.state != "succeeded" for trial in trials):
             last = trials[-1].error or "It was cancelled."
             sweep.status, sweep.error = "failed", f"No trial succeeded. The last: {last}"
+        _tell_webhooks(session, sweep, trials)
     return trials
+
+
+def _tell_webhooks(session: Session, sweep: Sweep, trials: Sequence[Trial]) -> None:
+    best = sweeps.best(trials, sweeps.monitor_of(session, sweep))
+    told = {name: getattr(sweep, name) for name in ("id", "name", "status", "created_by", "error")}
+    told |= {"best_job_id": best and best.job_id, "best_metrics": best.metrics if best else {}}
+    deliveries.add(session, f"sweep.{sweep.status}", told)

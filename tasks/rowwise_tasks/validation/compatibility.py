@@ -21,6 +21,9 @@ from rowwise_tasks.spec.layout import layout_of
 from rowwise_tasks.validation.consistency import argument_faults
 from rowwise_tasks.validation.plan import Plan
 
+FREE_ARGUMENTS = "embedding_l2", "dropout"
+"""The model's arguments that may change, as no weight's shape or meaning depends on them."""
+
 
 def compatible_plan(
     make_plan: Callable[[], Plan],
@@ -70,10 +73,7 @@ def changes(old: Any, new: Any, path: Path = ()) -> Iterator[Path]:
 
 
 def model_changes(saved: JobSpec, spec: JobSpec) -> list[Path]:
-    """Return the paths at which two specs' models differ.
-
-    `embedding_l2` and `dropout` are left out, because no weight's shape or meaning depends on them.
-    """
+    """Return the paths at which two specs' models differ, apart from `FREE_ARGUMENTS`."""
     if saved.model.type != spec.model.type:  # Its arguments differ as a matter of course.
         return [("model", "type")]
     defaults = {}
@@ -82,8 +82,7 @@ def model_changes(saved: JobSpec, spec: JobSpec) -> list[Path]:
         given = {x.name: x.default for x in declared if x.default is not dataclasses.MISSING}
         defaults = to_jsonable_python(given)
     old, new = (
-        defaults | each.model.arguments | {"embedding_l2": 0, "dropout": 0}
-        for each in (saved, spec)
+        defaults | each.model.arguments | dict.fromkeys(FREE_ARGUMENTS, 0) for each in (saved, spec)
     )
     return list(changes(old, new, ("model",)))
 

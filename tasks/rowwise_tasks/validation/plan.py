@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from rowwise.encoding.bags import inputs_of, sequences_of
 from rowwise.families.architecture import Architecture, TableShape
@@ -23,7 +23,7 @@ from rowwise_tasks.validation.labels import family_faults
 from rowwise_tasks.validation.ownership import layout_faults
 from rowwise_tasks.validation.roles import role_advice
 from rowwise_tasks.validation.side_files import with_features
-from rowwise_tasks.validation.survey import expanded, survey_of
+from rowwise_tasks.validation.survey import Survey, expanded, survey_of
 
 
 @dataclass(frozen=True)
@@ -45,20 +45,22 @@ class Plan:
     workers."""
 
 
-def validate(
-    sources: Sources, document: Any, memory_limit: int, saved_rows: Mapping[str, int] | None = None
-) -> Plan:
-    """Check a spec against its files and the memory limit, and return its plan.
+class Draft(NamedTuple):
+    """What is known of a spec's model before its optimizers are checked, in spite of any faults."""
 
-    Args:
-        sources: Finds the files that the spec names.
-        document: The spec, as unparsed JSON.
-        memory_limit: The most bytes of main memory that the job may need.
-        saved_rows: For a warm start, the number of rows in each table that the job starts from.
+    spec: JobSpec
+    unreadable: list[Fault]
+    """The faults of parsing."""
+    faults: list[Fault]
+    survey: Survey
+    architecture: Architecture
+    variables: dict[str, tuple[int, ...]]
+    knows_variables: bool
+    """False if a fault hides some of the variables, so that only the tables are listed."""
 
-    Raises:
-        Invalid: With every fault that was found.
-    """
+
+def draft_of(sources: Sources, document: Any, saved_rows: Mapping[str, int] | None = None) -> Draft:
+    """Check a spec's data and model, and list its variables. `validate` has the arguments."""
     spec, unreadable = parsing.parse(document)
     spec = with_defaults(with_features(sources, spec))
     survey = survey_of(sources, spec, [fault.path for fault in unreadable])
@@ -92,6 +94,26 @@ def validate(
     knows_variables &= bool(inputs) and not any(_hides_variables(fault) for fault in unreadable)
     if not knows_variables:
         variables = {path: shape for path, shape in variables.items() if path.startswith("tables/")}
+    return Draft(spec, unreadable, faults, survey, architecture, variables, knows_variables)
+
+
+def validate(
+    sources: Sources, document: Any, memory_limit: int, saved_rows: Mapping[str, int] | None = None
+) -> Plan:
+    """Check a spec against its files and the memory limit, and return its plan.
+
+    Args:
+        sources: Finds the files that the spec names.
+        document: The spec, as unparsed JSON.
+        memory_limit: The most bytes of main memory that the job may need.
+        saved_rows: For a warm start, the number of rows in each table that the job starts from.
+
+    Raises:
+        Invalid: With every fault that was found.
+    """
+    spec, unreadable, faults, survey, architecture, variables, knows_variables = draft_of(
+        sources, document, saved_rows
+    )
     faults += layout_faults(spec, variables, knows_variables)
     faults += accelerators.placement_faults(spec, architecture)
 

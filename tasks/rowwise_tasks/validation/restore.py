@@ -30,6 +30,15 @@ _FIXED: dict[Path, str] = {
     ("warm_start",): "the checkpoint has its own weights",
 }
 _FREE = ("embedding", "placement"), ("embedding", "tpu")
+FIXED_PLACES = {
+    "fixed": [
+        *_FIXED,
+        *(("optimizer", "*", field) for field in ("type", "variables", "initial_accumulator*")),
+    ],
+    "free": [*_FREE, *(("model", name) for name in compatibility.FREE_ARGUMENTS)],
+}
+"""For editors: the paths that no restore may change, and the exceptions within them. A `*` at the
+end of a key stands for any text."""
 _REMEDY = "Remove this override, or submit a new job."
 
 
@@ -97,6 +106,12 @@ def length_faults(spec: JobSpec, state: RunState) -> Iterator[Fault]:
                 f"{field} is a total, and the checkpoint is already at step {done}. Set it to "
                 f"{least} or more, or restore an earlier checkpoint.",
             )
+
+
+def steps_left(spec: JobSpec, state: RunState) -> int:
+    """Return the most steps that a restored job would take."""
+    total = spec.training.total_steps(state.steps_per_epoch, state.stale_count)
+    return 0 if any(_nothing_left(spec, state)) else total - state.iterations
 
 
 def _nothing_left(spec: JobSpec, state: RunState) -> Iterator[Fault]:

@@ -10,10 +10,10 @@ from sqlalchemy.exc import DBAPIError
 
 from rowwise_tasks.data.cache import Cache
 from rowwise_tasks.jobs.service import Service
-from rowwise_tasks.store import blobs, jobs
+from rowwise_tasks.store import blobs, deliveries, jobs
 from rowwise_tasks.store.schema import Dataset
 from rowwise_tasks.sweeps import running
-from rowwise_tasks.worker import compiled_code
+from rowwise_tasks.worker import compiled_code, webhooks
 
 _LONGEST_PAUSE = 5.0
 _ROUNDS_BETWEEN_TIDYING = 12
@@ -43,6 +43,8 @@ def tidy(service: Service) -> None:
     Cache(service.config.folder).prune(all_exist)
     compiled_code.prune(service.config)
     service.broker.forget_delivered()
+    with service.database.write() as session:
+        deliveries.forget_old(session)
 
 
 def free_storage(service: Service) -> None:
@@ -56,7 +58,7 @@ def free_storage(service: Service) -> None:
 
 @contextmanager
 def in_background(service: Service) -> Iterator[None]:
-    """Run `recover`, and now and then `tidy`, on a thread while the block runs."""
+    """Run `recover`, now and then `tidy`, and the webhooks on threads while the block runs."""
     done = threading.Event()
 
     def make_rounds() -> None:
@@ -73,8 +75,9 @@ def in_background(service: Service) -> Iterator[None]:
                 log.exception("A round of recovery failed, and will be made again.")
             done.wait(min(service.config.lease_seconds / 3, _LONGEST_PAUSE))
 
-    threading.Thread(target=make_rounds, name="recovery", daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
+    with webhooks.in_background(service):
+        threading.Thread(target=make_rounds, name="recovery", daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
