@@ -1,10 +1,7 @@
 // Calls to the public API. Paths are relative, so that a proxy may serve it under any prefix.
-import { shared } from "./view.js";
+import { currentToken, needsToken } from "./session.js";
 
-const KEY = "rowwise-token";
-export const token = shared(sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY));
-export const needsToken = shared(false);
-export const isOffline = shared(false);
+const POLL_TIMEOUT = 10_000;
 
 /** A refused or failed request, with its HTTP `status` (0 for no answer) and any `faults`. */
 export class ApiError extends Error {
@@ -26,49 +23,52 @@ export function withQuery(url, query) {
   return given.size ? `${url}?${given}` : url;
 }
 
-/** Stores the token for this tab or, with `remember`, for good. An empty one signs out. */
-export function keepToken(value, remember) {
-  [sessionStorage, localStorage].forEach((storage) => storage.removeItem(KEY));
-  if (value) (remember ? localStorage : sessionStorage).setItem(KEY, value);
-  token.set(value);
-  needsToken.set(!value);
-}
-
 /** Returns the headers that carry the token, if there is one. */
-export function authorization(value = token.get()) {
+function authorization(token) {
   // A header takes bytes, and the service compares those of UTF-8.
-  const bytes = String.fromCharCode(...new TextEncoder().encode(value ?? ""));
-  return value ? { Authorization: `Bearer ${bytes}` } : {};
+  const bytes = String.fromCharCode(...new TextEncoder().encode(token ?? ""));
+  return token ? { Authorization: `Bearer ${bytes}` } : {};
 }
 
-function failure(status, text) {
-  if (status === 401) needsToken.set(true);
+function failure(status, text, token) {
+  if (status === 401 && token === currentToken()) needsToken.set(true);
   try {
-    return new ApiError(status, JSON.parse(text));
+    const problem = JSON.parse(text);
+    if (problem.detail) return new ApiError(status, problem);
   } catch {
-    const detail = status ? `The service answered ${status}.` : "The service cannot be reached.";
-    return new ApiError(status, { detail });
+    // A proxy's page, or no answer at all.
   }
+  const detail = status ? `The service answered ${status}.` : "The service did not answer.";
+  return new ApiError(status, { detail });
 }
 
-/** Sends a request with an optional JSON body, and returns its response or throws `ApiError`. */
-export async function send(method, url, body, headers = {}) {
-  const options = { method, headers: { ...authorization(), ...headers } };
+/**
+ * Sends a request with an optional JSON body, and returns `{response, content}` or throws
+ * `ApiError`. `as` says how to read the content. A GET gives up after `timeout` milliseconds.
+ */
+export async function send(method, url, body, options = {}) {
+  const { headers, token = currentToken(), as = "json" } = options;
+  const { timeout = method === "GET" && POLL_TIMEOUT } = options;
+  const request = { method, headers: { ...authorization(token), ...headers } };
+  if (timeout) request.signal = AbortSignal.timeout(timeout);
   if (body !== undefined) {
-    options.body = JSON.stringify(body);
-    options.headers["Content-Type"] = "application/json";
+    request.body = JSON.stringify(body);
+    request.headers["Content-Type"] = "application/json";
   }
-  const response = await fetch(url, options).catch(() => null);
-  isOffline.set(!response || [502, 503, 504].includes(response.status));
-  if (response?.ok || response?.status === 304) return response;
-  throw failure(response?.status ?? 0, await response?.text());
+  let response, text;
+  try {
+    response = await fetch(url, request);
+    if ([204, 304].includes(response.status)) return { response, content: null };
+    if (response.ok) return { response, content: await response[as]() };
+    text = await response.text();
+  } catch {
+    throw failure(0);
+  }
+  throw failure(response.status, text, token);
 }
 
-/** Sends a request as `send` does, and returns its parsed JSON. */
-export async function call(...request) {
-  const response = await send(...request);
-  return response.status === 204 ? null : response.json();
-}
+/** Sends a request as `send` does, and returns its content. */
+export const call = async (...request) => (await send(...request)).content;
 
 const keys = new Map();
 
@@ -76,7 +76,7 @@ const keys = new Map();
 export async function create(url, body) {
   const request = JSON.stringify([url, body]);
   if (!keys.has(request)) keys.set(request, crypto.getRandomValues(new Uint32Array(4)).join("-"));
-  const made = await call("POST", url, body, { "Idempotency-Key": keys.get(request) });
+  const made = await call("POST", url, body, { headers: { "Idempotency-Key": keys.get(request) } });
   keys.delete(request);
   return made;
 }
@@ -84,14 +84,14 @@ export async function create(url, body) {
 /** Uploads a file as a data set. It uses XMLHttpRequest, as `fetch` reports no upload progress. */
 export function upload(file, onProgress) {
   return new Promise((resolve, reject) => {
-    const [request, form] = [new XMLHttpRequest(), new FormData()];
+    const [request, form, token] = [new XMLHttpRequest(), new FormData(), currentToken()];
     form.append("file", file);
     request.open("POST", "v1/datasets");
-    Object.entries(authorization()).forEach((header) => request.setRequestHeader(...header));
+    Object.entries(authorization(token)).forEach((header) => request.setRequestHeader(...header));
     request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onloadend = () => {
       if (request.status === 201) resolve(JSON.parse(request.responseText));
-      else reject(failure(request.status, request.responseText));
+      else reject(failure(request.status, request.responseText, token));
     };
     request.send(form);
   });
@@ -99,7 +99,7 @@ export function upload(file, onProgress) {
 
 /** Saves a response as a file. A link cannot carry the token, so it goes through a blob. */
 export async function download(url, name) {
-  const href = URL.createObjectURL(await (await send("GET", url)).blob());
+  const href = URL.createObjectURL(await call("GET", url, undefined, { as: "blob", timeout: 0 }));
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

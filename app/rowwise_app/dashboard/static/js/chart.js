@@ -1,7 +1,7 @@
 // One metric's curves, drawn by uPlot.
 import * as format from "./format.js";
 import { isDark } from "./theme.js";
-import { html, useEffect, useRef } from "./view.js";
+import { html, useEffect, useRef, useState } from "./view.js";
 
 const HEIGHT = 210;
 const FEW_POINTS = 40;
@@ -101,6 +101,50 @@ function summary(name, { label, points }) {
   return `${label === name ? name : `${name} of ${label}`}: from ${low} to ${high}, lastly ${last}.`;
 }
 
+/** Returns the point that a key moves the cursor to, among `count`, or nothing for another key. */
+function movedBy(key, index, count) {
+  const stride = Math.ceil(count / 10);
+  const moves = {
+    ArrowLeft: -1,
+    ArrowRight: 1,
+    PageDown: -stride,
+    PageUp: stride,
+    Home: -count,
+    End: count,
+  };
+  return Object.hasOwn(moves, key)
+    ? Math.max(0, Math.min(count - 1, index + moves[key]))
+    : undefined;
+}
+
+/** Returns a chart's key handler, and the text of the point that the keys have reached. */
+function useKeys(plot, onZoom) {
+  const [[reading, setReading], reached] = [useState(""), useRef(Infinity)];
+  const onKeyDown = (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const [chart, [steps, ...columns]] = [plot.current, plot.current.data];
+    const index = Math.max(
+      0,
+      steps.findLastIndex((step) => step <= reached.current),
+    );
+    const moved = movedBy(event.key, index, steps.length);
+    const reach =
+      { "+": 1 / 4, "=": 1 / 4, "-": 1 }[event.key] * Math.max(4, steps.at(-1) - steps[0]);
+    if (moved !== undefined) {
+      reached.current = steps[moved];
+      chart.setCursor({ left: chart.valToPos(steps[moved], "x"), top: 0 });
+      const values = columns.map(
+        (x, line) => `${chart.series[line + 1].label} ${format.number(x[moved])}`,
+      );
+      setReading(`Step ${format.count(steps[moved])}: ${values.join(", ")}`);
+    } else if (reach) onZoom(Math.floor(steps[index] - reach), Math.ceil(steps[index] + reach));
+    else if (event.key === "0") onZoom(null, null);
+    else return;
+    event.preventDefault();
+  };
+  return [onKeyDown, reading];
+}
+
 /**
  * A chart of one metric. `lines` are `{label, points}`, and `marks` has the steps of `checkpoints`,
  * `restarts` and the `best`.
@@ -110,6 +154,7 @@ export function Chart(props) {
   const [holder, plot, latest, dark] = [useRef(), useRef(), useRef(), isDark.use()];
   const labels = lines.map((line) => line.label);
   const shape = JSON.stringify([labels, dark]);
+  const [onKeyDown, reading] = useKeys(plot, props.onZoom);
   latest.current = props;
   useEffect(() => {
     const made = new uPlot(
@@ -140,6 +185,7 @@ export function Chart(props) {
     .join(" ");
   return html`<figure class="chart">
     <h3>${name === "loss" ? "Training" : "Validation"} ${name}</h3>
-    <div ref=${holder} role="img" aria-label=${label} />
+    <div ref=${holder} role="img" aria-label=${label} tabindex="0" onKeyDown=${onKeyDown} />
+    <small role="status">${reading}</small>
   </figure>`;
 }

@@ -5,9 +5,10 @@ import { count } from "./format.js";
 import { Card, Empty, Loaded } from "./parts.js";
 import { QUICK, SLOW, usePolling } from "./polling.js";
 import { adjust, route } from "./routing.js";
-import { html, useState } from "./view.js";
+import { html, useRef, useState } from "./view.js";
 
 const MOST_POINTS = 6000;
+const FIRST_TIMEOUT = 60_000; // Thinning millions of points takes seconds.
 const NO_POINTS = [];
 const CHARTS_AT_FIRST = 3;
 
@@ -16,6 +17,8 @@ async function extend(id, range, known) {
   const fetched = await call(
     "GET",
     withQuery(path`v1/jobs/${id}/curves`, { ...range, after: known?.after }),
+    undefined,
+    known ? {} : { timeout: FIRST_TIMEOUT },
   );
   if (!known) return fetched;
   if (fetched.after === known.after) return known;
@@ -44,6 +47,9 @@ export function Curves({ jobs, marks }) {
   };
   const key = JSON.stringify([jobs.map(({ id }) => id), range]);
   const state = usePolling(key, step, jobs.every((job) => job.ended_at) ? SLOW : QUICK);
+  // The charts stay while a zoom loads, and so keep the focus.
+  const [drawn, ids] = [useRef({}), jobs.map(({ id }) => id).join()];
+  if (state.data || drawn.current.ids !== ids) drawn.current = { ids, data: state.data };
   const zoom = (from, to) => adjust({ first: from === null ? null : Math.max(0, from), last: to });
   const charts = (found) => {
     const names = [...new Set(found.flatMap((each) => Object.keys(each.curves)))].sort();
@@ -68,10 +74,10 @@ export function Curves({ jobs, marks }) {
       }`;
   };
   return html`<${Card} title="Curves">
-    <${Loaded} of=${state}>${charts}<//>
+    <${Loaded} of=${{ ...state, data: drawn.current.data }}>${charts}<//>
     <div class="row spread">
       <small>
-        Drag across a chart to zoom.
+        Drag across a chart to zoom. By keyboard, the arrows read its points, and +, − and 0 zoom.
         ${marks && ` Ticks mark checkpoints (${count(marks.checkpoints.length)}), a dotted line the best one, and dashed lines restarts (${marks.restarts.length}).`}
       </small>
       ${(first || last) && html`<button onClick=${() => zoom(null, null)}>Show all steps</button>`}

@@ -3,9 +3,19 @@ const SIZES = ["B", "kB", "MB", "GB", "TB"];
 export const NONE = "–";
 const unlessNull = (format) => (value) => (value == null ? NONE : format(value));
 export const count = unlessNull((value) => value.toLocaleString("en"));
-export const number = unlessNull((value) =>
-  Number.isInteger(value) ? count(value) : String(Number(value.toPrecision(4))),
-);
+/** Returns a format with some significant digits, which never drops a whole number's or cents'. */
+const withDigits = (digits) =>
+  unlessNull((value) =>
+    value && Math.abs(value) < 1e-4
+      ? Number(value.toPrecision(digits)).toExponential()
+      : value.toLocaleString("en", {
+          maximumSignificantDigits: digits,
+          maximumFractionDigits: 2,
+          roundingPriority: "morePrecision",
+        }),
+  );
+export const number = withDigits(4);
+export const prediction = withDigits(6);
 export const percent = unlessNull((share) => `${(100 * share).toFixed(1)}%`);
 export const time = unlessNull((text) =>
   new Date(text).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" }),
@@ -34,6 +44,12 @@ export const metric = unlessNull((value) => value.toFixed(4));
 /** Formats the monitored metric with its name, as in `auc 0.7512`. */
 export const score = (metrics, monitor) =>
   monitor in metrics ? `${monitor} ${metric(metrics[monitor])}` : NONE;
+
+/** Formats what tells apart jobs of one name: the score and the end of the id. */
+export const details = (job) =>
+  [job.score != null && `${job.monitor} ${metric(job.score)}`, job.id.slice(-6)]
+    .filter(Boolean)
+    .join(", ");
 
 /** Returns a metric's value, negated if need be so that higher is better. */
 export function signed(metrics, name) {

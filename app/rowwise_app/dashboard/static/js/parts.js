@@ -1,8 +1,7 @@
-// The components that pages share.
+// The components with which pages show things.
 import * as format from "./format.js";
-import { useAction } from "./polling.js";
 import { link, linkHere, route } from "./routing.js";
-import { html, useEffect, useId, useRef } from "./view.js";
+import { html, useEffect, useRef, useState } from "./view.js";
 
 /** A page's heading with its buttons. It also sets the tab's title. */
 export function Title({ text, children }) {
@@ -20,8 +19,18 @@ export const Card = ({ title, children }) =>
 export const Empty = ({ children }) => html`<p class="empty">${children}</p>`;
 export const Status = ({ status, text }) =>
   html`<span class="status ${status}">${text ?? status}</span>`;
-export const JobLink = ({ id, children }) =>
-  html`<a href=${link(["jobs", id])}>${children ?? html`<code>${id}</code>`}</a>`;
+export const JobLink = ({ id, children }) => html`<a href=${link(["jobs", id])}>${children}</a>`;
+/** A job by its name and score, from the API's summary of it, which is null once it is deleted. */
+export const JobSummary = ({ job }) =>
+  job
+    ? html`<${JobLink} id=${job.id}>${job.name}<//>
+        <span class="faint">(${format.details(job)})</span>`
+    : html`<span class="faint">a deleted job</span>`;
+export const ModelLinks = ({ names }) =>
+  names.map((name, index) => [
+    index > 0 && ", ",
+    html`<a href=${link(["models", name])}>${name}</a>`,
+  ]);
 export const Problem = ({ error }) =>
   error && html`<p class="notice bad" role="alert">${error.message ?? error}</p>`;
 export const Warnings = ({ texts }) =>
@@ -45,16 +54,34 @@ export function Facts({ facts }) {
   return html`<dl class="facts">${facts.filter(Boolean).map(fact)}</dl>`;
 }
 
+/** A box that scrolls, and says so while its content is wider than it is. */
+function Scroller({ label, short, children }) {
+  const [box, [isWide, setIsWide]] = [useRef(), useState(false)];
+  useEffect(() => {
+    const node = box.current;
+    const sizes = new ResizeObserver(() => setIsWide(node.scrollWidth > node.clientWidth + 1));
+    [node, node.firstElementChild].forEach((each) => sizes.observe(each));
+    return () => sizes.disconnect();
+  }, []);
+  return html`<div class="scroller">
+    ${isWide && html`<small class="sideways">Scroll sideways for more columns →</small>`}
+    <div
+      ref=${box}
+      class="scroll ${short ? "short" : ""}"
+      role="group"
+      aria-label=${label}
+      tabindex="0"
+    >
+      ${children}
+    </div>
+  </div>`;
+}
+
 /** A scrollable table. `columns` are `[heading, row => cell, "text" if the cell may wrap]`. */
 export function Table({ label, columns, rows, empty, short }) {
   if (!rows.length) return html`<${Empty}>${empty}<//>`;
   const shown = columns.filter(Boolean);
-  return html`<div
-    class="scroll ${short ? "short" : ""}"
-    role="group"
-    aria-label=${label}
-    tabindex="0"
-  >
+  return html`<${Scroller} label=${label} short=${short}>
     <table class="list">
       <thead>
         <tr>
@@ -70,7 +97,7 @@ export function Table({ label, columns, rows, empty, short }) {
         )}
       </tbody>
     </table>
-  </div>`;
+  <//>`;
 }
 
 /** Links to the first and the next page of a list. */
@@ -81,88 +108,6 @@ export function Pager({ next }) {
     ${after && html`<a class="button" href=${linkHere({ after: null })}>First page</a>`}
     ${next && html`<a class="button" href=${linkHere({ after: next })}>Next page</a>`}
   </nav>`;
-}
-
-/** A labelled input, or a select of `options`, which are `[value, text]`, with its faults. */
-export function Field({
-  label,
-  hint,
-  faults = [],
-  warnings = [],
-  options,
-  wide,
-  lines,
-  set,
-  ...given
-}) {
-  const id = useId();
-  const control = {
-    id,
-    "aria-describedby": `${id}-notes`,
-    "aria-invalid": faults.length > 0,
-    onInput: set && ((event) => set(event.target.value)),
-    ...given,
-  };
-  const choices = options?.map(
-    ([value, text]) => html`<option value=${value}>${text ?? value}</option>`,
-  );
-  return html`<div class="field ${wide ? "wide" : ""}">
-    <label for=${id}>${label}</label>
-    ${
-      options
-        ? html`<select ...${control}>
-            ${choices}
-          </select>`
-        : html`<${lines ? "textarea" : "input"}
-            rows=${lines}
-            autocomplete="off"
-            spellcheck=${false}
-            ...${control}
-          />`
-    }
-    <div id="${id}-notes"><${Notes} hint=${hint} faults=${faults} warnings=${warnings} /></div>
-  </div>`;
-}
-
-export const Notes = ({ hint, faults, warnings }) => [
-  faults.map((text) => html`<small class="bad">${text}</small>`),
-  warnings.map((text) => html`<small class="caution">${text}</small>`),
-  hint && html`<small>${hint}</small>`,
-];
-
-/** A form that calls `onSubmit` in place of loading a page. */
-export function Form({ onSubmit, children, ...given }) {
-  const submit = (event) => {
-    event.preventDefault();
-    onSubmit?.();
-  };
-  return html`<form onSubmit=${submit} ...${given}>${children}</form>`;
-}
-
-/** A button with a confirmation dialog, which stays open and shows why if `action` fails. */
-export function Ask({ text, question, action, onOpen, children }) {
-  const [dialog, id, [run, { isBusy, error }]] = [useRef(), useId(), useAction()];
-  const confirm = () =>
-    run(async () => {
-      await action();
-      dialog.current?.close();
-    });
-  const open = () => {
-    run(() => onOpen?.());
-    dialog.current.showModal();
-  };
-  return html`<button type="button" onClick=${open}>${text}</button>
-    <dialog ref=${dialog} class="card" aria-labelledby=${id}>
-      <${Form} class="stack" onSubmit=${confirm}>
-        <h2 id=${id}>${question}</h2>
-        ${children}
-        <${Problem} error=${error} />
-        <div class="row">
-          <button type="button" onClick=${() => dialog.current.close()}>Back</button>
-          <button class="primary" disabled=${isBusy}>${text}</button>
-        </div>
-      <//>
-    </dialog>`;
 }
 
 export function Tags({ tags }) {

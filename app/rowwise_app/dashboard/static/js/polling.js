@@ -4,9 +4,19 @@ import { shared, useEffect, useMemo, useRef, useState } from "./view.js";
 
 export const QUICK = 1500;
 export const SLOW = 10_000;
+const TYPING_PAUSE = 400;
+const CHECK_TIMEOUT = 300_000; // A check reads files.
 const PAGE = 5000;
 const MOST_FETCHED_SINGLY = 5;
 const refreshes = shared(0);
+const failing = new Set();
+/** Whether any poll of the page is failing, so that what it shows may be out of date. */
+export const isStale = shared(false);
+
+function setFailing(poll, isFailing) {
+  failing[isFailing ? "add" : "delete"](poll);
+  isStale.set(failing.size > 0);
+}
 
 /** Makes every poll run now, as after an action. */
 export const refresh = () => refreshes.set(refreshes.get() + 1);
@@ -22,6 +32,13 @@ export function usePolling(key, step, pause = QUICK) {
   const [, show] = useState();
   const latest = useRef();
   latest.current = step;
+  useEffect(
+    () => () => {
+      run.isGone = true;
+      setFailing(run, false);
+    },
+    [run],
+  );
   useEffect(() => {
     let [timer, isOver] = [null, key === null];
     const tick = async () => {
@@ -34,6 +51,9 @@ export function usePolling(key, step, pause = QUICK) {
       } catch (error) {
         show((run.state = { data: error.status === 404 ? null : run.state.data, error }));
       }
+      const { data, error } = run.state;
+      const isRefusal = error?.status >= 400 && error.status < 500;
+      setFailing(run, !run.isGone && error && (data || !isRefusal));
       if (!isOver) timer = setTimeout(queue, run.state.error ? QUICK : pause);
     };
     // Two steps must never share the memory.
@@ -49,14 +69,13 @@ export function usePolling(key, step, pause = QUICK) {
 
 /** Returns a URL's JSON, or null if its ETag is the one in `memory`, which costs only a 304. */
 export async function fetchIfNew(url, memory) {
-  const response = await send("GET", url, undefined, memory.tag && { "If-None-Match": memory.tag });
-  if (response.status === 304) return null;
-  const data = await response.json();
-  memory.tag = response.headers.get("ETag");
-  return data;
+  const headers = memory.tag && { "If-None-Match": memory.tag };
+  const { response, content } = await send("GET", url, undefined, { headers });
+  if (content) memory.tag = response.headers.get("ETag");
+  return content;
 }
 
-/** Polls a URL, and returns `{data, error}`. */
+/** Polls a URL, and returns `{data, error}`. A null URL polls nothing. */
 export const useAnswer = (url, pause) =>
   usePolling(url, (memory) => fetchIfNew(url, memory), pause);
 
@@ -98,18 +117,29 @@ export function useJobs(query, pause) {
   return usePolling(JSON.stringify(query), step, pause);
 }
 
-/** Returns `[run, {isBusy, error}]`, where `run` performs a user's action and refreshes. */
-export function useAction() {
-  const [state, setState] = useState({});
-  const run = async (action) => {
-    setState({ isBusy: true });
+/**
+ * POSTs a body to a route that changes nothing, once typing has paused, and returns `{data, error,
+ * isCurrent}`. Until the next answer comes, it returns the last one with `isCurrent` false.
+ */
+export function useCheck(url, body) {
+  const [key, last] = [JSON.stringify([url, body]), useRef({})];
+  const [settled, setSettled] = useState(key);
+  useEffect(() => {
+    const timer = setTimeout(setSettled, TYPING_PAUSE, key);
+    return () => clearTimeout(timer);
+  }, [key]);
+  const check = async (memory) => {
+    if (memory.outcome) return null;
     try {
-      await action();
-      setState({});
-      refresh();
+      const options = { timeout: CHECK_TIMEOUT };
+      return (memory.outcome = { data: await call("POST", ...JSON.parse(settled), options) });
     } catch (error) {
-      setState({ error });
+      if (!error.status || error.status >= 500) throw error; // So that it is tried again.
+      return (memory.outcome = { error });
     }
   };
-  return [run, state];
+  const { data, error } = usePolling(settled, check, 100 * SLOW);
+  const outcome = data ?? (error && { error });
+  last.current = outcome ?? last.current;
+  return { ...last.current, isCurrent: Boolean(outcome) && settled === key };
 }

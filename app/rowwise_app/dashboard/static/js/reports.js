@@ -2,7 +2,8 @@
 
 import { call, path } from "./api.js";
 import * as format from "./format.js";
-import { Card, Field, Table } from "./parts.js";
+import { Field } from "./forms.js";
+import { Card, Table } from "./parts.js";
 import { usePolling } from "./polling.js";
 import { Reliability } from "./reliability.js";
 import { html, useState } from "./view.js";

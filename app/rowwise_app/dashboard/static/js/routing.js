@@ -19,4 +19,7 @@ export const link = (parts, query = {}) =>
 export const linkHere = (changes) => link(route.get().parts, { ...route.get().query, ...changes });
 export const go = (href) => location.assign(href);
 /** Changes the current page's query, without adding a step to the browser's history. */
-export const adjust = (changes) => location.replace(linkHere(changes));
+export function adjust(changes) {
+  location.replace(linkHere(changes));
+  route.set(read()); // The event comes later, and a second change must build on this one.
+}

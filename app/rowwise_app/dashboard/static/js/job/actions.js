@@ -1,92 +1,129 @@
-// The buttons on a job's page: cancel, restore, clone, download, name, tag and delete.
-import { call, download, path, withQuery } from "../api.js";
-import { Ask, Field } from "../parts.js";
-import { go, link } from "../routing.js";
+// The buttons on a job's page. Each shows only to a role that may use it.
+import { ApiError, call, download, path, withQuery } from "../api.js";
+import { Ask } from "../dialog.js";
+import { Checkbox, faultsAt, Field } from "../forms.js";
+import { joinList, splitList } from "../lists.js";
+import { JobSummary } from "../parts.js";
+import { link } from "../routing.js";
+import { useRights } from "../session.js";
 import { html, useState } from "../view.js";
 import { Challenge } from "./challenge.js";
 
-export function Actions({ job, hasModel }) {
-  const url = path`v1/jobs/${job.id}`;
-  const [name, setName] = useState("");
-  const [tags, setTags] = useState("");
+// Any other name might not even reach the route, as a blank or a dot changes the path.
+const NAME = /^[\p{L}\p{N}_][\p{L}\p{N}_.-]*$/u;
+const NAME_RULE =
+  "A name has no spaces: only letters, digits and _, and after the first character also . and -.";
+
+function Download({ job }) {
   const [histories, setHistories] = useState(false);
+  const url = withQuery(path`v1/jobs/${job.id}/model`, { histories });
+  return html`<${Ask}
+    text="Download"
+    question="Download the best model?"
+    action=${() => download(url, `${job.id}.rowwise`)}
+  >
+    <p>
+      It is one file, for <code>rowwise.load_model</code> or <code>rowwise serve --model</code>.
+    </p>
+    <${Checkbox}
+      label="Include each user's training items, so that lists can leave them out"
+      checked=${histories}
+      set=${setHistories}
+    />
+  <//>`;
+}
+
+function ServeByName({ job }) {
+  const [[text, setText], [models, setModels]] = [useState(""), useState([])];
+  const name = text.trim();
+  const present = models.find((model) => model.name === name);
+  const serve = async () => {
+    if (!NAME.test(name))
+      throw new ApiError(422, { errors: [{ pointer: "/name", detail: NAME_RULE }] });
+    await call("PUT", path`v1/models/${name}`, { job_id: job.id });
+    return { said: `${name} now points at ${job.name}.`, href: link(["models", name]) };
+  };
+  const fields = (error) =>
+    html`<${Field}
+        label="Name"
+        required
+        value=${text}
+        set=${setText}
+        offers=${models.map((model) => [model.name])}
+        faults=${faultsAt(error, "/name")}
+        hint="Such as shop. If it is in use, its requests come here from now on."
+      />
+      ${present && html`<p role="status">Until now it points at <${JobSummary} job=${present.job} />.</p>`}`;
+  // The list only helps, so the dialog neither waits for it nor minds if it fails.
+  const list = () =>
+    void call("GET", "v1/models?limit=1000").then(
+      ({ items }) => setModels(items),
+      () => {},
+    );
+  return html`<${Ask}
+    text="Serve by name"
+    question="Point a name at this model?"
+    action=${serve}
+    onOpen=${list}
+    pointers=${["/name"]}
+    >${fields}<//
+  >`;
+}
+
+function SetTags({ job }) {
+  const [text, setText] = useState("");
+  const tag = async () => {
+    await call("PUT", path`v1/jobs/${job.id}/tags`, { tags: splitList(text) });
+    return { said: "The tags are set." };
+  };
+  const field = (error) =>
+    html`<${Field}
+      label="Tags"
+      value=${text}
+      set=${setText}
+      faults=${faultsAt(error, "/tags")}
+      hint="Separated by commas. Each has letters, digits, spaces or _.:=/-"
+    />`;
+  return html`<${Ask}
+    text="Set tags"
+    question="Tag this job"
+    action=${tag}
+    onOpen=${() => setText(joinList(job.tags))}
+    pointers=${["/tags"]}
+    >${field}<//
+  >`;
+}
+
+export function Actions({ job, hasModel }) {
+  const [url, { may, mayDelete }] = [path`v1/jobs/${job.id}`, useRights()];
+  const [trains, isServable] = [may("train"), hasModel && job.ended_at];
+  const cancel = async () => {
+    await call("POST", `${url}/cancel`);
+    return { said: `${job.name} is being cancelled.` };
+  };
   const remove = async () => {
     await call("DELETE", url);
-    go(link(["jobs"]));
-  };
-  const tag = () =>
-    call("PUT", `${url}/tags`, {
-      tags: tags
-        .split(",")
-        .map((x) => x.trim())
-        .filter(Boolean),
-    });
-  const serve = async () => {
-    await call("PUT", path`v1/models/${name.trim()}`, { job_id: job.id });
-    go(link(["models", name.trim()]));
+    return { said: `${job.name} is deleted.`, href: link(["jobs"]) };
   };
   return [
-    !job.ended_at &&
-      html`<${Ask}
-        key="cancel"
-        text="Cancel job"
-        question="Stop this job?"
-        action=${() => call("POST", `${url}/cancel`)}
-      >
+    trains &&
+      !job.ended_at &&
+      html`<${Ask} key="cancel" text="Cancel job" question="Stop this job?" action=${cancel}>
         <p>If it is training, it saves a checkpoint first, from which you can restore it.</p>
       <//>`,
-    hasModel && html`<a class="button" href=${link(["jobs", job.id, "restore"])}>Restore</a>`,
-    job.kind !== "evaluation" &&
-      html`<a class="button" href=${link(["new"], { clone: job.id })}>Clone</a>`,
-    hasModel &&
-      html`<${Ask}
-        key="download"
-        text="Download"
-        question="Download the best model?"
-        action=${() => download(withQuery(`${url}/model`, { histories }), `${job.id}.rowwise`)}
-      >
-        <p>It is one file, for <code>rowwise.load_model</code>.</p>
-        <label
-          ><input
-            type="checkbox"
-            checked=${histories}
-            onChange=${(event) => setHistories(event.target.checked)}
-          />
-          Include each user's training items, so that lists can leave them out</label
-        >
-      <//>`,
-    hasModel &&
+    trains &&
+      hasModel &&
+      html`<a class="button" href=${link(["jobs", job.id, "restore"])}>Restore</a>`,
+    trains &&
+      job.kind !== "evaluation" &&
+      html`<a class="button" href=${link(["new"], { clone: job.id })}>Clone</a>
+        <a class="button" href=${link(["jobs", job.id, "sweep"])}>Sweep</a>`,
+    hasModel && html`<${Download} key="download" job=${job} />`,
+    may("admin") && isServable && html`<${ServeByName} key="name" job=${job} />`,
+    trains && isServable && html`<${Challenge} key="challenge" job=${job} />`,
+    trains && html`<${SetTags} key="tags" job=${job} />`,
+    mayDelete(job) &&
       job.ended_at &&
-      html`<${Ask}
-        key="name"
-        text="Serve by name"
-        question="Point a name at this model?"
-        action=${serve}
-      >
-        <${Field}
-          label="Name"
-          required
-          value=${name}
-          set=${setName}
-          hint="Such as shop. If it is in use, its requests come here from now on."
-        />
-      <//>`,
-    hasModel && job.ended_at && html`<${Challenge} key="challenge" job=${job} />`,
-    html`<${Ask}
-      key="tags"
-      text="Set tags"
-      question="Tag this job"
-      action=${tag}
-      onOpen=${() => setTags(job.tags.join(", "))}
-    >
-      <${Field}
-        label="Tags"
-        value=${tags}
-        set=${setTags}
-        hint="Separated by commas. Each has letters, digits, spaces or _.:=/-"
-      />
-    <//>`,
-    job.ended_at &&
       html`<${Ask} key="delete" text="Delete" question="Delete this job for good?" action=${remove}>
         <p>Its checkpoints and its model go with it. Jobs that came from it still work.</p>
       <//>`,

@@ -1,8 +1,9 @@
 // The dialog that scores a job's model, and the one that a name serves, on the same rows.
 
-import { call, path, withQuery } from "../api.js";
-import { Ask, Field } from "../parts.js";
-import { go, link } from "../routing.js";
+import { call, create, path, withQuery } from "../api.js";
+import { Ask } from "../dialog.js";
+import { Field } from "../forms.js";
+import { link } from "../routing.js";
 import { html, useState } from "../view.js";
 
 export function Challenge({ job }) {
@@ -20,9 +21,10 @@ export function Challenge({ job }) {
       throw new Error("No name serves a model yet. Choose “Serve by name” on a job first.");
     if (!rows) throw new Error("There are no rows to score. Upload a labelled file first.");
     const body = { data: own.includes(rows) ? job.spec.data[rows] : rows };
-    const served = await call("POST", path`v1/models/${name}/evaluate`, body);
-    const candidate = await call("POST", path`v1/jobs/${job.id}/evaluate`, body);
-    go(link(["compare"], { jobs: `${candidate.id},${served.id}`, served: name }));
+    const served = await create(path`v1/models/${name}/evaluate`, body);
+    const candidate = await create(path`v1/jobs/${job.id}/evaluate`, body);
+    const href = link(["compare"], { jobs: `${candidate.id},${served.id}`, served: name });
+    return { said: "Both evaluations are queued.", href };
   };
   return html`<${Ask}
     text="Compare with served"

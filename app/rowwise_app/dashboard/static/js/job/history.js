@@ -1,15 +1,15 @@
-// The cards for a job's checkpoints, events and log, and for the jobs that came from it.
+// The cards for a job's checkpoints, events and log.
 import { path } from "../api.js";
-import { bytes, clock, count, score, time } from "../format.js";
-import { Card, Empty, JobLink, JobStatus, Loaded, Table } from "../parts.js";
-import { SLOW, useFeed, useJobs } from "../polling.js";
+import { bytes, clock, count, score } from "../format.js";
+import { Card, Empty, Loaded, Table } from "../parts.js";
+import { useFeed } from "../polling.js";
 import { link } from "../routing.js";
+import { useRights } from "../session.js";
 import { html, useEffect, useRef } from "../view.js";
 
 const EVENTS_SHOWN = 300;
 const LINES_SHOWN = 2000;
 const NEAR_THE_END = 40;
-export const KINDS = { restore: "Restore", warm_start: "Warm start", evaluation: "Evaluation" };
 
 export function Checkpoints({ job, items }) {
   const columns = [
@@ -19,7 +19,7 @@ export function Checkpoints({ job, items }) {
       "Stored",
       (x) => `${bytes(x.stored_bytes)}${x.base_iterations === x.iterations ? "" : " (delta)"}`,
     ],
-    [
+    useRights().may("train") && [
       "Go on",
       (x) =>
         html`<a
@@ -89,23 +89,4 @@ ${lines
             .join("\n")}</pre>`
       : html`<${Empty}>Nothing is printed yet.<//>`;
   return html`<${Card} title="Log"><${Loaded} of=${state}>${text}<//><//>`;
-}
-
-/** The restores, warm starts and evaluations of a job, if it has any. */
-export function Descendants({ job }) {
-  const { data } = useJobs({ parent_id: job.id }, SLOW);
-  const columns = [
-    ["Job", (x) => html`<${JobLink} id=${x.id}>${x.name}<//>`, "text"],
-    ["Kind", (x) => KINDS[x.kind]],
-    ["Status", (x) => html`<${JobStatus} job=${x} />`],
-    ["Score", (x) => score({ ...x.test_metrics, ...x.best_metrics }, x.monitor)],
-    ["Created", (x) => time(x.created_at)],
-  ];
-  return (
-    data?.items.length > 0 &&
-    html`<${Card} title="Led to">
-      <${Table} label="Later jobs" columns=${columns} rows=${data.items} short />
-      ${data.next && html`<a href=${link(["jobs"], { parent_id: job.id })}>All of them</a>`}
-    <//>`
-  );
 }

@@ -1,8 +1,11 @@
 // The form that sends one typed row to a job's model, for a prediction or recommendations.
+import { useAction } from "../actions.js";
 import { call, path } from "../api.js";
-import { number } from "../format.js";
-import { Card, Field, Form, Problem, Table } from "../parts.js";
-import { SLOW, useAction, useAnswer } from "../polling.js";
+import * as format from "../format.js";
+import { faultsAt, Field, Form, restOf } from "../forms.js";
+import { splitList } from "../lists.js";
+import { Card, Problem, Table } from "../parts.js";
+import { SLOW, useAnswer } from "../polling.js";
 import { pointerOf } from "../spec/documents.js";
 import { html, useEffect, useState } from "../view.js";
 
@@ -29,14 +32,7 @@ function columnsOf({ data, embedding }) {
   };
 }
 
-/** Returns the ids in a text that has commas between them. */
-const idsIn = (text) =>
-  text
-    .split(",")
-    .map((id) => id.trim())
-    .filter(Boolean);
-
-/** Fetches the training file's first row. It fails unless that is an upload with a header. */
+/** Fetches the training file's first row. It fails unless that is an upload. */
 async function exampleOf({ data }) {
   const [first] = [data.train].flat();
   const { columns, rows } = await call("GET", path`v1/datasets/${first.source ?? first}`);
@@ -57,13 +53,15 @@ function Answer({ answer, spec }) {
         regression: `Predicted ${name}`,
         retrieval: "Score",
       }[task];
-      return html`<p>${what}: <strong>${number(prediction[name] ?? prediction)}</strong></p>`;
+      return html`<p>
+        ${what}: <strong>${format.prediction(prediction[name] ?? prediction)}</strong>
+      </p>`;
     };
     return [Object.entries(labels).map(line), caveat];
   }
   const columns = [
     [answer.column, (x) => x.id, "text"],
-    [answer.similar ? "Cosine" : "Score", (x) => number(x.score)],
+    [answer.similar ? "Cosine" : "Score", (x) => format.prediction(x.score)],
   ];
   return html`${caveat}<${Table}
       label=${answer.similar ? "Similar items" : "Recommendations"}
@@ -83,9 +81,8 @@ export function Trying({ job }) {
   const column = chosen ?? ids.toSorted((one, other) => rowsOf(other) - rowsOf(one))[0];
   const [rankBy, setRankBy] = useState("");
   const [excluded, setExcluded] = useState("");
+  const [[search, setSearch], [reranker, setReranker]] = [useState(""), useState("")];
   const labels = Object.keys(job.spec.data.labels ?? {});
-  const [answer, setAnswer] = useState(null);
-  const [run, { isBusy, error }] = useAction();
   useEffect(() => {
     exampleOf(job.spec).then(setExample, () => {});
   }, [job.id]);
@@ -97,43 +94,55 @@ export function Trying({ job }) {
     !layout?.notations[name];
   const cellOf = (name) => (hasCommas(name) ? textOf(name).replace(",", ".") : textOf(name));
   const isHistory = (name) => name === "history" && job.spec.data.history;
-  const valueOf = (name) => (isHistory(name) ? idsIn(cellOf(name)) : cellOf(name) || null);
+  const valueOf = (name) => (isHistory(name) ? splitList(cellOf(name)) : cellOf(name) || null);
   const hintOf = (name) =>
     stored.includes(name) &&
     `${isHistory(name) ? "Item ids with commas between them, oldest first. " : ""}Leave it blank for what the model has stored.`;
   const given = all.filter((name) => cellOf(name) || !stored.includes(name));
   const rows = [Object.fromEntries(given.map((name) => [name, valueOf(name)]))];
-  const wanted = { rows, column, rank_by: rankBy || undefined, exclude: idsIn(excluded) };
+  const wanted = {
+    rows,
+    column,
+    rank_by: rankBy || undefined,
+    exclude: splitList(excluded),
+    approximate: Boolean(search),
+    rerank: reranker.trim() ? { model: reranker.trim() } : undefined,
+  };
+  // An answer, like an error, shows only for as long as the form holds what was asked.
+  const [asked, [last, setLast]] = [JSON.stringify(wanted), useState({})];
+  const answer = last.asked === asked && last.answer;
+  const [run, { isBusy, error }] = useAction(asked);
   const ask = (action, body) =>
     run(async () => {
-      setAnswer(null);
-      setAnswer(await call("POST", path`v1/jobs/${job.id}/${action}`, body));
+      setLast({});
+      setLast({ asked, answer: await call("POST", path`v1/jobs/${job.id}/${action}`, body) });
     });
-  const faultsOf = (name) =>
-    error?.faults
-      .filter((x) => x.pointer === pointerOf(["rows", "0", name]))
-      .map((x) => x.detail) ?? [];
+  const inRow = (name) => pointerOf(["rows", "0", name]);
   const field = (name) =>
     html`<${Field}
       label=${name}
       value=${textOf(name)}
       set=${(text) => setTyped(new Map(typed).set(name, text))}
       hint=${hintOf(name)}
-      faults=${faultsOf(name)}
+      faults=${faultsAt(error, inRow(name))}
     />`;
   return html`<${Card} title="Try the model">
     <${Form} class="stack" onSubmit=${() => ask("predict", { rows })}>
       <div class="form-grid">${all.map(field)}</div>
       <div class="row fields">
-        <button class="primary" disabled=${isBusy}>Predict</button>
+        <button class="primary" aria-disabled=${Boolean(isBusy)}>Predict</button>
         ${
           ids.length > 0 &&
-          html`<button type="button" disabled=${isBusy} onClick=${() => ask("recommend", wanted)}>
+          html`<button
+              type="button"
+              aria-disabled=${Boolean(isBusy)}
+              onClick=${() => ask("recommend", wanted)}
+            >
               Recommend
             </button>
             <button
               type="button"
-              disabled=${isBusy}
+              aria-disabled=${Boolean(isBusy)}
               onClick=${() => ask("similar", { ids: [cellOf(column)], column })}
             >
               Find similar
@@ -145,6 +154,16 @@ export function Trying({ job }) {
               options=${ids.map((id) => [id])}
             />
             <${Field} label="Never list (with commas)" value=${excluded} set=${setExcluded} />
+            <${Field}
+              label="Search"
+              value=${search}
+              set=${setSearch}
+              options=${[
+                ["", "Exact"],
+                ["index", "Approximate"],
+              ]}
+            />
+            <${Field} label="Rerank with the model" value=${reranker} set=${setReranker} />
             ${
               labels.length > 1 &&
               html`<${Field}
@@ -156,7 +175,7 @@ export function Trying({ job }) {
             }`
         }
       </div>
-      ${!all.some((name) => faultsOf(name).length) && html`<${Problem} error=${error} />`}
+      <${Problem} error=${restOf(error, all.map(inRow))} />
       <div role="status">
         ${isBusy ? "Asking the model… The first answer takes a few seconds." : answer && html`<${Answer} answer=${answer} spec=${job.spec} />`}
       </div>

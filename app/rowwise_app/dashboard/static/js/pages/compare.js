@@ -6,7 +6,7 @@ import { Card, Empty, JobLink, JobStatus, Loaded, Table, Title, Warnings } from 
 import { fetchIfNew, usePolling } from "../polling.js";
 import { Reports } from "../reports.js";
 import { link } from "../routing.js";
-import { differences } from "../spec/documents.js";
+import { differences, presentSpec } from "../spec/documents.js";
 import { html } from "../view.js";
 
 const JUDGED_BY = ["task", "label", "labels", "positive_label", "weight_column", "group_column"];
@@ -38,7 +38,9 @@ function Comparison({ found, served }) {
     .map((job, index) => job && { ...job, label: labelOf(job, index, served) })
     .filter(Boolean);
   const trained = jobs.filter((job) => job.kind !== "evaluation");
-  const gone = [...found].filter(([, job]) => !job).map(([id]) => `There is no job ${id}.`);
+  const gone = [...found]
+    .filter(([, job]) => !job)
+    .map(([id]) => `There is no job ${id}. It may have been deleted.`);
   if (!jobs.length) return html`<${Warnings} texts=${gone} />`;
   const metricRows = (title, key) => {
     const names = [...new Set(jobs.flatMap((job) => Object.keys(job[key])))];
@@ -78,7 +80,7 @@ function Comparison({ found, served }) {
       <${Table}
         label="Differences"
         columns=${columns("Field", exact)}
-        rows=${differences(jobs.map((job) => job.spec))}
+        rows=${differences(jobs.map(presentSpec))}
         empty="The specs are the same."
       />
     <//>`;

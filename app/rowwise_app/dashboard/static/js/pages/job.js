@@ -3,15 +3,17 @@ import { path } from "../api.js";
 import { Curves } from "../curves.js";
 import * as format from "../format.js";
 import { Actions } from "../job/actions.js";
-import { Checkpoints, Descendants, Events, KINDS, Log } from "../job/history.js";
+import { Checkpoints, Events, Log } from "../job/history.js";
 import { Layout } from "../job/layout.js";
+import { KINDS, RelatedJobs } from "../job/related.js";
 import { Trying } from "../job/trying.js";
 import {
   Card,
   Facts,
-  JobLink,
   JobStatus,
+  JobSummary,
   Loaded,
+  ModelLinks,
   Problem,
   Progress,
   Table,
@@ -22,6 +24,7 @@ import {
 import { QUICK, SLOW, useAnswer, useFeed } from "../polling.js";
 import { Reports } from "../reports.js";
 import { link } from "../routing.js";
+import { presentSpec } from "../spec/documents.js";
 import { html } from "../view.js";
 
 const WARNINGS_SHOWN = 5;
@@ -45,6 +48,7 @@ function factsOf(job) {
     ],
     job.ended_at && job.started_at && ["Took", format.duration(seconds), format.time(job.ended_at)],
     job.runtime && ["Runtime", format.runtime(job.runtime), job.device],
+    job.served_as.length > 0 && ["Served as", html`<${ModelLinks} names=${job.served_as} />`],
     metricFacts("Best", job.best_metrics, job.baseline_metrics),
     metricFacts("Test", job.test_metrics, job.test_baseline_metrics),
     (job.stale_count > 0 || job.spec.distribution?.staleness != null) && [
@@ -75,10 +79,10 @@ function Metrics({ job }) {
 }
 
 /** Returns the steps to mark on a job's charts. */
-function marksOf(job, events) {
+function marksOf(job, events, checkpoints) {
   const steps = (keep) => events.filter(keep).map((event) => event.iterations);
   return {
-    checkpoints: [...new Set(steps((event) => event.kind === "checkpoint"))],
+    checkpoints: checkpoints.map((checkpoint) => checkpoint.iterations),
     restarts: steps(
       (event) => event.kind === "prepared" && (event.attempt > 1 || job.kind === "restore"),
     ),
@@ -98,15 +102,16 @@ function Job({ job }) {
       <${Title} text=${job.name}><${Actions} job=${job} hasModel=${checkpoints.length > 0} /><//>
       <p class="faint">
         <code>${job.id}</code> · ${job.spec.model.type} on ${job.spec.accelerator}
-        ${job.parent_id && html` · ${KINDS[job.kind]} of <${JobLink} id=${job.parent_id} />`}
-        ${job.sweep_id && html` · Trial of <a href=${link(["sweeps", job.sweep_id])}>a sweep</a>`}
+        ${job.parent_id && html` · ${KINDS[job.kind]} of <${JobSummary} job=${job.parent} />`}
+        ${job.sweep_id && html` · Trial of ${job.sweep_name ? html`the sweep <a href=${link(["sweeps", job.sweep_id])}>${job.sweep_name}</a>` : "a deleted sweep"}`}
+        ${job.created_by && ` · by ${job.created_by}`}
       </p>
       <${Tags} tags=${job.tags} />
     </div>
     <${Problem} error=${job.error} />
     <${Warnings} texts=${warnings.slice(0, WARNINGS_SHOWN)} />
     <${Card}><${Facts} facts=${factsOf(job)} /><//>
-    ${trains && html`<${Curves} jobs=${[job]} marks=${marksOf(job, events)} />`}
+    ${trains && html`<${Curves} jobs=${[job]} marks=${marksOf(job, events, checkpoints)} />`}
     <${Metrics} job=${job} />
     <${Reports} jobs=${[job]} />
     <${Layout} job=${job} pause=${pause} />
@@ -116,11 +121,11 @@ function Job({ job }) {
       />
     </div>
     ${checkpoints.length > 0 && html`<${Trying} job=${job} />`}
-    <${Descendants} job=${job} />
+    <${RelatedJobs} title="Later jobs" filter=${{ parent_id: job.id }} />
     <${Log} job=${job} pause=${pause} />
     <details class="card">
       <summary>Spec</summary>
-      <pre>${JSON.stringify(job.spec, null, 2)}</pre>
+      <pre>${JSON.stringify(presentSpec(job), null, 2)}</pre>
     </details>`;
 }
 

@@ -1,12 +1,12 @@
 // The list of jobs, with its filters and the choice of jobs to compare.
 import * as format from "../format.js";
+import { Field, Form } from "../forms.js";
 import {
   Card,
-  Field,
-  Form,
   JobLink,
   JobStatus,
   Loaded,
+  ModelLinks,
   Pager,
   Progress,
   Table,
@@ -15,10 +15,20 @@ import {
 } from "../parts.js";
 import { useJobs } from "../polling.js";
 import { adjust, go, link } from "../routing.js";
-import { html, useEffect, useState } from "../view.js";
+import { useRights } from "../session.js";
+import { html, useEffect } from "../view.js";
 
 const STATUSES = ["queued", "running", "succeeded", "failed", "cancelled"];
-const FILTERS = ["search", "status", "tag", "kind", "parent_id", "sweep_id"];
+const FILTERS = [
+  "search",
+  "status",
+  "tag",
+  "kind",
+  "parent_id",
+  "sweep_id",
+  "dataset_id",
+  "created_by",
+];
 const PAGE = 25;
 
 function Filters({ query }) {
@@ -49,14 +59,15 @@ function Filters({ query }) {
       ...${bound("status")}
     />
     <${Field} label="Tag" maxlength="60" ...${bound("tag")} />
-    ${FILTERS.some((name) => query[name]) && html`<a class="button" href=${link(["jobs"])}>Clear filters</a>`}
+    ${FILTERS.some((name) => query[name]) && html`<a class="button" href=${link(["jobs"], { ticked: query.ticked })}>Clear filters</a>`}
   <//>`;
 }
 
 export function JobsPage({ query }) {
   const filters = Object.fromEntries(FILTERS.map((name) => [name, query[name]]));
   const state = useJobs({ ...filters, after: query.after, limit: PAGE });
-  const [chosen, setChosen] = useState([]);
+  const chosen = query.ticked?.split(",") ?? []; // In the address, so that they survive Back.
+  const setChosen = (ids) => adjust({ ticked: ids.join(",") });
   const toggle = (id) =>
     setChosen(chosen.includes(id) ? chosen.filter((other) => other !== id) : [...chosen, id]);
   const columns = [
@@ -76,8 +87,10 @@ export function JobsPage({ query }) {
         html`<${JobLink} id=${job.id}>${job.name}<//
           ><small
             >${job.kind === "new" ? job.spec.model.type : job.kind.replace("_", " ")} ·
-            ${job.id.slice(-6)}</small
-          ><${Tags} tags=${job.tags} />`,
+            ${job.id.slice(-6)}${job.created_by && ` · by ${job.created_by}`}</small
+          >${job.served_as.length > 0 && html`<small>Served as <${ModelLinks} names=${job.served_as} /></small>`}<${Tags}
+            tags=${job.tags}
+          />`,
       "text",
     ],
     ["Status", (job) => html`<${JobStatus} job=${job} />`],
@@ -98,13 +111,14 @@ export function JobsPage({ query }) {
     html`<${Card}><${Table} label="Jobs" columns=${columns} rows=${items} empty=${empty} /><//
       ><${Pager} next=${next} />`;
   return html` <${Title} text="Jobs">
+      ${chosen.length > 0 && html`<button onClick=${() => setChosen([])}>Untick all</button>`}
       <button
         disabled=${chosen.length < 2}
         onClick=${() => go(link(["compare"], { jobs: chosen.join(",") }))}
       >
         Compare${chosen.length ? ` ${chosen.length}` : ""}
       </button>
-      <a class="button primary" href=${link(["new"])}>New job</a>
+      ${useRights().may("train") && html`<a class="button primary" href=${link(["new"])}>New job</a>`}
     <//>
     <${Filters} query=${query} />
     <${Loaded} of=${state}>${table}<//>`;

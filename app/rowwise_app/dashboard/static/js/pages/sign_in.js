@@ -1,22 +1,22 @@
-// The page that asks for the API token. It replaces any other page after a 401.
-import { authorization, keepToken, send } from "../api.js";
-import { Field, Form, Title } from "../parts.js";
-import { useAction } from "../polling.js";
+// The page that asks for an API key. It replaces any other page after a 401.
+import { useAction } from "../actions.js";
+import { call } from "../api.js";
+import { Checkbox, Field, Form, Submit } from "../forms.js";
+import { Title } from "../parts.js";
+import { signIn } from "../session.js";
 import { html, useState } from "../view.js";
 
 export function SignInPage() {
-  const [text, setText] = useState("");
-  const [remember, setRemember] = useState(false);
-  const [run, { isBusy, error }] = useAction();
-  const submit = () =>
-    run(async () => {
-      await send("GET", "v1/queues", undefined, authorization(text.trim()));
-      keepToken(text.trim(), remember);
-    });
-  const faults = error
-    ? [error.status === 401 ? "That is not this service's token." : error.message]
-    : [];
-  return html`<${Form} class="card stack narrow" onSubmit=${submit}>
+  const [[text, setText], [remember, setRemember]] = [useState(""), useState(false)];
+  const [run, { isBusy, error }] = useAction(text);
+  const submit = async () => {
+    const { role } = await call("GET", "v1/me", undefined, { token: text.trim() });
+    if (role === "predict")
+      throw new Error("That key may only predict. The dashboard needs the role read, or higher.");
+    signIn(text.trim(), remember);
+  };
+  const unknown = "That is not this service's token, nor one of its keys.";
+  return html`<${Form} class="card stack narrow" onSubmit=${() => run(submit)}>
     <${Title} text="Sign in" />
     <${Field}
       label="Token"
@@ -25,17 +25,10 @@ export function SignInPage() {
       required
       value=${text}
       set=${setText}
-      faults=${faults}
-      hint="The service's ROWWISE_API_TOKEN."
+      faults=${error ? [error.status === 401 ? unknown : error.message] : []}
+      hint="Your API key, or the service's ROWWISE_API_TOKEN."
     />
-    <label
-      ><input
-        type="checkbox"
-        checked=${remember}
-        onChange=${(event) => setRemember(event.target.checked)}
-      />
-      Stay signed in on this device</label
-    >
-    <div><button class="primary" disabled=${isBusy}>Sign in</button></div>
+    <${Checkbox} label="Stay signed in on this device" checked=${remember} set=${setRemember} />
+    <div class="row"><${Submit} isBusy=${isBusy}>Sign in<//></div>
   <//>`;
 }

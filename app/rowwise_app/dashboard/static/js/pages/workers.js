@@ -1,7 +1,7 @@
 // The page of queues and workers.
 import { withQuery } from "../api.js";
 import { bytes, count, NONE, rate, runtime, time } from "../format.js";
-import { Card, JobLink, Loaded, Pager, Status, Table, Title } from "../parts.js";
+import { Card, JobSummary, Loaded, Pager, Status, Table, Title } from "../parts.js";
 import { useAnswer } from "../polling.js";
 import { html } from "../view.js";
 
@@ -25,7 +25,7 @@ const WORKERS = [
   ["Runtime", (x) => runtime(x.runtime)],
   ["Devices", (x) => x.devices.map(described).join("; "), "text"],
   ["Memory", (x) => bytes(x.memory_bytes)],
-  ["Job", (x) => (x.job_id ? html`<${JobLink} id=${x.job_id} />` : NONE)],
+  ["Job", (x) => (x.job ? html`<${JobSummary} job=${x.job} />` : NONE), "text"],
   ["Rate", (x) => rate(x.steps_per_second)],
   ["Last heard", (x) => time(x.last_heartbeat_at)],
 ];

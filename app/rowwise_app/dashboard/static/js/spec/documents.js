@@ -3,14 +3,41 @@ export const isSection = (value) =>
   value !== null && typeof value === "object" && !Array.isArray(value);
 export const pointerOf = (place) =>
   place.map((key) => `/${key.replaceAll("~", "~0").replaceAll("/", "~1")}`).join("");
-const own = (section, key) =>
+export const own = (section, key) =>
   isSection(section) && Object.hasOwn(section, key) ? section[key] : undefined;
 const keysOf = (sections) => [...new Set(sections.filter(isSection).flatMap(Object.keys))];
 
 /** Returns a copy with a value set at a place. `undefined` stays in the form, but not in JSON. */
 export function withValue(section, [key, ...rest], value) {
-  return { ...section, [key]: rest.length ? withValue(own(section, key), rest, value) : value };
+  return {
+    ...(isSection(section) && section),
+    [key]: rest.length ? withValue(own(section, key), rest, value) : value,
+  };
 }
+
+export const valueAt = (spec, place) => place.reduce(own, spec);
+
+/** Returns a copy without the field at a place. */
+export function without(spec, place) {
+  return withEntries(spec, place.slice(0, -1), (all) =>
+    all.filter(([key]) => key !== place.at(-1)),
+  );
+}
+
+/** Returns a copy in which the field at a place has another name, and keeps its position. */
+export function renamed(spec, place, name) {
+  const rename = ([key, value]) => [key === place.at(-1) ? name : key, value];
+  return withEntries(spec, place.slice(0, -1), (all) => all.map(rename));
+}
+
+function withEntries(spec, place, change) {
+  const section = Object.fromEntries(change(Object.entries(valueAt(spec, place))));
+  return place.length ? withValue(spec, place, section) : section;
+}
+
+/** Returns a job's spec with its present tags. The API keeps those of its submission there. */
+export const presentSpec = ({ spec, tags }) =>
+  tags.length ? { ...spec, tags } : without(spec, ["tags"]);
 
 /** Returns `{place, values}` for each field in which the specs differ. */
 export function differences(values, place = []) {
@@ -29,39 +56,36 @@ export function differences(values, place = []) {
 
 /** Returns the JSON merge patch from one spec to another. */
 export function patchBetween(before, after) {
-  return differences([before, after]).reduce(
-    (patch, { place, values }) => withValue(patch, place, values[1] ?? null),
-    {},
+  const changes = keysOf([before, after]).flatMap((key) => {
+    const [old, now] = [own(before, key), own(after, key)];
+    if (!isSection(old) || !isSection(now))
+      return JSON.stringify(old) === JSON.stringify(now) ? [] : [[key, now ?? null]];
+    const inner = patchBetween(old, now);
+    return Object.keys(inner).length ? [[key, inner]] : [];
+  });
+  return Object.fromEntries(changes);
+}
+
+/** Returns a spec with a JSON merge patch applied. */
+export function patched(spec, patch) {
+  if (!isSection(patch)) return patch;
+  return Object.entries(patch).reduce(
+    (result, [key, change]) =>
+      change === null
+        ? without(result, [key])
+        : withValue(result, [key], patched(own(result, key), change)),
+    isSection(spec) ? spec : {},
   );
 }
 
-/** Returns a field's schema, given its section's schema (`outer`) and that section's value. */
-export function schemaOf(root, outer, section, key) {
-  const field = own(fieldsOf(outer, section), key) ?? outer.additionalProperties;
-  if (!isSection(field)) return {};
-  const branches = (field.anyOf ?? [field]).filter((branch) => branch.type !== "null");
-  const inner = branches.length === 1 ? branches[0] : {};
-  return {
-    ...(inner.$ref ? root.$defs[inner.$ref.split("/").at(-1)] : inner),
-    description: field.description,
-    default: field.default,
-  };
-}
+export const placeOf = (pointer) =>
+  pointer
+    .split("/")
+    .slice(1)
+    .map((key) => key.replaceAll("~1", "/").replaceAll("~0", "~"));
 
-/** Returns the schemas of a section's fields, including the arguments of its `type`. */
-export function fieldsOf(schema, section) {
-  const typed = schema.allOf?.find((rule) => rule.if.properties.type.const === section.type);
-  return { ...schema.properties, ...typed?.then.properties };
-}
-
-/** Returns the longest prefix of a JSON pointer that exists in the spec. */
-export function nearest(spec, pointer) {
-  const place = [];
-  for (const escaped of pointer.split("/").slice(1)) {
-    const key = escaped.replaceAll("~1", "/").replaceAll("~0", "~");
-    if (!isSection(spec) || !Object.hasOwn(spec, key)) break;
-    place.push(key);
-    spec = spec[key];
-  }
-  return pointerOf(place);
+/** Returns the longest start of a place that exists in the spec. */
+export function nearest(spec, [key, ...rest]) {
+  const exists = key !== undefined && isSection(spec) && Object.hasOwn(spec, key);
+  return exists ? [key, ...nearest(spec[key], rest)] : [];
 }

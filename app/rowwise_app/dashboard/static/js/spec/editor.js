@@ -1,198 +1,166 @@
-// A spec as a form, with each fault beside its field. The fields come from the service's schema.
-import { Card, Field, Loaded, Notes } from "../parts.js";
-import { SLOW, useAnswer } from "../polling.js";
-import { html, useState } from "../view.js";
-import { fieldsOf, isSection, nearest, pointerOf, schemaOf, withValue } from "./documents.js";
+// A spec as a form or as JSON, with each fault beside its field. The service's schema gives the fields.
+import { withQuery } from "../api.js";
+import { Ask } from "../dialog.js";
+import { focusOn } from "../focus.js";
+import { Field } from "../forms.js";
+import { Card, Loaded } from "../parts.js";
+import { SLOW, useAnswer, useCheck } from "../polling.js";
+import { html, useEffect, useRef, useState } from "../view.js";
+import { isSection, nearest, placeOf, pointerOf, withValue, without } from "./documents.js";
+import { firstValue } from "./edits.js";
+import { Messages, Section, Tools } from "./fields.js";
+import { Tables, Variables } from "./overviews.js";
+import { freedomUnder, schemaAt } from "./schema.js";
 
-const LONG = 40;
 const OPEN = ["data", "model", "training"];
-const plain = (description) => description?.replaceAll("`", "").replaceAll("\n", " ");
+const OVERVIEWS = new Map([
+  ["optimizer", Variables],
+  ["embedding", Tables],
+]);
+const FIELD_IN_A_MESSAGE = /\b(data|embedding|model|training|distribution)(\.[a-z_]+)+/g;
 
-/** Converts typed text to a field's value, or to `undefined` if it is blank. */
-function parsed(text, isText) {
-  if (text.trim() === "") return undefined;
-  try {
-    return isText ? text : JSON.parse(text);
-  } catch {
-    return text; // Validation says what the field takes.
-  }
+/** Returns `notes(place)` and `mentionedAt(place)`, which put each message at a field that shows. */
+function messagesOf({ root, spec, shows }, faults, warnings, comments) {
+  const homeOf = ({ pointer }) => {
+    const place = nearest(spec, placeOf(pointer));
+    while (!shows(place)) place.pop();
+    return pointerOf(place);
+  };
+  const at = (place, messages) => messages.filter((x) => homeOf(x) === pointerOf(place));
+  const notes = (place) => ({
+    faults: at(place, faults).map((x) => x.detail),
+    warnings: at(place, warnings).map((x) => x.detail),
+    hint: comments[pointerOf(place)],
+  });
+  const mentionedAt = (place) => {
+    const pointers = at(place, [...faults, ...warnings]).flatMap(({ pointer, detail }) => [
+      pointer,
+      ...(detail.match(FIELD_IN_A_MESSAGE) ?? []).map((name) => pointerOf(name.split("."))),
+    ]);
+    return [...new Set(pointers)]
+      .filter((pointer) => pointer !== pointerOf(place))
+      .map(placeOf)
+      .filter((other) => shows(other) && schemaAt(root, spec, other));
+  };
+  return { notes, mentionedAt };
 }
 
-/** The input for one field that is not a section. */
-function Leaf({ form, place, value, schema }) {
-  const [typed, setTyped] = useState(null);
-  const isText = schema.type === "string";
-  const written =
-    value === undefined ? "" : typeof value === "string" ? value : JSON.stringify(value);
-  // What was typed stays as it is, as in 0.10, for as long as it is the value.
-  const text =
-    typed !== null && JSON.stringify(parsed(typed, isText)) === JSON.stringify(value)
-      ? typed
-      : written;
-  const set = (next) => {
-    setTyped(next);
-    form.set(place, parsed(next, isText));
-  };
-  const choices = schema.enum ?? (schema.type === "boolean" ? ["true", "false"] : null);
-  const options = choices && [
-    ["", "(default)"],
-    ...[...new Set([...choices, text])].filter(Boolean).map((x) => [x]),
-  ];
-  const notes = form.notes(place);
-  return html`<${Field}
-    ...${notes}
-    hint=${notes.hint ?? plain(schema.description)}
-    label=${place.at(-1)}
-    name=${place.join(".")}
-    value=${text}
-    set=${set}
-    options=${options}
-    wide=${written.length > LONG}
-    placeholder=${schema.default == null ? "" : String(schema.default)}
-  />`;
+/** Returns a ref for the form's element, and a function that focuses a place once it is drawn. */
+function useFocus() {
+  const [holder, [wanted, setWanted]] = [useRef(), useState(null)];
+  useEffect(() => {
+    const found = wanted && `[data-place="${CSS.escape(pointerOf(wanted))}"]`;
+    if (found) focusOn(holder.current.querySelector(found));
+  }, [wanted]);
+  return [holder, setWanted];
 }
 
-/** A menu of the fields that a section could have but does not. */
-function Adder({ form, place, value, schema }) {
-  const absent = Object.keys(fieldsOf(schema, value)).filter(
-    (key) => !Object.hasOwn(value, key) && form.shows([...place, key]),
-  );
-  const add = (event) => {
-    const key = event.target.value;
-    event.target.value = "";
-    if (key)
-      form.set(
-        [...place, key],
-        schemaOf(form.root, schema, value, key).type === "object" ? {} : undefined,
-      );
-  };
-  const options = [["", "Choose…"], ...absent.map((key) => [key])];
-  return (
-    absent.length > 0 &&
-    html`<${Field}
-      label="Add to ${place.at(-1) ?? "the spec"}"
-      options=${options}
-      onChange=${add}
-    />`
-  );
+function TopSection({ form, name, isOpen, hasMessages }) {
+  const [node, inner, Overview] = [useRef(), { form, place: [name] }, OVERVIEWS.get(name)];
+  // Once open it stays so, or it would close on whoever has just mended its fault.
+  useEffect(() => {
+    if (isOpen || hasMessages) node.current.open = true;
+  }, [hasMessages]);
+  return html`<details class="card" ref=${node} data-place=${pointerOf([name])}>
+    <summary>${name}</summary>
+    <div class="stack">
+      <div><${Tools} ...${inner} /><${Messages} ...${inner} /></div>
+      ${Overview && html`<${Overview} form=${form} />`}
+      <${Section} ...${inner} />
+    </div>
+  </details>`;
 }
 
-function Section({ form, place, value, schema, only }) {
-  const keys = Object.keys(value).filter(
-    (key) => form.shows([...place, key]) && (!only || only(value[key])),
-  );
-  const member = (key) => {
-    const inner = {
-      form,
-      place: [...place, key],
-      value: value[key],
-      schema: schemaOf(form.root, schema, value, key),
-    };
-    if (!isSection(value[key])) return html`<${Leaf} key=${key} ...${inner} />`;
-    return html`<fieldset key=${key}>
-      <legend>${key}</legend>
-      <${Notes} ...${form.notes(inner.place)} /><${Section} ...${inner} />
-    </fieldset>`;
+function AsForm({ root, draft, faults, warnings = [], comments = {}, isRestore, opened = OPEN }) {
+  const { spec, setSpec } = draft;
+  const [[holder, focus], [removal, setRemoval]] = [useFocus(), useState(null)];
+  const { name, tags, training, ...shaping } = spec; // These three change no variable.
+  const replace = (next, place) => {
+    setSpec(next);
+    if (place) focus(place);
   };
-  return html`<div class="form-grid">
-    ${keys.filter((key) => !isSection(value[key])).map(member)}
-    <${Adder} form=${form} place=${place} value=${value} schema=${schema} />
-    ${keys.filter((key) => isSection(value[key])).map(member)}
+  const form = {
+    root,
+    spec,
+    ...freedomUnder(isRestore ? root["x-restore"] : undefined),
+    assignment: useCheck("v1/jobs/variables", shaping),
+    uploads: useAnswer(withQuery("v1/datasets", { limit: 100 }), SLOW).data?.items ?? [],
+    replace,
+    set: (place, value) => replace(withValue(spec, place, value)),
+    add: (place, value) => replace(withValue(spec, place, value), place),
+    reveal: (place) =>
+      nearest(spec, place).length === place.length
+        ? focus(place)
+        : form.add(place, firstValue(form, place)),
+    remove(place) {
+      const after = without(spec, place);
+      setRemoval({ place, before: spec, after });
+      replace(after, place.slice(0, -1));
+    },
+  };
+  Object.assign(form, messagesOf(form, faults, warnings, comments));
+  const section = (key) =>
+    html`<${TopSection}
+      key=${key}
+      form=${form}
+      name=${key}
+      isOpen=${opened.includes(key)}
+      hasMessages=${[...faults, ...warnings].some(({ pointer }) => placeOf(pointer)[0] === key)}
+    />`;
+  return html`<div class="stack" ref=${holder}>
+    <div class="card" data-place="">
+      <${Messages} form=${form} place=${[]} /><${Section} form=${form} place=${[]} isFlat />
+    </div>
+    ${Object.keys(spec)
+      .filter((key) => isSection(spec[key]) && form.shows([key]))
+      .map(section)}
+    <div class="undo" role="status">
+      ${
+        removal?.after === spec &&
+        html`<div class="notice row">
+          Removed ${removal.place.join(".")}.
+          <button onClick=${() => replace(removal.before, removal.place)}>Undo</button>
+        </div>`
+      }
+    </div>
   </div>`;
 }
 
-function AsJson({ spec, onChange, faults }) {
-  const [text, setText] = useState(JSON.stringify(spec, null, 2));
-  const [fault, setFault] = useState(null);
-  const set = (next) => {
-    setText(next);
-    try {
-      const value = JSON.parse(next);
-      if (!isSection(value)) throw new Error("A spec must be a JSON object, in braces.");
-      setFault(null);
-      onChange(value, true);
-    } catch (error) {
-      setFault(error.message);
-      onChange(spec, false);
-    }
-  };
-  const found = fault ? [fault] : faults.map(({ pointer, detail }) => `${pointer}: ${detail}`);
+function AsJson({ draft, faults, warnings = [] }) {
+  const texts = (messages) => messages.map(({ pointer, detail }) => `${pointer}: ${detail}`);
   return html`<${Card}
-    ><${Field} label="The spec as JSON" lines="28" value=${text} set=${set} faults=${found}
+    ><${Field}
+      label="The spec as JSON"
+      lines="28"
+      value=${draft.json}
+      set=${draft.setJson}
+      faults=${draft.jsonFault ? [draft.jsonFault] : texts(faults)}
+      warnings=${texts(warnings)}
   /><//>`;
 }
 
 /**
- * Edits a spec as a form or as JSON. `faults` and `warnings` are `{pointer, detail}`, and
- * `comments` go by pointer. `shows` may hide places. `onChange` gets the spec, and false while the
- * typed JSON cannot be parsed.
+ * Edits a `draft` from `useDraft`. `faults` and `warnings` are `{pointer, detail}`, and `comments` go
+ * by pointer. With `isRestore`, the form offers only what a restore may change.
  */
-export function Editor({
-  spec,
-  onChange,
-  faults,
-  warnings = [],
-  comments = {},
-  shows = () => true,
-  opened = OPEN,
-}) {
-  const [isJson, setIsJson] = useState(false);
-  const at = (found, pointer) =>
-    found.filter((x) => nearest(spec, x.pointer) === pointer).map((x) => x.detail);
-  const fields = (root) => {
-    const form = {
-      root,
-      shows,
-      set: (place, value) => onChange(withValue(spec, place, value), true),
-      notes: (place) => ({
-        faults: at(faults, pointerOf(place)),
-        warnings: at(warnings, pointerOf(place)),
-        hint: comments[pointerOf(place)],
-      }),
-    };
-    const section = (key) => {
-      const hasNotes = [...faults, ...warnings].some(({ pointer }) =>
-        `${pointer}/`.startsWith(`${pointerOf([key])}/`),
-      );
-      // Once open it stays so, or it would close on whoever has just fixed its fault.
-      const open = (node) =>
-        node &&
-        (hasNotes || (opened.includes(key) && !node.dataset.seen)) &&
-        Object.assign(node, { open: true }).setAttribute("data-seen", "yes");
-      return html`<details class="card" key=${key} ref=${open}>
-        <summary>${key}</summary>
-        <${Notes} ...${form.notes([key])} />
-        <${Section}
-          form=${form}
-          place=${[key]}
-          value=${spec[key]}
-          schema=${schemaOf(root, root, spec, key)}
-        />
-      </details>`;
-    };
-    return html`<${Card}>
-        <${Notes} ...${form.notes([])} />
-        <${Section}
-          form=${form}
-          place=${[]}
-          value=${spec}
-          schema=${root}
-          only=${(value) => !isSection(value)}
-        />
-      <//>
-      ${Object.keys(spec)
-        .filter((key) => isSection(spec[key]) && shows([key]))
-        .map(section)}`;
-  };
-  const schema = useAnswer("v1/schema", 100 * SLOW);
-  const toggle = () => {
-    onChange(spec, true);
-    setIsJson(!isJson);
-  };
-  return html`<div class="stack">
+export function Editor(props) {
+  const [{ draft }, holder, schema] = [props, useRef(), useAnswer("v1/schema", 100 * SLOW)];
+  const isJson = draft.json !== null;
+  const toggle = () =>
+    draft.jsonFault ? focusOn(holder.current.querySelector("textarea")) : draft.showJson(!isJson);
+  return html`<div class="stack" ref=${holder}>
     <div class="row">
-      <button type="button" onClick=${toggle}>${isJson ? "Edit as a form" : "Edit as JSON"}</button>
+      <button onClick=${toggle}>${isJson ? "Edit as a form" : "Edit as JSON"}</button>
+      ${
+        draft.isEdited &&
+        html`<${Ask}
+            text="Discard my edits"
+            question="Discard your edits?"
+            action=${draft.discard}
+          />
+          <small>This tab keeps your edits.</small>`
+      }
     </div>
-    ${isJson ? html`<${AsJson} spec=${spec} onChange=${onChange} faults=${faults} />` : html`<${Loaded} of=${schema}>${fields}<//>`}
+    ${isJson ? html`<${AsJson} ...${props} />` : html`<${Loaded} of=${schema}>${(root) => html`<${AsForm} root=${root} ...${props} />`}<//>`}
   </div>`;
 }

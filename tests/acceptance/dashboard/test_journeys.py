@@ -6,8 +6,8 @@ from sqlalchemy import text
 
 from rowwise import load_model
 from rowwise_app.client import Client
-from tests.acceptance.browser import assert_accessible, button, confirm, page_at, table
 from tests.acceptance.cluster import cluster_on
+from tests.acceptance.dashboard.browser import assert_accessible, button, confirm, page_at, table
 from tests.acceptance.processes import environment, serving
 from tests.ratings import ratings_csv
 
@@ -16,11 +16,14 @@ pytestmark = pytest.mark.long
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
-def test_a_newcomer_goes_from_a_file_to_a_served_model(tmp_path):
+def test_a_newcomer_goes_from_a_file_to_a_served_model(browser, tmp_path):
     rows = ratings_csv().replace(b"age", MARKUP.encode()).replace(b"liked", b"")
     (tmp_path / "ratings.csv").write_bytes(b"My ratings\n" + rows)
     env = environment(tmp_path, api_token="sésame")
-    with serving(tmp_path, env, workers=1) as (_, api), page_at(str(api.http.base_url)) as page:
+    with (
+        serving(tmp_path, env, workers=1) as (_, api),
+        page_at(browser, str(api.http.base_url)) as page,
+    ):
         assert "default-src 'none'" in page.goto("/").headers["content-security-policy"]
         for token, answer in (("barley", "not this service's token"), ("sésame", "No jobs yet")):
             page.get_by_label("Token").fill(token)
@@ -60,6 +63,10 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(tmp_path):
             button(page, "Recommend").click()
         assert sent.value.post_data_json["exclude"] == [nearest]
         expect(table(page, "Recommendations")).to_be_visible()
+        page.get_by_label("Rerank with the model").fill(first)
+        with page.expect_response(lambda response: response.url.endswith("/recommend")) as answered:
+            button(page, "Recommend").click()
+        assert answered.value.json()["rerank_job_id"] == first
         page.get_by_label(MARKUP).fill("old")
         button(page, "Recommend").click()
         expect(page.get_by_label(MARKUP)).to_have_accessible_description(
@@ -74,7 +81,6 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(tmp_path):
         step = int(oldest.get_attribute("aria-label").split()[-1])
         oldest.click()
         page.get_by_label("epochs").fill("0")
-        button(page, "Restore").click()
         expect(page.get_by_label("epochs")).to_have_attribute("aria-invalid", "true")
         page.get_by_label("epochs").fill("")
         page.get_by_label("Add to training").select_option("max_steps")
@@ -82,7 +88,7 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(tmp_path):
         assert_accessible(page)
         button(page, "Restore").click()
         expect(page.locator(".status").first).to_have_text("succeeded")
-        expect(page.get_by_text(f"Restore of {first}")).to_be_visible()
+        expect(page.get_by_text(f"Restore of {MARKUP}")).to_be_visible()
         expect(page.get_by_text("restarts (1)")).to_be_visible()
         button(page, "Serve by name").click()
         page.get_by_label("Name", exact=True).fill("shop")
@@ -120,10 +126,10 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(tmp_path):
         expect(page.get_by_label("Token")).to_be_visible()
 
 
-def test_lists_a_long_curve_and_an_outage(tmp_path):
+def test_lists_a_long_curve_and_an_outage(browser, tmp_path):
     with (
         cluster_on("sqlite", tmp_path, workers=0) as cluster,
-        page_at(str(cluster.api.http.base_url)) as page,
+        page_at(browser, str(cluster.api.http.base_url)) as page,
     ):
         api = cluster.api
         jobs = [api.submit({"name": f"job {n}", "tags": ["odd"] * (n % 2)}) for n in range(27)]
@@ -195,6 +201,8 @@ def test_lists_a_long_curve_and_an_outage(tmp_path):
         assert answer.value.json()["spec"]["data"]["positive_label"] == ["yes, often", "yes, once"]
         page.goto("/#/workers")
         expect(table(page, "Queues")).to_be_visible()
+        button(page, "Dark theme").click()
+        expect(page.locator("html")).to_have_attribute("data-theme", "dark")
 
         cluster.server.kill()
         # A request that the kill cuts short shows an alert of its own.

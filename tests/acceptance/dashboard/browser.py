@@ -1,34 +1,38 @@
-"""Chromium on the dashboard. A script's error, a policy's refusal or another host fails a test."""
+"""A browser on the dashboard. A script's error, a policy's refusal or another host fails a test."""
 
-import shutil
 from contextlib import contextmanager
 
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.servers import missing
-
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=14_000)
 
 
 @contextmanager
-def page_at(url):
-    if not (chromium := shutil.which("chromium")):
-        missing("Chromium is not installed.")
+def page_at(browser, url):
     faults = []
 
     def note_refusal(message):
         if message.type == "error" and not message.text.startswith("Failed to load resource"):
             faults.append(message.text)
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(base_url=url)
-        page.set_default_timeout(120_000)
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", note_refusal)
-        page.on("request", lambda request: url in request.url or faults.append(request.url))
-        yield page
-    assert faults == []
+    with browser.new_context(base_url=url) as context:
+        context.set_default_timeout(8_000)
+        context.on("weberror", lambda error: faults.append(error.error.stack))
+        context.on("console", note_refusal)
+        context.on("request", lambda request: url in request.url or faults.append(request.url))
+        try:
+            yield context.new_page()
+        finally:
+            assert faults == []
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name, exact=True)
+
+
+def field(page, place):
+    return page.locator(f'[name="{place}"]')
 
 
 def button(page, name):
@@ -48,9 +52,9 @@ def assert_accessible(page):
     """In light on a wide screen, and in dark on a narrow one, which must not scroll sideways."""
     expect(page.get_by_text("Loading…")).to_have_count(0)
     for scheme, width in (("dark", 360), ("light", 1280)):
-        page.emulate_media(color_scheme=scheme)
+        # Not by the theme's button, which would take the focus, and Firefox emulates no scheme.
+        page.evaluate("scheme => document.documentElement.dataset.theme = scheme", scheme)
         page.set_viewport_size({"width": width, "height": 800})
-        expect(page.locator("html")).to_have_attribute("data-theme", scheme)
         found = Axe().run(page)
         assert found.violations_count == 0, found.generate_report()
         assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -1,0 +1,61 @@
+"""Each test runs in Chromium and in Firefox, against a real server whose answers it can spoil."""
+
+import asyncio
+import re
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from fastapi import Response
+from playwright.sync_api import sync_playwright
+
+from tests.acceptance.dashboard.browser import page_at
+from tests.servers import missing
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    if not (program := shutil.which(name := request.param) or shutil.which(f"{name}-esr")):
+        missing(f"{name} is not installed.")
+    channel = "moz-firefox" if name == "firefox" else None  # Firefox as Mozilla builds it.
+    with sync_playwright() as playwright:
+        yield getattr(playwright, name).launch(executable_path=program, channel=channel)
+
+
+class Network:
+    """An ASGI application in front of the API, as an unreliable proxy would be."""
+
+    def __init__(self, app):
+        self._app, self._trouble = app, (None, None)
+
+    @contextmanager
+    def spoiling(self, pattern, how):
+        """Requests that match `fail` with a 500, `hang` until the end, or `lose` their answer."""
+        self._trouble = pattern, how
+        try:
+            yield
+        finally:
+            self._trouble = None, None
+
+    async def __call__(self, scope, receive, send):
+        pattern, how = trouble = self._trouble
+        if not pattern or not re.match(pattern, f"{scope['method']} {scope['path']}"):
+            return await self._app(scope, receive, send)
+        if how == "hang":
+            while self._trouble is trouble:
+                await asyncio.sleep(0.02)
+            return await self._app(scope, receive, send)
+        if how == "lose":
+            await self._app(scope, receive, lambda _: asyncio.sleep(0))
+        return await Response(status_code=502 if how == "lose" else 500)(scope, receive, send)
+
+
+@pytest.fixture
+def network(api):
+    return Network(api.http.app)
+
+
+@pytest.fixture
+def page(browser, site):
+    with page_at(browser, site) as opened:
+        yield opened
