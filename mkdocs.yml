@@ -74,6 +74,7 @@ nav:
       - accelerators.md
       - distribution.md
       - operations.md
+      - teams.md
   - Look up:
       - troubleshooting.md
       - reference.md
