@@ -73,7 +73,8 @@ def test_edits_stay_and_an_old_goal_never_trains(api, page, network, tmp_path):
 
 
 def test_the_form_builds_a_layout_with_tables_and_tpu_settings(api, page):
-    job = api.submit({"model": {"type": "mlp"}})
+    short = {"columns": ["user", "item"], "tables": None, "features": None}
+    job = api.submit({"model": {"type": "mlp"}, "embedding": short})
     page.goto(f"/#/new?clone={job['id']}")
     field(page, "data.numeric").fill("age, ")
     page.get_by_label("Add to model").select_option("hidden_units")
@@ -84,8 +85,8 @@ def test_the_form_builds_a_layout_with_tables_and_tpu_settings(api, page):
     page.keyboard.press("Enter")
     field(page, "optimizer.users.type").select_option("sparse_adam")
     page.get_by_label("Optimizer of tables/user/embeddings").select_option("users")
-    page.get_by_label("Optimizer of dense/bias").select_option("tables")
-    page.get_by_label("Optimizer of dense/bias").select_option("dense")
+    page.get_by_label("Optimizer of dense/output/bias").select_option("tables")
+    page.get_by_label("Optimizer of dense/output/bias").select_option("dense")
     page.get_by_label("Add to users").select_option("schedule")
     page.get_by_label("Add to schedule").select_option("warmup_steps")
     field(page, "optimizer.users.schedule.warmup_steps").fill("5")
@@ -98,7 +99,7 @@ def test_the_form_builds_a_layout_with_tables_and_tpu_settings(api, page):
     expect(page.get_by_label("Optimizer of tables/item/embeddings")).to_have_value("items")
     button(page, "Remove optimizer.dense").click()
     expect(page.get_by_text("No optimizer owns dense/")).to_be_visible()
-    expect(page.get_by_label("Optimizer of dense/bias")).to_have_attribute("aria-invalid", "true")
+    expect(page.get_by_label("Optimizer of dense/output/bias")).to_have_attribute("aria-invalid", "true")
     assert_accessible(page)
     button(page, "Undo").click()
 
@@ -115,7 +116,7 @@ def test_the_form_builds_a_layout_with_tables_and_tpu_settings(api, page):
     page.get_by_label("Add to tpu").select_option("num_hosts")
     field(page, "embedding.tpu.num_hosts").fill("1")
     field(page, "accelerator").select_option("tpu")
-    button(page, "Remove distribution").click()
+    button(page, "Remove training").click()
     spec = started(api, page)
     assert spec["model"]["hidden_units"] == [16, 8] and spec["data"]["numeric"] == ["age"]
     assert {name: x["variables"] for name, x in spec["optimizer"].items()} == {
@@ -125,6 +126,7 @@ def test_the_form_builds_a_layout_with_tables_and_tpu_settings(api, page):
     }
     assert spec["optimizer"]["users"]["schedule"]["warmup_steps"] == 5
     assert spec["embedding"]["features"] == {"user": {"table": "people"}}
+    assert spec["training"]["epochs"] != job["spec"]["training"]["epochs"]
     assert spec["embedding"]["tpu"] == {"num_hosts": 1}
 
 
@@ -139,8 +141,8 @@ def test_messages_name_the_control_and_a_data_set_remembers_its_format(api, page
     field(page, "data.format.decimal").select_option(",")
     expect(button(page, "Go to data.format.decimal")).to_have_count(0)
 
-    page.goto(f"/#/new?dataset={dataset}")
-    expect(page.get_by_text("“Decimal mark” to").first).to_be_visible()
+    suggested(page, dataset)
+    expect(advice := page.get_by_text("Set “Decimal mark” (in the file's format)")).to_be_visible()
     (skip := page.get_by_label("Lines to skip")).fill("two")
     button(page, "Read again").click()
     expect(skip).to_have_attribute("aria-invalid", "true")
@@ -148,7 +150,10 @@ def test_messages_name_the_control_and_a_data_set_remembers_its_format(api, page
     expect(page.locator("small.bad")).to_have_count(0)
     page.get_by_label("Decimal mark").select_option(",")
     button(page, "Read again").click()
-    expect(page.get_by_text("“Decimal mark” to")).to_have_count(0)
+    expect(button(page, "Start training")).to_be_disabled()
+    button(page, "Suggest a spec").click()
+    expect(advice).to_have_count(0)
+    expect(field(page, "data.numeric")).to_have_value("age")
     page.goto(f"/#/datasets/{dataset}")
     expect(table(page, "Jobs that use it")).to_contain_text("commas")
     expect(page.get_by_label("Decimal mark")).to_have_value(",")

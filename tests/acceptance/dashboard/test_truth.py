@@ -125,7 +125,7 @@ def test_a_name_goes_back_one_step_and_a_busy_dialog_leaves_me_where_i_went(
     expect(page.get_by_text("shop now points at model 0.")).to_be_visible()
     expect(field(page, "name")).to_have_value("my draft")
     link(page, "model 0").click()
-    expect(page.locator(".facts")).to_contain_text("Served asshop")
+    expect(page.locator(".facts")).to_contain_text("Served as shop")
 
 
 def test_a_jobs_pages_follow_its_present_tags_checkpoints_and_row(api, train, page):

@@ -42,12 +42,13 @@ function FromFile({ dataset }) {
   };
   const columns = isCurrent ? { data, error: error && inFormWords(error.message) } : {};
   const names = data?.columns.filter((x) => !x.unusable).map((x) => x.name);
+  const advice = JSON.stringify([data?.warnings, suggestion?.left_out]);
   return html`<${Card} title="Its columns">
       <div class="stack">
         <${Loaded} of=${columns}>${(found) => html`<${Columns} found=${found} />`}<//>
         <${FormatForm}
           dataset=${dataset}
-          isOpen=${/data\.format/.test(data?.warnings) || Boolean(error)}
+          isOpen=${/data\.format/.test(advice) || Boolean(error)}
         />
       </div>
     <//>
@@ -60,7 +61,7 @@ function FromFile({ dataset }) {
         <${Warnings}
           texts=${suggestion.warnings.filter((x) => !data?.warnings.includes(x)).map(inFormWords)}
         />
-        ${Object.entries(suggestion.left_out).map(([name, why]) => html`<p>Left out <code>${name}</code>: ${why}.</p>`)}
+        ${Object.entries(suggestion.left_out).map(([name, why]) => html`<p>Left out <code>${name}</code>: ${inFormWords(why)}.</p>`)}
         <${JobForm}
           draft=${draft}
           comments=${suggestion.comments}

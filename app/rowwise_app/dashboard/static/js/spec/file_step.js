@@ -46,7 +46,8 @@ const LABELS = new Map(FORMAT.map(([key, label]) => [key, `“${label}”`]));
 /** Returns one of the service's messages with the format's fields named as this form labels them. */
 export const inFormWords = (message) =>
   message
-    .replace(/data\.format\.(\w+)/g, (whole, key) => LABELS.get(key) ?? whole)
+    .replace(/data\.format\.(\w+)/g, (whole, key) =>
+ LABELS.has(key) ? `${LABELS.get(key)} (in the file's format)` : whole)
     .replace(/^\w+(?=(\[\d+\])? must)/, (key) => LABELS.get(key) ?? key);
 
 export function Columns({ found: { columns, rows, rows_read: read, warnings } }) {
