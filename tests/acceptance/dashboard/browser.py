@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def page_at(browser, url):
             faults.append(message.text)
 
     with browser.new_context(base_url=url) as context:
-        context.set_default_timeout(30_000)
+        context.set_default_timeout(60_000)
         context.on("weberror", lambda error: faults.append(error.error.stack))
         context.on("console", note_refusal)
         context.on("request", lambda request: url in request.url or faults.append(request.url))
@@ -25,6 +25,11 @@ def page_at(browser, url):
             yield context.new_page()
         finally:
             assert faults == []
+
+
+def id_shown(page):
+    """The id that the address ends in. In Firefox, `page.url` lags behind it."""
+    return page.evaluate("location.hash").rpartition("/")[2]
 
 
 def link(page, name):

@@ -13,13 +13,23 @@ from tests.acceptance.dashboard.browser import page_at
 from tests.servers import missing
 
 
+@pytest.fixture(scope="module")
+def downloads(tmp_path_factory):
+    """The folder that the browser saves to. Firefox sends its driver no event for a saved blob."""
+    return tmp_path_factory.mktemp("downloads")
+
+
 @pytest.fixture(scope="module", params=["chromium", "firefox"])
-def browser(request):
+def browser(request, downloads):
     if not (program := shutil.which(name := request.param) or shutil.which(f"{name}-esr")):
         missing(f"{name} is not installed.")
-    channel = "moz-firefox" if name == "firefox" else None  # Firefox as Mozilla builds it.
+    options = {"executable_path": program, "downloads_path": downloads}
+    if name == "firefox":
+        options["channel"] = "moz-firefox"  # Firefox as Mozilla builds it.
+        # Its panel of downloads would take the keyboard's focus.
+        options["firefox_user_prefs"] = {"browser.download.alwaysOpenPanel": False}
     with sync_playwright() as playwright:
-        yield getattr(playwright, name).launch(executable_path=program, channel=channel)
+        yield getattr(playwright, name).launch(**options)
 
 
 class Network:

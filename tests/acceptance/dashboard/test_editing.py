@@ -99,7 +99,9 @@ def test_the_form_builds_a_layout_with_tables_and_tpu_settings(api, page):
     expect(page.get_by_label("Optimizer of tables/item/embeddings")).to_have_value("items")
     button(page, "Remove optimizer.dense").click()
     expect(page.get_by_text("No optimizer owns dense/")).to_be_visible()
-    expect(page.get_by_label("Optimizer of dense/output/bias")).to_have_attribute("aria-invalid", "true")
+    expect(page.get_by_label("Optimizer of dense/output/bias")).to_have_attribute(
+        "aria-invalid", "true"
+    )
     assert_accessible(page)
     button(page, "Undo").click()
 

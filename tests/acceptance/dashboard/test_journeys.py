@@ -1,4 +1,5 @@
 import re
+from zipfile import is_zipfile
 
 import pytest
 from playwright.sync_api import expect
@@ -7,8 +8,16 @@ from sqlalchemy import text
 from rowwise import load_model
 from rowwise_app.client import Client
 from tests.acceptance.cluster import cluster_on
-from tests.acceptance.dashboard.browser import assert_accessible, button, confirm, page_at, table
+from tests.acceptance.dashboard.browser import (
+    assert_accessible,
+    button,
+    confirm,
+    id_shown,
+    page_at,
+    table,
+)
 from tests.acceptance.processes import environment, serving
+from tests.api import until
 from tests.ratings import ratings_csv
 
 pytestmark = pytest.mark.long
@@ -16,7 +25,12 @@ pytestmark = pytest.mark.long
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
-def test_a_newcomer_goes_from_a_file_to_a_served_model(browser, tmp_path):
+def whole_files_in(folder):
+    """A browser first saves a download under another name, beside an empty file."""
+    return [x for x in folder.iterdir() if x.suffix in ("", ".rowwise") and is_zipfile(x)]
+
+
+def test_a_newcomer_goes_from_a_file_to_a_served_model(browser, downloads, tmp_path):
     rows = ratings_csv().replace(b"age", MARKUP.encode()).replace(b"liked", b"")
     (tmp_path / "ratings.csv").write_bytes(b"My ratings\n" + rows)
     env = environment(tmp_path, api_token="sésame")
@@ -53,16 +67,19 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(browser, tmp_path):
         expect(table(page, "Optimizers")).to_contain_text("tables/user/embeddings")
         confirm(page, "Cancel job")
         expect(page.locator(".status").first).to_have_text("cancelled")
-        first = page.url.rpartition("/")[2]
+        first = id_shown(page)
         button(page, "Predict").click()
         expect(page.get_by_text(re.compile(r"Predicted rating: \d"))).to_be_visible()
         button(page, "Find similar").click()
         nearest = table(page, "Similar items").get_by_role("cell").first.inner_text()
         page.get_by_label("Never list").fill(nearest)
-        with page.expect_request(lambda request: request.url.endswith("/recommend")) as sent:
-            button(page, "Recommend").click()
-        assert sent.value.post_data_json["exclude"] == [nearest]
-        expect(table(page, "Recommendations")).to_be_visible()
+        button(page, "Recommend").click()
+        expect(listed := table(page, "Recommendations")).to_be_visible()
+        expect(listed.get_by_role("cell", name=nearest, exact=True)).to_have_count(0)
+        best = listed.get_by_role("cell").first.inner_text()
+        page.get_by_label("Never list").fill(f"{nearest}, {best}")
+        button(page, "Recommend").click()
+        expect(listed.get_by_role("cell").first).not_to_have_text(best)
         page.get_by_label("Rerank with the model").fill(first)
         with page.expect_response(lambda response: response.url.endswith("/recommend")) as answered:
             button(page, "Recommend").click()
@@ -73,9 +90,10 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(browser, tmp_path):
             re.compile("Send a number")
         )
         assert_accessible(page)
-        with page.expect_download() as download:
-            confirm(page, "Download")
-        assert "user" in repr(load_model(download.value.path()))
+        confirm(page, "Download")
+        (saved,) = until(lambda: whole_files_in(downloads))
+        assert "user" in repr(load_model(saved))
+        saved.unlink()
 
         oldest = table(page, "Checkpoints").get_by_role("link").last
         step = int(oldest.get_attribute("aria-label").split()[-1])
@@ -100,6 +118,7 @@ def test_a_newcomer_goes_from_a_file_to_a_served_model(browser, tmp_path):
         expect(boxes := page.get_by_role("checkbox")).to_have_count(2)
         for box in boxes.all():
             box.press("Space")
+            expect(box).to_be_checked()
         button(page, "Compare 2").click()
         page.reload()  # As a shared link opens.
         expect(table(page, "Differences")).to_contain_text("training.max_steps")
@@ -165,7 +184,7 @@ def test_lists_a_long_curve_and_an_outage(browser, tmp_path):
             plot, source_position={"x": 20, "y": 50}, target_position={"x": 90, "y": 50}, steps=5
         )
         expect(page.get_by_role("img", name="loss: from 1 to 2,")).to_be_visible()
-        assert "first=" in page.url
+        expect(page).to_have_url(re.compile("first="))
 
         request = {"spec": api.spec(), "space": {"/training/epochs": {"choices": [7]}}, "trials": 2}
         sweep = api.call("POST", "/v1/sweeps", 202, json=request)

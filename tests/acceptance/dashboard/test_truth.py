@@ -13,6 +13,7 @@ from tests.acceptance.dashboard.browser import (
     button,
     confirm,
     field,
+    id_shown,
     link,
     table,
 )
@@ -208,7 +209,7 @@ def test_a_sweep_from_a_jobs_page_waits_stops_and_has_one_winner(api, service, t
     page.get_by_label("Low").fill(".05")
     button(page, "Start the sweep").click()
     expect(page.locator(".facts")).to_contain_text("queued Waiting for: A cpu worker")
-    sweep_id = page.url.rpartition("/")[2]
+    sweep_id = id_shown(page)
     jobs = until(lambda: len(found := list(api.client.jobs(sweep_id=sweep_id))) == 3 and found)
     last, cancelled, winner = jobs
     train(winner)

@@ -18,7 +18,7 @@ import { fetchIfNew, isStale, SLOW, usePolling } from "./polling.js";
 import { link, route } from "./routing.js";
 import { caller, needsToken, signOut, token, useRights } from "./session.js";
 import { isDark, toggleTheme } from "./theme.js";
-import { html, render, useEffect, useRef } from "./view.js";
+import { html, render, useEffect, useLayoutEffect, useRef } from "./view.js";
 
 const SECTIONS = [
   ["jobs", "Jobs"],
@@ -74,7 +74,7 @@ function App() {
   const role = ROLE_OF.get(wanted) ?? "read";
   const Page = isSignedOut ? SignInPage : caller.get() && !may(role) ? Barred : wanted;
   const [main, shown] = [useRef(), useRef(place)];
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (shown.current === place) return;
     shown.current = place;
     focusOn(main.current, { preventScroll: true }); // As loading a page would, for a screen reader.

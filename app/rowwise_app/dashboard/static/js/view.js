@@ -1,6 +1,6 @@
 // Preact with htm's templates. Whatever a template is given becomes text, never markup.
 export const { render } = preact;
-export const { useEffect, useId, useMemo, useRef, useState } = preactHooks;
+export const { useEffect, useId, useLayoutEffect, useMemo, useRef, useState } = preactHooks;
 
 const isSpace = (child) => child === " ";
 const spaced = new WeakMap();

@@ -46,10 +46,7 @@ function FromFile({ dataset }) {
   return html`<${Card} title="Its columns">
       <div class="stack">
         <${Loaded} of=${columns}>${(found) => html`<${Columns} found=${found} />`}<//>
-        <${FormatForm}
-          dataset=${dataset}
-          isOpen=${/data\.format/.test(advice) || Boolean(error)}
-        />
+        <${FormatForm} dataset=${dataset} isOpen=${/data\.format/.test(advice) || Boolean(error)} />
       </div>
     <//>
     ${names && html`<${Goal} names=${names} given=${given} setGiven=${(next) => change({ given: next })} onSubmit=${() => run(suggest)} ...${action} />`}

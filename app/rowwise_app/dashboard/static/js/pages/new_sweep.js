@@ -127,10 +127,9 @@ function NewSweep({ job, root }) {
   const budget = (key, label) =>
     html`<${Field}
       label=${label}
-      type="number"
+      inputmode="numeric"
       required
-      min="1"
-      max="1000"
+      faults=${faultsAt(error, `/${key}`)}
       value=${typed[key]}
       set=${(text) => change({ [key]: text })}
     />`;
@@ -155,7 +154,7 @@ function NewSweep({ job, root }) {
         checked=${typed.prune}
         set=${(prune) => change({ prune })}
       />
-      <${Problem} error=${restOf(error, pointers.map(inSpace))} />
+      <${Problem} error=${restOf(error, [...pointers.map(inSpace), "/trials", "/parallel"])} />
       <div class="row"><${Submit} isBusy=${isBusy}>Start the sweep<//></div>
     <//>
   <//>`;

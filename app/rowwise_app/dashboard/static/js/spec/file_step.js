@@ -47,7 +47,8 @@ const LABELS = new Map(FORMAT.map(([key, label]) => [key, `“${label}”`]));
 export const inFormWords = (message) =>
   message
     .replace(/data\.format\.(\w+)/g, (whole, key) =>
- LABELS.has(key) ? `${LABELS.get(key)} (in the file's format)` : whole)
+      LABELS.has(key) ? `${LABELS.get(key)} (in the file's format)` : whole,
+    )
     .replace(/^\w+(?=(\[\d+\])? must)/, (key) => LABELS.get(key) ?? key);
 
 export function Columns({ found: { columns, rows, rows_read: read, warnings } }) {
