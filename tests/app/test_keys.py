@@ -48,6 +48,7 @@ def test_every_route_admits_just_the_roles_that_it_should(api):
         for method, route in methods.items()
     }
     assert routes.keys() == needs.keys(), "Choose a role for each new route, in api/roles.py."
+    api.http.app.get("/v1/new", include_in_schema=False)(lambda: None)
     for rank, role in enumerate(ROLES):
         http = holder(api, f"a-{role}", role).http if role else TestClient(api.http.app)
         for name, request in routes.items():
@@ -57,7 +58,9 @@ def test_every_route_admits_just_the_roles_that_it_should(api):
             else:
                 assert status in (200, 404, 422), (role, name)
         # A route that nobody has thought about, in the schema or not, is an admin's.
-        assert http.get("/v1/new").status_code == {None: 401, "admin": 404}.get(role, 403)
+        assert http.get("/v1/new").status_code == {None: 401, "admin": 200}.get(role, 403)
+        mistyped = [http.get(f"/v1/models/x/{end}").status_code for end in ("predicts", "predict")]
+        assert mistyped == ([404, 405] if role else [401, 401])
 
 
 @on_both_databases
@@ -91,8 +94,8 @@ def test_a_key_is_hashed_recorded_and_revoked(api, service):
 
 
 def test_restores_evaluations_and_moves_of_a_name_record_whose_they_are(api, train):
-    ada = holder(api, "ada", "admin")
-    first = train(api.submit({"tags": ["old"], "training": {"max_steps": 1}}))
+    ada, cy = holder(api, "ada", "admin"), holder(api, "cy", "train")
+    first = train(cy.submit({"tags": ["old"], "training": {"max_steps": 1}}))
     api.client.tag(first["id"], ["new"])
     second = train(ada.restore(first))
     evaluation = ada.evaluate(first, first["spec"]["data"]["train"])
@@ -101,8 +104,11 @@ def test_restores_evaluations_and_moves_of_a_name_record_whose_they_are(api, tra
     )
     for job in (second, evaluation, warm):
         assert (job["created_by"], job["tags"]) == ("ada", ["new"])
-    for job in (first, second):
-        api.client.point_model("shop", job["id"])
+    for version, job in enumerate((first, second)):
+        api.call("PUT", "/v1/models/shop", 409, json={"job_id": job["id"], "expected_version": 7})
+        for _ in range(2):  # The answer to the first may have been lost.
+            assert api.client.point_model("shop", job["id"], version)["version"] == version + 1
+    assert "only an admin" in cy.call("DELETE", f"/v1/jobs/{first['id']}", 403)["detail"]
     path = "/v1/models/shop/rollback"
     ada.call("POST", path, 409, json={"expected_version": 1})
     ada.call("POST", path, 409, json={"expected_version": 2, "expected_job_id": second["id"]})

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from fastapi import Request, Response
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
+from starlette.routing import Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from rowwise_app import dashboard
@@ -61,7 +62,7 @@ class AccessMiddleware:
                 "revoked, or with ROWWISE_API_TOKEN."
             )
             return problem(401, detail, {"WWW-Authenticate": "Bearer"})
-        if not caller.has(role := roles.needed(request.method, path)):
+        if not caller.has(role := roles.needed(request.method, path)) and _has_route(request):
             detail = f"This needs the role {role}, and the key {caller.name!r} has {caller.role}."
             return problem(403, detail)
         return None
@@ -75,6 +76,11 @@ class AccessMiddleware:
             # Each request asks the database, so that a revoked key fails at once in every process.
             return await asyncio.wrap_future(self._threads.submit(_holder, self._database, given))
         return None if self._token else roles.ANYONE
+
+
+def _has_route(request: Request) -> bool:
+    """Return False for a request that the router would only refuse or redirect, as with a typo."""
+    return any(route.matches(dict(request.scope))[0] is Match.FULL for route in request.app.routes)
 
 
 def _holder(database: Database, secret: str) -> Caller | None:

@@ -22,7 +22,7 @@ from rowwise_app.api.parameters import (
     TheService,
 )
 from rowwise_app.api.roles import TheCaller
-from rowwise_tasks.errors import Conflict
+from rowwise_tasks.errors import Conflict, Forbidden
 from rowwise_tasks.jobs import submission
 from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.serving import tpu_config
@@ -30,7 +30,7 @@ from rowwise_tasks.serving.download import write_model_file
 from rowwise_tasks.spec.fields import Tags
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.spec.size import check_size
-from rowwise_tasks.store import jobs
+from rowwise_tasks.store import jobs, model_names
 from rowwise_tasks.store.schema import Job
 from rowwise_tasks.validation.plan import draft_of
 from rowwise_tasks.worker import backends, recovery
@@ -154,5 +154,10 @@ def delete_job(service: TheService, caller: TheCaller, job_id: Id) -> None:
     """
     with service.database.write() as session:
         caller.require_own(jobs.get(session, job_id).created_by)
+        if not caller.has("admin") and (names := model_names.falling_back_to(session, job_id)):
+            raise Forbidden(
+                f"A rollback of the model {names[0]!r} would go back to this job, so only an admin "
+                "may delete it."
+            )
         jobs.delete(session, job_id)
     recovery.free_storage(service)

@@ -32,8 +32,8 @@ class KeyRequest(views.Request):
     def _check_name(cls, name: str) -> str:
         if not re.fullmatch(r"\w[\w.@-]{0,99}", name):
             raise ValueError(
-                "A key's name has up to 100 letters, digits and '_', and after the first also '.', "
-                "'@' and '-'"
+                "A key's name must start with a letter, a digit or _, may then also have .@- and "
+                "has at most 100 characters"
             )
         if name.lower() == TOKEN_NAME:
             raise ValueError(

@@ -30,6 +30,12 @@ class Target(views.Request):
     """The job to point a model's name at."""
 
     job_id: Name = Field(description="The job whose model the name is to serve.")
+    expected_version: int | None = Field(
+        default=None,
+        strict=True,
+        description="The `version` that the name must be at, or 0 if it must be new. If it is not, "
+        "the answer is 409 and nothing changes.",
+    )
 
 
 class Rollback(views.Request):
@@ -120,7 +126,10 @@ async def point_model(
 
     def point() -> ModelWithHistory:
         with service.database.write() as session:
-            return _view(session, model_names.point(session, name, target.job_id, caller.name))
+            model = model_names.point(
+                session, name, target.job_id, caller.name, target.expected_version
+            )
+            return _view(session, model)
 
     if name.startswith(("job_", "sweep_", "data_")):
         detail = (

@@ -1,6 +1,7 @@
 """Turns errors into RFC 9457 problem documents."""
 
 import json
+import re
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -22,6 +23,7 @@ from rowwise_tasks.errors import (
     Refusal,
     Unavailable,
 )
+from rowwise_tasks.spec.parsing import name_of
 from rowwise_tasks.store.database import full_disk
 
 MEDIA_TYPE = "application/problem+json"
@@ -98,7 +100,10 @@ def _request_fault(error: Mapping[str, Any]) -> Fault:
         return Fault((), "Send JSON, with the header Content-Type: application/json.")
     if error["type"] == "extra_forbidden":
         return Fault(tuple(path), f"Unknown field {path[-1]!r}. See /docs for this route's fields.")
-    return Fault(tuple(path), f"{error['msg'].removeprefix('Value error, ')}.")
+    message = error["msg"].removeprefix("Value error, ")
+    if path:
+        message = re.sub("^Input should", lambda _: f"{name_of(tuple(path))} must", message)
+    return Fault(tuple(path), f"{message}.")
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -266,18 +266,18 @@ def model(
         bool, typer.Option("--rollback", help="Point the name back at its previous job.")
     ] = False,
     expected_version: Annotated[
-        int | None, typer.Option(help="Roll back only if the name is still at this version.")
+        int | None, typer.Option(help="Move the name only if it is still at this version.")
     ] = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Show a model's name with its history, or point it at a job."""
     if job_id and rollback:
         raise Refusal("Give a job or --rollback, and not both.")
-    if expected_version is not None and not rollback:
-        raise Refusal("--expected-version goes with --rollback. Add that, or remove it.")
+    if expected_version is not None and not (job_id or rollback):
+        raise Refusal("--expected-version goes with a job or --rollback. Add one, or remove it.")
     with connect() as client:
         if job_id:
-            named = client.point_model(name, naming.resolved(client, job_id))
+            named = client.point_model(name, naming.resolved(client, job_id), expected_version)
         else:
             named = client.roll_back(name, expected_version) if rollback else client.model(name)
     reports.show(named, as_json, reports.model_lines(named))

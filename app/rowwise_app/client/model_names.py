@@ -23,7 +23,9 @@ class ModelNameCalls:
         """
         return self._transport.call("GET", path_of("models", name))
 
-    def point_model(self, name: str, job_id: str) -> ModelWithHistory:
+    def point_model(
+        self, name: str, job_id: str, expected_version: int | None = None
+    ) -> ModelWithHistory:
         """Point a model's name at a job, creating the name if it is new.
 
         `predict`, `recommend`, `evaluate` and `download` take the name in place of a job's id, so
@@ -33,6 +35,8 @@ class ModelNameCalls:
             name: Letters, digits and `_`, and after the first character also `.` and `-`. It must
                 not start as an id does, with `job_`, `sweep_` or `data_`.
             job_id: The id of a job that has ended and has a checkpoint.
+            expected_version: The `version` that you saw, or 0 if the name must be new. If the name
+                has moved to another job since, the call is refused with a 409.
 
         Example:
             >>> client.point_model("stars", job["id"])["version"]
@@ -40,7 +44,10 @@ class ModelNameCalls:
             >>> client.predict("stars", ratings.head())["job_id"] == job["id"]
             True
         """
-        return self._transport.call("PUT", path_of("models", name), json={"job_id": job_id})
+        expected = {} if expected_version is None else {"expected_version": expected_version}
+        return self._transport.call(
+            "PUT", path_of("models", name), json={"job_id": job_id} | expected
+        )
 
     def roll_back(self, name: str, expected_version: int | None = None) -> ModelWithHistory:
         """Point a model's name back at the job that it pointed at before.

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 def _tag(text: str) -> str:
     if not re.fullmatch(r"\w[\w .:=/-]*", text):
         raise ValueError(
-            "A tag must start with a letter or a digit, and may then also have spaces or _.:=/-"
+            "A tag must start with a letter, a digit or _, and may then also have spaces or .:=/-"
         )
     return text
 

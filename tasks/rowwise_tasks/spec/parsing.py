@@ -75,7 +75,9 @@ def describe(details: ErrorDetails, root: type[BaseModel] = JobSpec) -> str:
     message = "Input should be an object" if is_object else details["msg"]
     # Pydantic's messages begin with "Input should", "String should" and the like.
     message = re.sub(r"^\w+ should", lambda _: f"{_subject_of(details)} must", message)
-    return f"{message.removeprefix('Value error, ')}; got {details['input']!r:.80}."
+    message = re.sub(r" after validation, not \d+", "", message.removeprefix("Value error, "))
+    given = "null" if details["input"] is None else repr(details["input"])
+    return f"{message}; got {given:.80}."
 
 
 def name_of(path: Path) -> str:

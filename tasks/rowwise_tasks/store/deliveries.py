@@ -68,9 +68,9 @@ def record(session: Session, delivery_id: str, error: str | None) -> None:
 
 
 def retry(session: Session, delivery_id: str) -> Delivery:
-    """Make a message that has not arrived due at once."""
+    """Make a message that has not arrived due at once. One that had failed gets one attempt."""
     if (delivery := session.get(Delivery, delivery_id, with_for_update=True)) is None:
-        raise NotFound(f"There is no delivery {delivery_id!r}.")
+        raise NotFound(f"There is no webhook message {delivery_id!r}.")
     if delivery.status == "delivered":
         raise Conflict("The message has been delivered, so there is nothing to retry.")
     delivery.status, delivery.due_at = "pending", read_clock(session)
@@ -78,7 +78,7 @@ def retry(session: Session, delivery_id: str) -> Delivery:
 
 
 def forget_old(session: Session) -> None:
-    """Delete what is 30 days old: settled messages, and webhooks that no process has had since."""
+    """Delete settled messages after 30 days, and URLs that no process has registered in as long."""
     long_ago = read_clock(session) - _KEPT_SECONDS
     session.execute(delete(Webhook).where(Webhook.seen_at < long_ago))
     is_settled = Delivery.status != "pending"

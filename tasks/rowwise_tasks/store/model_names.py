@@ -1,5 +1,6 @@
 """Model names: the job that each points at, and the jobs that it pointed at before."""
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from rowwise_tasks.errors import Conflict, NotFound
@@ -23,9 +24,17 @@ def require_servable(session: Session, job: Job) -> None:
     checkpoints.best(session, job)
 
 
-def point(session: Session, name: str, job_id: str, by: str | None = None) -> ModelName:
+def point(
+    session: Session,
+    name: str,
+    job_id: str,
+    by: str | None = None,
+    expected_version: int | None = None,
+) -> ModelName:
     """Point a new or existing name at a job. If it already points there, nothing changes."""
     model = session.get(ModelName, name, with_for_update=True)
+    if model is None or model.job_id != job_id:
+        _require_version(name, model.version if model else 0, expected_version)
     require_servable(session, jobs.get(session, job_id, lock=True))
     if model is None:
         session.add(model := ModelName(name=name, job_id=job_id, version=0, updated_at=0))
@@ -48,15 +57,18 @@ def fallback(session: Session, model: ModelName) -> ModelVersion | None:
     return None
 
 
+def falling_back_to(session: Session, job_id: str) -> list[str]:
+    """Return the names that a rollback would point at a job."""
+    former = select(ModelVersion.name).filter_by(job_id=job_id)
+    models = session.scalars(select(ModelName).where(ModelName.name.in_(former))).all()
+    return [x.name for x in models if (back := fallback(session, x)) and back.job_id == job_id]
+
+
 def rollback_target(
     session: Session, model: ModelName, expected_version: int | None, expected_job_id: str | None
 ) -> ModelVersion:
     """Return the version to bring back, or raise `Conflict` if the caller expects another."""
-    if expected_version not in (None, model.version):
-        raise Conflict(
-            f"The model {model.name!r} is at version {model.version}, not {expected_version}, so "
-            "this request changed nothing. An earlier try or a colleague may have moved it."
-        )
+    _require_version(model.name, model.version, expected_version)
     if (earlier := fallback(session, model)) is None:
         raise Conflict(f"The model {model.name!r} has no earlier job that still exists.")
     if expected_job_id not in (None, earlier.job_id):
@@ -71,6 +83,14 @@ def roll_back(session: Session, model: ModelName, earlier: ModelVersion, by: str
     """Point a locked name at the job of an earlier version, as a new version."""
     jobs.get(session, earlier.job_id, lock=True)
     _switch(session, model, earlier.job_id, earlier.falls_back_to, by)
+
+
+def _require_version(name: str, version: int, expected: int | None) -> None:
+    if expected not in (None, version):
+        raise Conflict(
+            f"The model {name!r} is at version {version}, not {expected}, so this request changed "
+            "nothing. An earlier try or a colleague may have moved it."
+        )
 
 
 def _switch(

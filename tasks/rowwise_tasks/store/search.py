@@ -48,7 +48,8 @@ def matches(search: str) -> Condition:
 def sort_key(search: str) -> ColumnElement[str]:
     """Return a unique key that is highest for the best match, and among equals for the newest.
 
-    Best is the very name, then a name that has the words whole. The key of any other job is its id.
+    It is the job's id, after a letter that lifts it if its name equals the search, or else has each
+    of the words whole.
     """
 
     def has_whole(word: str) -> Condition:

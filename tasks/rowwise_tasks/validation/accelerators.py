@@ -142,7 +142,8 @@ def placement_advice(spec: JobSpec, architecture: Architecture) -> Iterator[Faul
             causes = ", ".join(f.pointer for f in sparsecore_faults(spec, architecture))
             yield Fault(
                 ("embedding", "placement"),
-                f"The tables will be on 'default_device', as SparseCore cannot honour {causes}.",
+                f"The tables will be on 'default_device', as SparseCore cannot honour {causes}. "
+                "Set placement to 'sparsecore' to see why, or to 'default_device' to accept it.",
             )
         for field in sparsecore_settings(spec):
             yield Fault(

@@ -89,7 +89,7 @@ def _column_faults(spec: JobSpec) -> Iterator[Fault]:
         if column.strip().casefold() in labels and path[1] not in ("label", "labels", "segments"):
             yield Fault(
                 path,
-                f"{column!r} is the label, and cannot be an input or serve here too. Remove it.",
+                f"{column!r} is the label, so it cannot be used here too. Remove it.",
             )
             continue
         if path[-1] in _MAY_BE_INPUTS and len(path) % 2 == 0:

@@ -62,6 +62,9 @@ def test_edits_stay_and_an_old_goal_never_trains(api, page, network, tmp_path):
     expect(page.get_by_text("later.csv is uploaded.")).to_be_visible()
     assert dataset in page.url
 
+    field(page, "data.label").fill("liked")
+    expect(page.get_by_text("The labels run from")).to_have_count(0)
+    field(page, "data.label").fill("rating")
     page.get_by_label("Goal", exact=True).select_option("retrieval")
     expect(button(page, "Start training")).to_be_disabled()
     page.get_by_label("User column").select_option("user")
@@ -79,10 +82,13 @@ def test_the_form_builds_a_layout_with_tables_and_tpu_settings(api, page):
     field(page, "data.numeric").fill("age, ")
     page.get_by_label("Add to model").select_option("hidden_units")
     expect(field(page, "model.hidden_units")).to_be_focused()
-    page.keyboard.type("16, 8")
+    page.keyboard.type("1,024, 8")
+    expect(page.get_by_text("Write 1024, and not 1,024.")).to_be_visible()
+    field(page, "model.hidden_units").fill("16, 8")
     page.locator("summary", has_text="optimizer").click()
     page.get_by_label("New optimizer").fill("users")
     page.keyboard.press("Enter")
+    expect(page.get_by_text("This optimizer owns no variable.")).to_be_visible()
     field(page, "optimizer.users.type").select_option("sparse_adam")
     page.get_by_label("Optimizer of tables/user/embeddings").select_option("users")
     page.get_by_label("Optimizer of dense/output/bias").select_option("tables")
@@ -104,6 +110,8 @@ def test_the_form_builds_a_layout_with_tables_and_tpu_settings(api, page):
     )
     assert_accessible(page)
     button(page, "Undo").click()
+    field(page, "optimizer.dense.variables").fill("dense/*, gone/*")
+    button(page, "Rewrite the faulty globs to match this table").click()
 
     page.locator("summary", has_text="embedding").click()
     page.get_by_label("Give a column's table its own settings").select_option("user")
@@ -171,3 +179,21 @@ def test_any_list_reads_back_as_it_is_written(page):
     }"""
     typed = ["a,b", " a , b, ", "[a, b]", "a\nb", '"a", "b"']
     assert page.evaluate(script, [lists, typed]) == [lists, [["a", "b"]] * len(typed)]
+
+
+def test_an_edit_outlasts_a_suggestion_that_agrees_with_it(api, page):
+    suggested(page, api.upload(ratings_csv()))
+    field(page, "data.task").select_option("binary")
+    for label in ("liked", "rating"):
+        page.get_by_label("Column to predict").select_option(label)
+        button(page, "Suggest a spec").click()
+        expect(field(page, "data.label")).to_have_value(label)
+        field(page, "name").fill(label)
+    expect(field(page, "data.task")).to_have_value("binary")
+
+
+def test_an_axis_has_the_digits_that_tell_its_ticks_apart(page):
+    page.goto("/")
+    script = """async (axes) => axes.map((await import("/static/js/format.js")).ticks)"""
+    texts = page.evaluate(script, [[1.06432, 1.06434], [0.5, 1]])
+    assert texts == [["1.06432", "1.06434"], ["0.5", "1"]]

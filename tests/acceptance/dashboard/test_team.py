@@ -7,6 +7,7 @@ from rowwise_tasks.store import deliveries
 from tests.acceptance.dashboard.browser import (
     assert_accessible,
     button,
+    field,
     link,
     table,
 )
@@ -51,6 +52,8 @@ def test_an_admin_makes_and_revokes_a_key_and_signs_out_of_every_tab(api, servic
     other.bring_to_front()
     sign_in(other, "sesame", f"jobs/{job['id']}")
     expect(button(other, "Delete")).to_be_visible()
+    link(other, "Clone").click()
+    field(other, "name").fill("my draft")
 
     page.bring_to_front()
     button(page, "Sign out").click()
@@ -58,3 +61,5 @@ def test_an_admin_makes_and_revokes_a_key_and_signs_out_of_every_tab(api, servic
     expect(other.get_by_label("Token")).to_be_visible()
     other.reload()
     expect(other.get_by_label("Token")).to_be_visible()
+    sign_in(other, "sesame", f"new?clone={job['id']}")
+    expect(field(other, "name")).to_have_value("theirs")

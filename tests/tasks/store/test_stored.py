@@ -89,3 +89,11 @@ def test_a_stored_name_serves_its_sweeps_best_job_and_rolls_back(api):
     (sweep,) = api.call("GET", "/v1/sweeps", 200)["items"]
     assert sweep["best_job_id"] == model["job_id"] == newest["id"]
     assert api.client.roll_back(model["name"])["job_id"] == older["id"] == newest["parent_id"]
+
+
+@pytest.mark.parametrize("database_url", [STORED / "schema-0008/rowwise.sql"], indirect=True)
+def test_a_stored_key_still_opens_the_service_and_a_stored_message_still_waits(api):
+    key = {"Authorization": f"Bearer rowwise_key_{'0' * 64}"}
+    assert api.call("GET", "/v1/me", 200, headers=key) == {"name": "ada", "role": "train"}
+    (job,), (message,) = api.client.jobs(created_by="ada"), api.client.deliveries("pending")
+    assert message["payload"]["data"]["id"] == job["id"]

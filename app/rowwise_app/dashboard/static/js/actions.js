@@ -25,7 +25,9 @@ export function useAction(subject) {
   };
   useEffect(
     () => () => {
-      // A deletion may take its own button away, and has then not been left.
+      // The component is going. If the address is the same, the user has not left: the action has
+      // removed its own button, as a deletion does. It may still go to its `href`, but an error has
+      // nowhere to show, and needs a notice.
       if (running.current) running.current.isHidden = true;
       if (running.current?.address !== location.hash) leave();
     },

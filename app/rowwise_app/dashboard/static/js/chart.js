@@ -81,7 +81,11 @@ function options(labels, colours, latest) {
     },
     axes: [
       { ...axis, size: 30, space: 70 },
-      { ...axis, size: 58, values: (_, ticks) => ticks.map(format.number) },
+      {
+        ...axis,
+        size: (_, texts) => 24 + 7 * Math.max(5, ...(texts ?? []).map((x) => x.length)),
+        values: (_, ticks) => format.ticks(ticks),
+      },
     ],
     series: [{ label: "step", value: (_, step) => format.count(step) }, ...labels.map(line)],
     cursor: { y: false, drag: { x: true, y: false, setScale: false } },

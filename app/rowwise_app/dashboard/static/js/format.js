@@ -15,6 +15,11 @@ const withDigits = (digits) =>
         }),
   );
 export const number = withDigits(4);
+/** Returns an axis's ticks, with as many digits as tell them apart. */
+export const ticks = (values) =>
+  [4, 5, 6, 7, 8, 9]
+    .map((digits) => values.map(withDigits(digits)))
+    .find((texts) => new Set(texts).size === texts.length) ?? values.map(String);
 export const prediction = withDigits(6);
 export const percent = unlessNull((share) => `${(100 * share).toFixed(1)}%`);
 export const time = unlessNull((text) =>

@@ -56,7 +56,7 @@ export function usePolling(key, step, pause = QUICK) {
       setFailing(run, !run.isGone && error && (data || !isRefusal));
       if (!isOver) timer = setTimeout(queue, run.state.error ? QUICK : pause);
     };
-    // Two steps must never share the memory.
+    // Each step waits for the one before it, since both change `run.memory`.
     const queue = () => (run.turn = run.turn.then(tick));
     queue();
     return () => {

@@ -1,4 +1,5 @@
 // Who is signed in. Signing out in one tab signs out every tab of this browser.
+import { forgetStored } from "./stored.js";
 import { shared } from "./view.js";
 
 const [TOKEN, SIGN_OUT] = ["rowwise-token", "rowwise-sign-out"];
@@ -7,7 +8,11 @@ export const ROLES = ["predict", "read", "train", "admin"];
 /** Returns the stored token. A tab's own counts only if no tab has signed out since it was kept. */
 function storedToken() {
   const [seen, latest] = [sessionStorage, localStorage].map((x) => x.getItem(SIGN_OUT) ?? "");
-  if (seen !== latest) sessionStorage.removeItem(TOKEN);
+  if (seen !== latest) {
+    sessionStorage.removeItem(TOKEN);
+    sessionStorage.setItem(SIGN_OUT, latest);
+    forgetStored();
+  }
   return sessionStorage.getItem(TOKEN) ?? localStorage.getItem(TOKEN);
 }
 

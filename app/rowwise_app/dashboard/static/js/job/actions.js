@@ -6,7 +6,7 @@ import { joinList, splitList } from "../lists.js";
 import { JobSummary } from "../parts.js";
 import { link } from "../routing.js";
 import { useRights } from "../session.js";
-import { html, useState } from "../view.js";
+import { html, useRef, useState } from "../view.js";
 import { Challenge } from "./challenge.js";
 
 // Any other name might not even reach the route, as a blank or a dot changes the path.
@@ -33,16 +33,33 @@ function Download({ job }) {
   <//>`;
 }
 
+/** Points a name at a job, provided that the name still points where the dialog says. */
 function ServeByName({ job }) {
-  const [[text, setText], [models, setModels]] = [useState(""), useState([])];
+  const [text, setText] = useState("");
+  const [models, setModels] = useState([]);
+  const listing = useRef();
   const name = text.trim();
-  const present = models.find((model) => model.name === name);
+  const named = (some) => some.find((model) => model.name === name);
+  const list = () => {
+    listing.current = call("GET", "v1/models?limit=10000").then(
+      ({ items }) => items,
+      () => [],
+    );
+    listing.current.then(setModels);
+  };
   const serve = async () => {
     if (!NAME.test(name))
       throw new ApiError(422, { errors: [{ pointer: "/name", detail: NAME_RULE }] });
-    await call("PUT", path`v1/models/${name}`, { job_id: job.id });
+    const expected = named(await listing.current)?.version ?? 0;
+    try {
+      await call("PUT", path`v1/models/${name}`, { job_id: job.id, expected_version: expected });
+    } catch (error) {
+      list(); // So that the dialog shows where the name points now.
+      throw error;
+    }
     return { said: `${name} now points at ${job.name}.`, href: link(["models", name]) };
   };
+  const present = named(models);
   const fields = (error) =>
     html`<${Field}
         label="Name"
@@ -54,12 +71,6 @@ function ServeByName({ job }) {
         hint="Such as shop. If it is in use, its requests come here from now on."
       />
       ${present && html`<p role="status">Until now it points at <${JobSummary} job=${present.job} />.</p>`}`;
-  // The list only helps, so the dialog neither waits for it nor minds if it fails.
-  const list = () =>
-    void call("GET", "v1/models?limit=1000").then(
-      ({ items }) => setModels(items),
-      () => {},
-    );
   return html`<${Ask}
     text="Serve by name"
     question="Point a name at this model?"
@@ -125,7 +136,10 @@ export function Actions({ job, hasModel }) {
     mayDelete(job) &&
       job.ended_at &&
       html`<${Ask} key="delete" text="Delete" question="Delete this job for good?" action=${remove}>
-        <p>Its checkpoints and its model go with it. Jobs that came from it still work.</p>
+        <p>
+          Its checkpoints and its model go with it, so no name can be rolled back to it. Jobs that
+          came from it still work.
+        </p>
       <//>`,
   ];
 }

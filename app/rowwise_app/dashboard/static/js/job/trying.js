@@ -153,7 +153,12 @@ export function Trying({ job }) {
               set=${setColumn}
               options=${ids.map((id) => [id])}
             />
-            <${Field} label="Never list (with commas)" value=${excluded} set=${setExcluded} />
+            <${Field}
+              label="Items to leave out"
+              placeholder="a, b, c"
+              value=${excluded}
+              set=${setExcluded}
+            />
             <${Field}
               label="Search"
               value=${search}

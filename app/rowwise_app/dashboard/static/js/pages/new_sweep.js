@@ -11,19 +11,27 @@ import { entriesAt } from "../spec/edits.js";
 import { fieldsOf, holdsSection, schemaAt } from "../spec/schema.js";
 import { choicesOf, listIn, parsed, written } from "../spec/values.js";
 import { useStored } from "../stored.js";
-import { html } from "../view.js";
+import { html, useEffect, useRef } from "../view.js";
 
 const KINDS = [
   ["range", "A range"],
   ["log", "A range on a log scale"],
   ["choices", "Some choices"],
 ];
+/** The fields that say how a job is run or judged, or what it reads. A sweep's file may vary them. */
+const UNTUNED =
+  /checkpoint|^(variables|columns|features|tables|tpu|placement|threads|monitor|top_k|initial_vectors)$/;
 const asNumber = (text) => parsed(text ?? "", [{ type: "number" }]);
 const inSpace = (pointer) => pointerOf(["space", pointer]);
 
 /** Returns the pointers of the fields that a sweep would usually vary, the optimizers' first. */
 function variableFields(root, spec) {
   const entries = (...place) => entriesAt(spec, ...place).map(([name]) => [...place, name]);
+  const within = (place) =>
+    Object.keys(fieldsOf(schemaAt(root, spec, place), valueAt(spec, place)))
+      .filter((key) => !UNTUNED.test(key))
+      .map((key) => [...place, key])
+      .flatMap((inner) => (holdsSection(schemaAt(root, spec, inner)) ? within(inner) : [inner]));
   const sections = [
     ...entries("optimizer"),
     ["model"],
@@ -31,13 +39,7 @@ function variableFields(root, spec) {
     ["embedding"],
     ...entries("embedding", "tables"),
   ];
-  return sections
-    .flatMap((place) => {
-      const fields = fieldsOf(schemaAt(root, spec, place), valueAt(spec, place));
-      return Object.keys(fields).map((key) => [...place, key]);
-    })
-    .filter((place) => !holdsSection(schemaAt(root, spec, place)))
-    .map(pointerOf);
+  return sections.flatMap(within).map(pointerOf);
 }
 
 /** Returns how a field's form starts: around its present value, or with the values that it may have. */
@@ -57,10 +59,17 @@ function dimensionOf({ kind, low, high, choices }, branches) {
   return { choices: texts.map((text) => parsed(text, branches)) };
 }
 
-function Dimension({ pointer, typed, change, remove, isList, faults }) {
+function Dimension({ pointer, typed, change, remove, isList, error }) {
+  const faultsOf = (key) => faultsAt(error, `${inSpace(pointer)}/${key}`);
+  const faults = faultsAt(error, inSpace(pointer));
+  const ofLow = faults.filter((text) => !faultsOf("high").includes(text));
   const name = placeOf(pointer).join(".");
   const bound = (key) => ({ value: typed[key] ?? "", set: (x) => change({ ...typed, [key]: x }) });
-  return html`<fieldset>
+  const holder = useRef();
+  useEffect(() => {
+    if (document.activeElement.name === "vary") holder.current.querySelector("select").focus();
+  }, []);
+  return html`<fieldset ref=${holder}>
     <legend>${name}</legend>
     <div class="row tools">
       <button type="button" aria-label="Remove ${name}" onClick=${remove}>Remove</button>
@@ -77,8 +86,8 @@ function Dimension({ pointer, typed, change, remove, isList, faults }) {
               faults=${faults}
               ...${bound("choices")}
             />`
-          : html`<${Field} label="Low" required faults=${faults} ...${bound("low")} />
-              <${Field} label="High" required ...${bound("high")} />`
+          : html`<${Field} label="Low" required faults=${ofLow} ...${bound("low")} />
+              <${Field} label="High" required faults=${faultsOf("high")} ...${bound("high")} />`
       }
     </div>
   </fieldset>`;
@@ -122,7 +131,7 @@ function NewSweep({ job, root }) {
       change=${setDimension(pointer)}
       remove=${() => change({ space: without(typed.space, [pointer]) })}
       isList=${Boolean(listIn(branchesAt(pointer)))}
-      faults=${faultsAt(error, inSpace(pointer))}
+      error=${error}
     />`;
   const budget = (key, label) =>
     html`<${Field}
@@ -144,6 +153,7 @@ function NewSweep({ job, root }) {
       <div class="form-grid">
         <${Menu}
           label="Vary"
+          name="vary"
           options=${others.map((x) => [x, placeOf(x).join(".")])}
           onChoice=${add}
         />

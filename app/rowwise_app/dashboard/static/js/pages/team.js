@@ -7,7 +7,7 @@ import { NONE, time } from "../format.js";
 import { faultsAt, Field, Form, restOf, Submit } from "../forms.js";
 import { Card, Loaded, Pager, Problem, Status, Table, Title, Warnings } from "../parts.js";
 import { SLOW, useAnswer } from "../polling.js";
-import { ROLES } from "../session.js";
+import { caller, ROLES } from "../session.js";
 import { html, useEffect, useRef, useState } from "../view.js";
 
 const MEANINGS = {
@@ -33,8 +33,11 @@ function Secret({ made }) {
 }
 
 function Keys() {
-  const [[name, setName], [role, setRole]] = [useState(""), useState(ROLES[0])];
-  const [[made, setMade], [run, { isBusy, error }]] = [useState(null), useAction(name)];
+  const [name, setName] = useState("");
+  const [role, setRole] = useState(ROLES[0]);
+  const [made, setMade] = useState(null);
+  const [run, { isBusy, error }] = useAction(name);
+  const isTaken = error?.status === 409;
   const make = async () => {
     setMade(await call("POST", "v1/keys", { name: name.trim(), role }));
     setName("");
@@ -57,7 +60,10 @@ function Keys() {
           aria-label="Revoke ${x.name}"
           question="Revoke the key ${x.name}?"
           action=${revoke(x)}
-          ><p>Its next request is refused. What it made stays.</p><//
+          ><p>
+            Its next request is refused. What it made stays.
+            ${x.name === caller.get()?.name && html`<strong>It is your own key, so you will be signed out.</strong>`}
+          </p><//
         >`,
     ],
   ];
@@ -78,7 +84,7 @@ function Keys() {
             hint="A person or an application, such as shop-web."
             value=${name}
             set=${setName}
-            faults=${faultsAt(error, "/name")}
+            faults=${isTaken ? [error.message] : faultsAt(error, "/name")}
           />
           <${Field}
             label="Role"
@@ -88,7 +94,7 @@ function Keys() {
             set=${setRole}
           />
         </div>
-        <${Problem} error=${restOf(error, ["/name"])} />
+        <${Problem} error=${!isTaken && restOf(error, ["/name"])} />
         <div class="row"><${Submit} isBusy=${isBusy}>Make a key<//></div>
       <//>
       ${made && html`<${Secret} made=${made} />`}
@@ -105,8 +111,8 @@ function Deliveries({ after }) {
   };
   const columns = [
     ["Event", ({ payload }) => html`${payload.type}<small>${payload.data.name}</small>`, "text"],
-    ["To", (x) => x.origin],
     ["Status", (x) => html`<${Status} status=${x.status} /><small>${x.error}</small>`, "text"],
+    ["To", (x) => x.origin],
     ["Attempts", (x) => x.attempts],
     ["Created", (x) => time(x.created_at)],
     [
@@ -116,8 +122,8 @@ function Deliveries({ after }) {
         ${x.status !== "delivered" && html`<button onClick=${() => run(retry(x.id))}>Send now</button>`}`,
     ],
   ];
-  const empty = html`No messages yet. Set <code>ROWWISE_WEBHOOK_URLS</code> to be told when a job
-    ends.`;
+  const empty = html`No messages yet. When a job or a sweep ends, one goes to each URL in
+    <code>ROWWISE_WEBHOOK_URLS</code>.`;
   const table = ({ items, next }) =>
     html`<${Table}
         label="Webhook messages"

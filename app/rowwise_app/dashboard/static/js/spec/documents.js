@@ -54,13 +54,18 @@ export function differences(values, place = []) {
   return new Set(values.map((value) => JSON.stringify(value))).size > 1 ? [{ place, values }] : [];
 }
 
-/** Returns the JSON merge patch from one spec to another. */
-export function patchBetween(before, after) {
-  const changes = keysOf([before, after]).flatMap((key) => {
-    const [old, now] = [own(before, key), own(after, key)];
-    if (!isSection(old) || !isSection(now))
-      return JSON.stringify(old) === JSON.stringify(now) ? [] : [[key, now ?? null]];
-    const inner = patchBetween(old, now);
+/**
+ * Returns the JSON merge patch from one spec to another. It also has the fields of the patch
+ * `earlier`, with their present values, even where the two specs agree.
+ */
+export function patchBetween(before, after, earlier) {
+  const changes = keysOf([before, after, earlier]).flatMap((key) => {
+    const [old, now, kept] = [before, after, earlier].map((section) => own(section, key));
+    if (!isSection(old) || !isSection(now)) {
+      const isSame = JSON.stringify(old) === JSON.stringify(now) && kept === undefined;
+      return isSame ? [] : [[key, now ?? null]];
+    }
+    const inner = patchBetween(old, now, kept);
     return Object.keys(inner).length ? [[key, inner]] : [];
   });
   return Object.fromEntries(changes);

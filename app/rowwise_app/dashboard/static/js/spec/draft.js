@@ -21,16 +21,20 @@ function read(json) {
  * text, or null while the form is shown.
  */
 export function useDraft(key, base) {
-  const [stored, change] = useStored(key, { base, spec: base, json: null });
+  const [stored, change] = useStored(key, { base, spec: base, json: null, edits: {} });
   const isRebased = JSON.stringify(stored.base) !== JSON.stringify(base);
+  // An edit that a later suggestion happens to agree with must outlast that suggestion.
+  const edits = patchBetween(stored.base, stored.spec, stored.edits);
   const spec = useMemo(
-    () => (isRebased ? patched(base, patchBetween(stored.base, stored.spec)) : stored.spec),
+    () => (isRebased ? patched(base, edits) : stored.spec),
     [stored, JSON.stringify(base)],
   );
   const jsonFault = stored.json === null ? undefined : read(stored.json).fault;
   const json = stored.json !== null && isRebased && !jsonFault ? asJson(spec) : stored.json;
-  const keep = (fields) => change({ base, spec, json, ...fields });
+  const keep = (fields) =>
+    change({ base, spec, json, edits: isRebased ? edits : stored.edits, ...fields });
   return {
+    base,
     spec,
     json,
     jsonFault,
@@ -38,6 +42,6 @@ export function useDraft(key, base) {
     setSpec: (next) => keep({ spec: next }),
     setJson: (text) => keep({ json: text, spec: read(text).spec ?? spec }),
     showJson: (isShown) => keep({ json: isShown ? asJson(spec) : null }),
-    discard: () => keep({ spec: base, json: null }),
+    discard: () => keep({ spec: base, json: null, edits: {} }),
   };
 }

@@ -6,7 +6,15 @@ import { Field } from "../forms.js";
 import { Card, Loaded } from "../parts.js";
 import { SLOW, useAnswer, useCheck } from "../polling.js";
 import { html, useEffect, useRef, useState } from "../view.js";
-import { isSection, nearest, placeOf, pointerOf, withValue, without } from "./documents.js";
+import {
+  isSection,
+  nearest,
+  placeOf,
+  pointerOf,
+  valueAt,
+  withValue,
+  without,
+} from "./documents.js";
 import { firstValue } from "./edits.js";
 import { Messages, Section, Tools } from "./fields.js";
 import { Tables, Variables } from "./overviews.js";
@@ -17,20 +25,30 @@ const OVERVIEWS = new Map([
   ["optimizer", Variables],
   ["embedding", Tables],
 ]);
+const OWNS_NOTHING =
+  "This optimizer owns no variable. Choose it for one in the table above, or remove it.";
 const FIELD_IN_A_MESSAGE = /\b(data|embedding|model|training|distribution)(\.[a-z_]+)+/g;
 
 /** Returns `notes(place)` and `mentionedAt(place)`, which put each message at a field that shows. */
-function messagesOf({ root, spec, shows }, faults, warnings, comments) {
+function messagesOf({ root, base, spec, shows }, faults, warnings, comments) {
   const homeOf = ({ pointer }) => {
     const place = nearest(spec, placeOf(pointer));
     while (!shows(place)) place.pop();
     return pointerOf(place);
   };
   const at = (place, messages) => messages.filter((x) => homeOf(x) === pointerOf(place));
+  // A suggestion's comment may no longer be true once its section is edited.
+  const commentAt = (place) => {
+    const section = isSection(valueAt(spec, place)) ? place : place.slice(0, -1);
+    const [then, now] = [base, spec].map((each) => JSON.stringify(valueAt(each, section)));
+    return then === now ? comments[pointerOf(place)] : undefined;
+  };
+  const ownsNothing = (place) =>
+    /^\/optimizer\/[^/]*\/variables$/.test(pointerOf(place)) && !valueAt(spec, place)?.length;
   const notes = (place) => ({
-    faults: at(place, faults).map((x) => x.detail),
+    faults: at(place, faults).map((x) => (ownsNothing(place) ? OWNS_NOTHING : x.detail)),
     warnings: at(place, warnings).map((x) => x.detail),
-    hint: comments[pointerOf(place)],
+    hint: commentAt(place),
   });
   const mentionedAt = (place) => {
     const pointers = at(place, [...faults, ...warnings]).flatMap(({ pointer, detail }) => [
@@ -73,7 +91,8 @@ function TopSection({ form, name, isOpen, hasMessages }) {
 
 function AsForm({ root, draft, faults, warnings = [], comments = {}, isRestore, opened = OPEN }) {
   const { spec, setSpec } = draft;
-  const [[holder, focus], [removal, setRemoval]] = [useFocus(), useState(null)];
+  const [holder, focus] = useFocus();
+  const [removal, setRemoval] = useState(null);
   const { name, tags, training, ...shaping } = spec; // These three change no variable.
   const replace = (next, place) => {
     setSpec(next);
@@ -81,7 +100,9 @@ function AsForm({ root, draft, faults, warnings = [], comments = {}, isRestore, 
   };
   const form = {
     root,
+    base: draft.base,
     spec,
+    faults,
     ...freedomUnder(isRestore ? root["x-restore"] : undefined),
     assignment: useCheck("v1/jobs/variables", shaping),
     uploads: useAnswer(withQuery("v1/datasets", { limit: 100 }), SLOW).data?.items ?? [],

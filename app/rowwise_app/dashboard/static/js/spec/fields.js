@@ -5,14 +5,15 @@ import { html, useRef, useState } from "../view.js";
 import { isSection, pointerOf, valueAt } from "./documents.js";
 import { entriesAt, firstValue, withName, withType } from "./edits.js";
 import { entryOf, fieldsOf, schemaAt } from "./schema.js";
-import { choicesOf, listIn, parsed, written } from "./values.js";
+import { choicesOf, hasGroupedDigits, listIn, parsed, written } from "./values.js";
 
 const LONG = 40;
+const GROUPED = "A comma separates two numbers here. Write 1024, and not 1,024.";
 const SOURCES = ["train", "validation", "test", "items", "users", "source", "initial_vectors"];
 const ENTRIES = new Map([
   ["optimizer", "optimizer"],
   ["tables", "table"],
-  ["features", "feature's column"],
+  ["features", "feature"],
 ]);
 const plain = (description) => description?.replaceAll("`", "").replaceAll("\n", " ") ?? "";
 
@@ -41,7 +42,7 @@ function Leaf({ form, place, onSet }) {
   const [[typed, setTyped], value] = [useState(null), valueAt(form.spec, place)];
   const schema = schemaAt(form.root, form.spec, place) ?? {};
   const branches = schema.branches ?? [];
-  // What was typed stays as it is, as in 0.10, for as long as it is the value.
+  // Keep the user's own spelling, such as "1e-3" for 0.001, unless the value was changed elsewhere.
   const isTyped =
     typed !== null && JSON.stringify(parsed(typed, branches)) === JSON.stringify(value);
   const text = isTyped ? typed : written(value, branches);
@@ -50,6 +51,7 @@ function Leaf({ form, place, onSet }) {
     onSet(parsed(next, branches));
   };
   const [choices, notes] = [choicesOf(branches), form.notes(place)];
+  if (hasGroupedDigits(text, branches)) notes.faults = [GROUPED];
   const usual = schema.default == null ? "" : written(schema.default, branches);
   const options = choices && [
     ["", usual ? `(${usual})` : "(not set)"],
@@ -89,7 +91,7 @@ function NewEntry({ form, place }) {
   return html`<${Form} class="row fields wide" onSubmit=${add}>
     <${Field}
       label="New ${ENTRIES.get(place.at(-1)) ?? `column in ${place.at(-1)}`}"
-      placeholder="Its name"
+      placeholder=${["optimizer", "tables"].includes(place.at(-1)) ? "Its name" : "The column's name"}
       value=${text}
       set=${(next) => setState({ text: next })}
       faults=${fault ? [fault] : []}

@@ -43,12 +43,13 @@ const FORMAT = [
 ];
 const LABELS = new Map(FORMAT.map(([key, label]) => [key, `“${label}”`]));
 
-/** Returns one of the service's messages with the format's fields named as this form labels them. */
+/** Returns one of the service's messages with its fields named as the forms label them. */
 export const inFormWords = (message) =>
   message
     .replace(/data\.format\.(\w+)/g, (whole, key) =>
       LABELS.has(key) ? `${LABELS.get(key)} (in the file's format)` : whole,
     )
+    .replace(/\bpositive_label\b/g, "“Positive labels”")
     .replace(/^\w+(?=(\[\d+\])? must)/, (key) => LABELS.get(key) ?? key);
 
 export function Columns({ found: { columns, rows, rows_read: read, warnings } }) {

@@ -14,15 +14,12 @@ function globsFor(owned, all) {
   return [...new Set(owned.map(widest))];
 }
 
-/** Returns the spec with one of its `variables`, which have a `path` and `owners`, given to `owner`. */
-export function assigned(spec, variables, path, owner) {
+/** Returns the spec with new globs for the optimizers `names`, which select what each now owns. */
+export function withGlobs(spec, variables, names) {
   const trained = variables.filter((x) => x.is_trained);
-  const affected = new Set([owner, ...trained.find((x) => x.path === path).owners]);
   const pathsOf = (some) => some.map((x) => x.path);
-  return [...affected].reduce((result, name) => {
-    const owned = trained.filter((x) =>
-      x.path === path ? name === owner : x.owners.includes(name),
-    );
+  return names.reduce((result, name) => {
+    const owned = trained.filter((x) => x.owners.includes(name));
     const globs = globsFor(pathsOf(owned), pathsOf(trained));
     return withValue(result, ["optimizer", name, "variables"], globs);
   }, spec);

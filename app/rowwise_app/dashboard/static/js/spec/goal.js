@@ -23,7 +23,7 @@ export function Goal({ names, given, setGiven, onSubmit, isBusy, error }) {
   const bound = (key) => ({
     value: given[key] ?? "",
     set: (value) => setGiven({ ...given, [key]: value }),
-    faults: faultsAt(error, `/${key}`),
+    faults: faultsAt(error, `/${key}`).map(inFormWords),
   });
   const column = (key, label, hint) =>
     html`<${Field}

@@ -3,10 +3,12 @@ import { bytes, count, NONE } from "../format.js";
 import { Menu, optionsOf } from "../forms.js";
 import { Table } from "../parts.js";
 import { html, useRef } from "../view.js";
+import { placeOf } from "./documents.js";
 import { entriesAt, withOwnTable } from "./edits.js";
-import { assigned } from "./globs.js";
+import { withGlobs } from "./globs.js";
 
 const FLOAT_BYTES = 4;
+const ESTIMATED = "A table's number of rows is an estimate.";
 const shapeOf = (variable) => variable.shape.map(count).join(" × ") || "1";
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
@@ -19,9 +21,12 @@ function useOwners(form) {
   const isEarly = !isCurrent && early.current?.spec === form.spec;
   const variables = isEarly ? early.current.variables : (data?.variables ?? []);
   const assign = (path, owner) => {
-    const spec = assigned(form.spec, variables, path, owner);
-    const moved = (x) => (x.path === path ? { ...x, owners: [owner], slot_bytes: null } : x);
-    early.current = { spec, variables: variables.map(moved) };
+    const moved = variables.map((x) =>
+      x.path === path ? { ...x, owners: [owner], slot_bytes: null } : x,
+    );
+    const { owners } = variables.find((x) => x.path === path);
+    const spec = withGlobs(form.spec, moved, [owner, ...owners]);
+    early.current = { spec, variables: moved };
     form.replace(spec);
   };
   return [variables, (isEarly || isCurrent) && data?.is_complete && assign];
@@ -54,6 +59,10 @@ export function Variables({ form }) {
   const slotsOf = ([name]) =>
     `${name} ${bytes(sum(variables.filter((x) => x.owners[0] === name).map((x) => x.slot_bytes)))}`;
   const { data, error } = form.assignment;
+  const withBadGlobs = form.faults.flatMap(({ pointer }) =>
+    /^\/optimizer\/[^/]*\/variables\/\d+$/.test(pointer) ? [placeOf(pointer)[1]] : [],
+  );
+  const rewrite = () => form.replace(withGlobs(form.spec, variables, withBadGlobs));
   return html`<${Table}
       label="Variables"
       columns=${columns}
@@ -64,9 +73,10 @@ export function Variables({ form }) {
     ${
       variables.length > 0 &&
       html`<p class="faint">
-        ${data?.is_complete ? `Slot memory: ${names.map(slotsOf).join(", ")}.` : "Mend the faults in data, embedding and model to see and assign all the variables."}
+        ${data?.is_complete ? `Slot memory: ${names.map(slotsOf).join(", ")}. ${ESTIMATED}` : "Mend the faults in data, embedding and model to see and assign all the variables."}
       </p>`
-    }`;
+    }
+    ${assign && withBadGlobs.length > 0 && html`<div><button onClick=${rewrite}>Rewrite the faulty globs to match this table</button></div>`}`;
 }
 
 /** Each embedding table with its size, and the way to give a column's table its own settings. */
@@ -85,7 +95,7 @@ export function Tables({ form }) {
   const columns = [
     ["Table", (x) => x.id, "text"],
     ["Columns", (x) => columnsOf(x).join(", ") || NONE, "text"],
-    ["Rows × width", shapeOf],
+    ["Rows (estimated) × width", shapeOf],
     ["Size", ({ shape }) => bytes(FLOAT_BYTES * shape[0] * shape[1])],
     ["Optimizer", (x) => (x.is_trained ? x.owners.join(" and ") || "(none)" : "frozen")],
     ["Slot memory", (x) => bytes(x.slot_bytes)],

@@ -17,6 +17,12 @@ function single(text, branches) {
   return word && Number.isFinite(Number(word)) ? Number(word) : text;
 }
 
+/** Returns whether a list of numbers seems to have a comma within a number, as in "1,024, 512". */
+export const hasGroupedDigits = (text, branches) =>
+  Boolean(listIn(branches)) &&
+  !allows(listIn(branches).members, "string") &&
+  (/\d,0\d/.test(text) || (/\d,\d{3}\b/.test(text) && /\d,?[\s;]+\d/.test(text)));
+
 /** Returns the value that a box's text stands for, or `undefined` if it is blank. */
 export function parsed(text, branches) {
   const list = listIn(branches);
@@ -28,6 +34,7 @@ export function parsed(text, branches) {
     // It may be a list without quotes, or a glob.
   }
   if (!list) return single(text, branches);
+  if (hasGroupedDigits(text, branches)) return text;
   const hasText = allows(list.members, "string");
   const members = splitList(hasText ? text : text.replace(/[\s;]+/g, ","));
   const values = members.map((member) => single(member, list.members));
