@@ -10,6 +10,8 @@ from hypothesis import settings
 
 gc.set_threshold(100_000)  # Tracing makes millions of objects, which each collection would walk.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+# Idle threads must not spin, since other tests need the cores.
+os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE"}
 # Many tests compile the same programs, so they share a cache that lasts for this run.
 _compiled = tempfile.TemporaryDirectory()
 os.environ.setdefault("TEST_COMPILED_CODE", _compiled.name)

@@ -123,6 +123,7 @@ def embedded(
 def _tune_interpreter() -> None:
     """Keep the parsing of a large body from holding up other requests."""
     gc.freeze()  # Or the collector would walk our libraries often.
+    gc.set_threshold(700)  # Python's usual, as rarer collections would each pause requests longer.
     sys.setswitchinterval(SWITCH_SECONDS)
 
 

@@ -3,7 +3,6 @@
 It reads frames on standard input, and writes frames on standard output: see `frames`.
 """
 
-import gc
 import json
 import os
 import sys
@@ -27,9 +26,9 @@ def main() -> None:
             channel.write(line)
             channel.flush()
 
-    processes.load_runtime()  # Before Keras, which the next line imports.
-    answerer = import_module("rowwise_tasks.serving.answering").Answerer(Config.load(), send)
-    gc.freeze()  # Or the collector would stop all requests to walk the runtime's objects.
+    with processes.loading_libraries():
+        processes.load_runtime()  # Before Keras, which the next line imports.
+        answerer = import_module("rowwise_tasks.serving.answering").Answerer(Config.load(), send)
     sys.setswitchinterval(SWITCH_SECONDS)
     for line in sys.stdin:
         (answerer.receive if (frame := json.loads(line)) else send)(frame)

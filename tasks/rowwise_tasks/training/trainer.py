@@ -3,7 +3,6 @@
 It finishes its job, or hands it back to the queue, by itself. If it dies, its worker does that.
 """
 
-import gc
 import json
 import logging
 import os
@@ -84,12 +83,10 @@ def attempt(
 
 def load() -> "Runtime":
     """Import all that an attempt needs. No device is opened yet, so none of its memory is taken."""
-    gc.disable()  # Collections would walk the libraries as they load, and again between two steps.
-    processes.load_runtime()
-    import_module("rowwise_tasks.training.loop")
-    import_module("rowwise_tasks.training.placement").placement_class()
-    gc.freeze()
-    gc.enable()
+    with processes.loading_libraries():
+        processes.load_runtime()
+        import_module("rowwise_tasks.training.loop")
+        import_module("rowwise_tasks.training.placement").placement_class()
     return import_module("rowwise_tasks.training.runtime_api.active").runtime
 
 

@@ -1,13 +1,14 @@
 """Starts and watches child processes that cannot outlive their parent, however that dies."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from queue import SimpleQueue
 from typing import Any
@@ -134,6 +135,22 @@ def answer(find: Callable[[], Any]) -> None:
         print(refusal, file=sys.stderr, flush=True)
         os._exit(_ABSENT if isinstance(refusal, Absent) else 2)
     os._exit(0)
+
+
+@contextmanager
+def loading_libraries() -> Iterator[None]:
+    """Pause the garbage collector for the block, and hide from it all objects that then exist.
+
+    It would otherwise walk the libraries many times as they load, and again during the work.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 def load_runtime() -> Any:

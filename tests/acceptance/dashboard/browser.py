@@ -60,6 +60,7 @@ def assert_accessible(page):
         # Not by the theme's button, which would take the focus, and Firefox emulates no scheme.
         page.evaluate("scheme => document.documentElement.dataset.theme = scheme", scheme)
         page.set_viewport_size({"width": width, "height": 800})
-        found = Axe().run(page)
-        assert found.violations_count == 0, found.generate_report()
+        if page.context.browser.browser_type.name == "chromium":  # Axe judges the same markup.
+            found = Axe().run(page)
+            assert found.violations_count == 0, found.generate_report()
         assert page.evaluate("document.documentElement.scrollWidth") <= width

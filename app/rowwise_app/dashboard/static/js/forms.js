@@ -52,7 +52,7 @@ export const Checkbox = ({ label, checked, set }) =>
   >`;
 
 /** A select that acts as soon as one of its `options` is chosen. */
-export function Menu({ label, name, options, onChoice }) {
+export function Menu({ label, options, onChoice }) {
   const choose = ({ target }) => {
     const { value } = target;
     target.value = "";
@@ -70,7 +70,6 @@ export function Menu({ label, name, options, onChoice }) {
     options.length > 0 &&
     html`<${Field}
       label=${label}
-      name=${name}
       options=${[["", "Choose…"], ...options]}
       onChange=${choose}
       onKeyDown=${open}

@@ -59,7 +59,7 @@ function dimensionOf({ kind, low, high, choices }, branches) {
   return { choices: texts.map((text) => parsed(text, branches)) };
 }
 
-function Dimension({ pointer, typed, change, remove, isList, error }) {
+function Dimension({ pointer, typed, change, remove, isList, isNew, error }) {
   const faultsOf = (key) => faultsAt(error, `${inSpace(pointer)}/${key}`);
   const faults = faultsAt(error, inSpace(pointer));
   const ofLow = faults.filter((text) => !faultsOf("high").includes(text));
@@ -67,7 +67,7 @@ function Dimension({ pointer, typed, change, remove, isList, error }) {
   const bound = (key) => ({ value: typed[key] ?? "", set: (x) => change({ ...typed, [key]: x }) });
   const holder = useRef();
   useEffect(() => {
-    if (document.activeElement.name === "vary") holder.current.querySelector("select").focus();
+    if (isNew) holder.current.querySelector("select").focus();
   }, []);
   return html`<fieldset ref=${holder}>
     <legend>${name}</legend>
@@ -105,7 +105,9 @@ function NewSweep({ job, root }) {
   const [run, { isBusy, error }] = useAction(typed);
   const setDimension = (pointer) => (next) =>
     change({ space: { ...typed.space, [pointer]: next } });
+  const added = useRef();
   const add = (pointer) => {
+    added.current = pointer;
     const value = valueAt(spec, placeOf(pointer)) ?? schemaAt(root, spec, placeOf(pointer)).default;
     setDimension(pointer)(firstDimension(value ?? undefined, branchesAt(pointer)));
   };
@@ -131,6 +133,7 @@ function NewSweep({ job, root }) {
       change=${setDimension(pointer)}
       remove=${() => change({ space: without(typed.space, [pointer]) })}
       isList=${Boolean(listIn(branchesAt(pointer)))}
+      isNew=${pointer === added.current}
       error=${error}
     />`;
   const budget = (key, label) =>
@@ -153,7 +156,6 @@ function NewSweep({ job, root }) {
       <div class="form-grid">
         <${Menu}
           label="Vary"
-          name="vary"
           options=${others.map((x) => [x, placeOf(x).join(".")])}
           onChoice=${add}
         />

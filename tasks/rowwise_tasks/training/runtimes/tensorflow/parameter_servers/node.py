@@ -16,8 +16,9 @@ from rowwise_tasks.worker import processes
 
 def serve(cluster: ClusterSpec, role: str, index: int) -> None:
     """Run a TensorFlow server as this node of the cluster, until the process ends."""
-    tf = processes.load_runtime()
-    import_module("rowwise_tasks.training.runtime_api.active")  # It makes float32 products exact.
+    with processes.loading_libraries():
+        tf = processes.load_runtime()
+        import_module("rowwise_tasks.training.runtime_api.active")  # For exact float32 products.
     import_module("rowwise_tasks.training.runtimes.tensorflow.strategies").share_gpus()
     address = getattr(cluster, role)[index]
     try:
