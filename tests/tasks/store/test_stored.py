@@ -19,6 +19,7 @@ from tests.conftest import BACKEND
 
 STORED = Path(__file__).parents[2] / "stored"
 DUMPS = sorted(STORED.glob("*/rowwise.sql"))
+WITH_NEW_JOBS = [x for x in DUMPS if x.parent.name != "schema-0008"]  # It has those of format-6.
 
 
 @pytest.fixture(params=DUMPS, ids=lambda dump: dump.parent.name)
@@ -28,6 +29,7 @@ def database_url(request, tmp_path):
     return f"sqlite:///{tmp_path / 'old.sqlite'}"
 
 
+@pytest.mark.parametrize("database_url", WITH_NEW_JOBS, ids=lambda x: x.parent.name, indirect=True)
 def test_each_stored_job_is_restored_mid_epoch_and_ends_as_it_did(api, train):
     stored = api.call("GET", "/v1/jobs", 200)["items"]
     assert len(stored) == 2
