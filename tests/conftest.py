@@ -1,6 +1,5 @@
 import gc
 import os
-import tempfile
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,18 +7,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.isolation import isolate
+
 gc.set_threshold(100_000)  # Tracing makes millions of objects, which each collection would walk.
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-# Idle threads must not spin, since other tests need the cores.
-os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE"}
-# Many tests compile the same programs, so they share a cache that lasts for this run.
-_compiled = tempfile.TemporaryDirectory()
-os.environ.setdefault("TEST_COMPILED_CODE", _compiled.name)
-# No test may look for a TPU, which would ask a cloud's metadata server.
-os.environ |= {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1", "TPU_LOAD_LIBRARY": "0"}
-os.environ.pop("TPU_NAME", None)
-for name in [name for name in os.environ if name.startswith("ROWWISE_")]:
-    del os.environ[name]  # A developer's own service must never receive a test's job.
+isolate()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")

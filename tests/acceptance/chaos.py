@@ -22,6 +22,7 @@ from rowwise_tasks.jobs.broker import RUN_JOB, queue_of
 from rowwise_tasks.store.schema import Blob, Job, Sweep, Worker
 from tests.acceptance.cluster import STACKS, cluster_on
 from tests.api import ENDED, until
+from tests.isolation import isolate
 from tests.storage import orphan_blobs
 
 WORKERS = 2
@@ -231,6 +232,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--stack", choices=STACKS, help="by default both")
     options, is_wrong = parser.parse_args(), False
+    isolate()
     for name in [options.stack] if options.stack else STACKS:
         with TemporaryDirectory() as scratch:
             report = run(name, Path(scratch), options.seed, options.kills)

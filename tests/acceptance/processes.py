@@ -16,10 +16,9 @@ ROWWISE = Path(sys.executable).with_name("rowwise")
 
 
 def environment(folder, shares_code=True, **settings):
-    cache = os.environ.get("TEST_COMPILED_CODE")  # Pytest sets it, and `make chaos` does not.
-    if shares_code and cache and not (link := folder / "home/compiled").exists():
+    if shares_code and not (link := folder / "home/compiled").exists():
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(cache)
+        link.symlink_to(os.environ["TEST_COMPILED_CODE"])
     named = {f"ROWWISE_{name.upper()}": str(value) for name, value in settings.items() if value}
     # As for users, each process optimizes its programs, and only a trainer caches them.
     shortcuts = "XLA_FLAGS", "JAX_COMPILATION_CACHE_DIR"
