@@ -49,6 +49,7 @@ nav:
       - features.md
       - side-files.md
       - models.md
+      - trees.md
       - metrics.md
       - optimizers.md
       - checkpoints.md

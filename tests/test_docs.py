@@ -137,6 +137,7 @@ def test_each_source_path_in_the_manual_exists():
         "catalog/",
         "compiled/",
         "encoder/",
+        "trees/",
         "weights/",
     }
     named = {

@@ -81,7 +81,7 @@ def test_init_finds_each_columns_use_in_any_format(rowwise, tmp_path):
         spec["data"].pop("format", None)
     assert specs[0] == specs[1] == specs[2] == specs[3]
     assert (spec["data"]["numeric"], spec["data"]["positive_label"]) == (
-        ["day", "c2", "spent"],
+        ["day", "c1", "c2", "spent"],
         ["yes"],
     )
     assert list(spec["embedding"]["features"]) == ["c1", "zone", "tags"]
@@ -101,7 +101,7 @@ def test_init_names_what_keeps_a_column_from_being_numbers(rowwise):
     printed = rowwise("init", "a.csv", "--label", "bought")
     fault = "line 8, column 'spent': '#DIV/0!' is not a number"
     assert fault in printed.err and "hour and weekday of 'day'" in printed.err
-    assert "numeric: [day, c2, cost]" in printed.out
+    assert "numeric: [day, c1, c2, cost]" in printed.out
     assert fault in rowwise("init", "a.csv", "--label", "spent", status=2).err
 
 
@@ -115,7 +115,7 @@ def test_init_tells_thousands_marks_from_decimal_ones_and_from_lists(rowwise):
     frame.to_csv("a.csv", index=False)
     printed = rowwise("init", "a.csv", "--label", "bought", "--json")
     spec = json.loads(printed.out)
-    assert spec["data"]["numeric"] == ["day", "c2", "spent", "price", "units"]
+    assert spec["data"]["numeric"] == ["day", "c1", "c2", "spent", "price", "units"]
     assert spec["embedding"]["features"]["aisles"]["separator"] == ","
     assert "'aisles'" not in printed.err and "hour and weekday of 'day'" in printed.err
     assert re.search("Warning: .*'units': .* could be .* --decimal", printed.err)
@@ -171,7 +171,7 @@ def test_init_keeps_a_unique_amount_and_says_which_label_is_positive(rowwise):
     printed = rowwise("init", "a.csv", "--label", "bought")
     assert "'On' is taken as positive" in printed.err and "'ticket': it is unique" in printed.err
     assert "positive_label: ['On']" in printed.out  # YAML 1.1 would take a bare On for true.
-    assert "numeric: [day, spent, sqft, product_views]" in printed.out
+    assert "numeric: [day, c1, spent, sqft, product_views]" in printed.out
 
 
 def test_a_mistake_gets_one_message(rowwise, api, tmp_path):

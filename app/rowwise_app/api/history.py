@@ -66,7 +66,7 @@ def get_curves(
 
 
 class Reports(views.View):
-    """The reliability curves and the segments' metrics of a job's best checkpoint."""
+    """The reliability curves, segments and trees of a job's best checkpoint, on each split."""
 
     validation: Report | None = Field(description="Null until it has been evaluated.")
     test: Report | None = Field(description="Null until it has been scored on `data.test`.")
@@ -74,7 +74,7 @@ class Reports(views.View):
 
 @router.get("/report")
 def get_report(service: TheService, job_id: Id) -> Reports:
-    """Return the best checkpoint's reliability curves, and its metrics by `data.segments`."""
+    """Return the best checkpoint's reliability curves, and its metrics by segment and by part."""
     with service.database.read() as session:
         job = jobs.get(session, job_id)
         best = {} if job.best_iterations is None else checkpoints.best(session, job).manifest

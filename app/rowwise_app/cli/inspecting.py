@@ -50,8 +50,9 @@ def show(id_: flags.JobOrSweep, as_json: flags.AsJson = False) -> None:
         else:
             job = client.job(id_)
             lines = [*reports.job_details(job, client.layout(id_), client.checkpoints(id_))]
-            if job["spec"]["data"].get("segments"):
-                lines += reports.segment_lines(client.report(id_))
+            if job["spec"]["data"].get("segments") or job["spec"].get("trees"):
+                report = client.report(id_)
+                lines += [*reports.part_lines(report), *reports.segment_lines(report)]
             reports.show(job, as_json, lines)
 
 

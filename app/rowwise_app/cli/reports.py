@@ -64,6 +64,22 @@ def side_by_side(columns: list[tuple[str, Metrics]]) -> list[str]:
     return table(["Metric", *(title for title, _ in columns)], rows)
 
 
+def part_lines(report: Json) -> Iterator[str]:
+    """Yield the weight of a model's trees, and the metrics of its network and its trees alone."""
+    found = {split: own["parts"] for split, own in report.items() if own and own.get("parts")}
+    for parts in list(found.values())[:1]:  # All splits have the same trees.
+        for label, count in parts["tree_counts"].items():
+            weight = parts["tree_weights"][label]
+            yield f"Trees of {label}: {count}, with {weight:.0%} of the score."
+        yield from side_by_side(
+            [
+                (f"{part.capitalize()} alone ({split})", own[part])
+                for split, own in found.items()
+                for part in ("network", "trees")
+            ]
+        )
+
+
 def segment_lines(report: Json) -> Iterator[str]:
     """Yield a table for each column of `data.segments`, on each split."""
     for split, own in report.items():

@@ -324,18 +324,19 @@ class Client(ModelNameCalls, TeamCalls):
         return self._transport.call("GET", path_of("jobs", job_id, "layout"))
 
     def report(self, job_id: str) -> Json:
-        """Return the reliability curves and the segments' metrics of a job's best checkpoint.
+        """Return the reliability curves and the detailed metrics of a job's best checkpoint.
 
         Args:
             job_id: The job's id.
 
         Returns:
             A report for `validation` and for `test`, or None where there are no such rows. Each has
-            `reliability` by binary label, and `segments` by the columns of `data.segments`.
+            `reliability` by binary label, `segments` by the columns of `data.segments` and, if the
+            spec has `trees`, `parts` with their weight and the metrics of each part alone.
 
         Example:
             >>> client.report(job["id"])["validation"]
-            {'reliability': {}, 'segments': {}}
+            {'reliability': {}, 'segments': {}, 'parts': None}
         """
         return self._transport.call("GET", path_of("jobs", job_id, "report"))
 

@@ -17,6 +17,8 @@ HOURS, WEEKDAYS = 24, 7
 TIME_UNITS = (1e11, 1e14, 1e17)
 """The magnitudes from which a time since 1970 counts milliseconds, microseconds and nanoseconds."""
 HOURS_FROM_MONDAY_TO_1970 = 3 * HOURS
+TREND_SPAN = 0.99
+"""A calendar's code carries its trend as a fraction up to this, which never rounds up to 1."""
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "?", "\\n", "-", "--", "–", "—")
 """The texts that mean a missing number, in any case. MySQL writes a backslash and an N."""
@@ -35,23 +37,26 @@ class Transform(NamedTuple):
     edges: Sequence[float] = ()
     """Where each bucket but the first begins. Few distinct values leave some buckets unused.
 
-    For `piecewise_linear`, they are the ends of all the pieces.
+    For `piecewise_linear`, they are the ends of all the pieces. For a trend, they are the first
+    and the last time, in seconds.
     """
     missing_indicator: bool = False
     """Whether a standardized column has a second input, which is 1 where the value is missing."""
+    trend: bool = False
+    """Whether a calendar has one more input, which rises from the first time to the last."""
 
     @property
     def width(self) -> int:
         """The number of model inputs. A column with buckets has one more for a missing value."""
         if self.type == "calendar":
-            return HOURS + WEEKDAYS
+            return HOURS + WEEKDAYS + self.trend
         return self.buckets + 1 + self.missing_indicator
 
     def code(self, values: Array) -> NDArray[np.float32]:
         """Return one number for each value, from which `expand` makes the column's inputs.
 
         It is the standardized value, the bucket counted from 1, the position among the pieces, or
-        the hour of the week.
+        the hour of the week with any trend as its fraction.
         """
         with np.errstate(over="ignore", invalid="ignore"):
             if self.type == "quantile_buckets":
@@ -59,8 +64,9 @@ class Transform(NamedTuple):
             elif self.type == "piecewise_linear":
                 coded = np.interp(values, self.edges, np.arange(len(self.edges)))
             elif self.type == "calendar":
-                seconds = values / 1000.0 ** np.searchsorted(TIME_UNITS, np.abs(values), "right")
+                seconds = in_seconds(values)
                 coded = (seconds // 3600 + HOURS_FROM_MONDAY_TO_1970) % (HOURS * WEEKDAYS)
+                coded += np.interp(seconds, self.edges, [0, TREND_SPAN]) if self.trend else 0
             else:
                 rescaled = signed_log(values) if self.type == "signed_log" else values
                 coded = np.clip((rescaled - self.mean) / self.stddev, -MAX_MAGNITUDE, MAX_MAGNITUDE)
@@ -86,13 +92,41 @@ class Transform(NamedTuple):
         if self.type == "quantile_buckets":
             return joined(codes == counting(self.width))
         if self.type == "calendar":
-            return joined(codes % HOURS == counting(HOURS), codes // HOURS == counting(WEEKDAYS))
+            hour = xp.floor(codes)
+            parts = hour % HOURS == counting(HOURS), hour // HOURS == counting(WEEKDAYS)
+            trend = xp.where(xp.isnan(codes), xp.zeros_like(codes), codes - hour - TREND_SPAN / 2)
+            return joined(*parts, *[trend] * self.trend)
         is_missing = xp.isnan(codes)
         values = xp.where(is_missing, xp.zeros_like(codes), codes)
         if self.type == "piecewise_linear":  # Each piece fills up in turn (Gorishniy et al. 2022).
             filled = xp.clip(values - counting(self.buckets), 0, 1) - 0.5
             values = xp.where(is_missing, xp.zeros_like(filled), filled)
         return joined(values, is_missing)
+
+    def compact(self, xp: Any, inputs: Any) -> Any:
+        """Turn the result of `expand` back into a few ordered numbers, for trees to compare.
+
+        Buckets and pieces give one number, in which a missing value is the lowest. A calendar gives
+        its hour, its weekday and any trend.
+        """
+        if self.type == "calendar":
+            factors = np.zeros((self.width, 2 + self.trend))
+            factors[:HOURS, 0] = np.arange(1, HOURS + 1)
+            factors[HOURS : HOURS + WEEKDAYS, 1] = np.arange(1, WEEKDAYS + 1)
+            factors[HOURS + WEEKDAYS :, 2:] = 1
+        elif self.type == "quantile_buckets":
+            factors = np.arange(float(self.width))[:, None]
+        elif self.type == "piecewise_linear":
+            factors = np.append(np.ones(self.buckets), -self.buckets)[:, None]
+        else:
+            return inputs
+        # In float64 the sums are exact, so they do not depend on the size of the batch.
+        return xp.asarray(xp.matmul(xp.asarray(inputs, np.float64), factors), np.float32)
+
+
+def in_seconds(times: Array) -> Array:
+    """Convert times since 1970 to seconds, from whichever unit their size suggests."""
+    return times / 1000.0 ** np.searchsorted(TIME_UNITS, np.abs(times), "right")
 
 
 def signed_log(values: Array) -> Array:

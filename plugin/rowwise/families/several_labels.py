@@ -9,7 +9,7 @@ from rowwise.families.base import Tensor
 from rowwise.families.calibration import Calibration
 from rowwise.families.metrics import Bin
 from rowwise.families.monitor import TOTAL_LOSS, Metric
-from rowwise.families.tasks import BINARY, REGRESSION, LabelledTask, Scale, Scored
+from rowwise.families.tasks import BINARY, REGRESSION, LabelledTask, Scale, Scored, SingleLabel
 
 _TASKS = {task.name: task for task in (BINARY, REGRESSION)}
 
@@ -41,6 +41,10 @@ class SeveralLabels(LabelledTask):
             for label, task in zip(self.labels, self._tasks, strict=True)
             for metric in task.baseline_metrics
         ]
+
+    @property
+    def label_tasks(self) -> Sequence[SingleLabel]:
+        return self._tasks
 
     def standardize(self, labels: Any, scale: Sequence[Scale]) -> Any:
         each = [task.standardize(labels[:, i], scale[i]) for i, task in enumerate(self._tasks)]

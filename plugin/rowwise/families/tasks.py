@@ -100,6 +100,11 @@ class Task(ABC):
 class LabelledTask(Task):
     """A task whose rows have labels, so that its metrics compare those with the rows' scores."""
 
+    @property
+    @abstractmethod
+    def label_tasks(self) -> Sequence["SingleLabel"]:
+        """The task of each of `labels`."""
+
     @abstractmethod
     def metrics(self, rows: Scored, scale: LabelScale, k: int) -> dict[str, float]:
         """Return the metrics of held-out rows, without any that these rows do not define."""
@@ -113,7 +118,22 @@ class LabelledTask(Task):
         return {}
 
 
-class Regression(LabelledTask):
+class SingleLabel(LabelledTask):
+    """A task with one label, which may also be one of several."""
+
+    sampling_shift = 0.0
+    """How far a score that fits the training rows lies above one that fits all rows."""
+
+    @property
+    def label_tasks(self) -> Sequence["SingleLabel"]:
+        return [self]
+
+    @abstractmethod
+    def negative_log_likelihood(self, rows: Scored) -> float:
+        """Return how unlikely these rows' labels are under their scores, up to a constant."""
+
+
+class Regression(SingleLabel):
     """Predicts a number. Labels are standardized, so that one learning rate suits any scale."""
 
     name = "regression"
@@ -127,14 +147,17 @@ class Regression(LabelledTask):
         return ["rmse"]
 
     def metrics(self, rows: Scored, scale: Scale, k: int) -> dict[str, float]:
-        squared_error = metrics.mean_loss(lambda x, y: (x - y) ** 2, *rows[:3])
-        return {"rmse": scale.stddev * math.sqrt(squared_error)}
+        return {"rmse": scale.stddev * math.sqrt(_squared_error(rows))}
+
+    def negative_log_likelihood(self, rows: Scored) -> float:
+        """Take the errors to be normal, with the variance that they have in these rows."""
+        return len(rows.labels) / 2 * math.log(_squared_error(rows) + 1e-30)
 
     def calibration(self, rows: Scored) -> Calibration:
         return _fitted(calibration.least_squares, rows)
 
 
-class Binary(LabelledTask):
+class Binary(SingleLabel):
     """Predicts the probability of the positive class. A score is a logit."""
 
     name = "binary"
@@ -147,7 +170,7 @@ class Binary(LabelledTask):
         The odds in such rows are too high by a known factor (He et al. 2014). The loss allows for
         it, so that a score is the logit of the true probability.
         """
-        self._shift = -math.log(negative_sample_rate)
+        self.sampling_shift = -math.log(negative_sample_rate)
 
     def standardize(self, labels: Any, scale: LabelScale) -> Any:
         return labels
@@ -159,7 +182,7 @@ class Binary(LabelledTask):
         return math.log(scale.mean / (1 - scale.mean))
 
     def losses(self, ops: Any, outputs: Any, labels: Tensor, is_real: Tensor = None) -> Tensor:
-        logits = outputs + self._shift if self._shift else outputs
+        logits = outputs + self.sampling_shift if self.sampling_shift else outputs
         return ops.binary_crossentropy(labels, logits, from_logits=True)
 
     def metric_names(self, k: int, has_groups: bool) -> list[str]:
@@ -171,28 +194,38 @@ class Binary(LabelledTask):
         ]
 
     def metrics(self, rows: Scored, scale: Scale, k: int) -> dict[str, float]:
-        log_loss = metrics.mean_loss(lambda x, y: np.logaddexp(0, x) - y * x, *rows[:3])
         bins = (summed := metrics.Thresholds.of(*rows[:3])).reliability()
         error = sum(each.share * abs(each.prediction - each.label) for each in bins)
-        found = {"log_loss": log_loss, "calibration_error": error}
+        found = {"log_loss": _log_loss(rows), "calibration_error": error}
         if summed.positives.any() and summed.negatives.any():
             mean = sum(each.share * each.label for each in bins)
             entropy = -mean * math.log(mean) - (1 - mean) * math.log1p(-mean)
             found |= {
                 "auc": summed.auc(),
                 "pr_auc": summed.average_precision(),
-                "normalized_entropy": log_loss / entropy,
+                "normalized_entropy": found["log_loss"] / entropy,
                 "prediction_ratio": sum(each.share * each.prediction for each in bins) / mean,
             }
         if rows.groups is not None:
             found |= metrics.within_groups(*rows[:3], rows.groups, k)
         return {name: found[name] for name in self.metric_names(k, True) if name in found}
 
+    def negative_log_likelihood(self, rows: Scored) -> float:
+        return len(rows.labels) * _log_loss(rows)
+
     def calibration(self, rows: Scored) -> Calibration:
         return _fitted(calibration.platt, rows)
 
     def reliability(self, rows: Scored) -> dict[str, list[Bin]]:
         return {self.labels[0]: metrics.Thresholds.of(*rows[:3]).reliability()}
+
+
+def _squared_error(rows: Scored) -> float:
+    return metrics.mean_loss(lambda x, y: (x - y) ** 2, *rows[:3])
+
+
+def _log_loss(rows: Scored) -> float:
+    return metrics.mean_loss(lambda x, y: np.logaddexp(0, x) - y * x, *rows[:3])
 
 
 def _fitted(fit: Callable[[Array, Array, Array], calibration.Line], rows: Scored) -> Calibration:

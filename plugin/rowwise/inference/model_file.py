@@ -21,8 +21,9 @@ from rowwise.families.several_labels import Head, SeveralLabels
 from rowwise.families.tasks import TASKS
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.trained import TrainedModel
+from rowwise.inference.trees import Blend, Trees
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _INDEX = "model.json"
 
 
@@ -35,6 +36,7 @@ def write(
     origin: Mapping[str, Any],
     catalog: Catalog,
     calibration: Calibration = Calibration(),  # noqa: B008
+    blend: Blend | None = None,
 ) -> None:
     """Write a model file: a zip archive of NumPy arrays, with an index in JSON.
 
@@ -47,12 +49,15 @@ def write(
         origin: A record of where the model came from, which loading ignores.
         catalog: The items and histories to include.
         calibration: The line through its scores.
+        blend: Its boosted trees, if it has any.
     """
     fitted, items = encoder.to_arrays(), catalog.to_arrays()
+    trees = blend.trees.to_arrays() if blend else {}
     # Members are named by number, as a table's name may be any text.
     names = {
         "encoder": list(fitted),
         "catalog": list(items),
+        "trees": list(trees),
         "weights": sorted(architecture.shapes()),
     }
     index = {
@@ -62,13 +67,15 @@ def write(
         "task": architecture.task.name,
         "heads": task.heads if isinstance(task := architecture.task, SeveralLabels) else None,
         "calibration": calibration,
+        "tree_weights": blend.weights if blend else None,
         "widths": {name: table.width for name, table in architecture.tables.items()},
         "origin": origin,
         **names,
     }
     with ZipFile(file, "w") as archive:
         archive.writestr(_INDEX, json.dumps(index, indent=2))
-        for group, get in zip(names, (fitted.__getitem__, items.__getitem__, read), strict=True):
+        readers = fitted.__getitem__, items.__getitem__, trees.__getitem__, read
+        for group, get in zip(names, readers, strict=True):
             for number, name in enumerate(names[group]):
                 with archive.open(f"{group}/{number}.npy", "w", force_zip64=True) as member:
                     np.save(member, get(name), allow_pickle=False)
@@ -99,16 +106,21 @@ def load_model(path: str | os.PathLike[str]) -> TrainedModel:
     """
     with _opened(path) as (archive, index):
         fitted, weights = (_arrays(archive, index, group) for group in ("encoder", "weights"))
-        catalog = Catalog()
+        catalog, blend = Catalog(), None
         if "catalog" in index:  # Format 1 has none.
             catalog = Catalog.from_arrays(_arrays(archive, index, "catalog").__getitem__)
+        if index.get("trees"):
+            trees = Trees.from_arrays(_arrays(archive, index, "trees").__getitem__)
+            blend = Blend(trees, index["tree_weights"])
     encoder = Encoder.from_arrays(fitted.__getitem__)
     family = family_named(index["family"])(**index["arguments"])
     heads = {label: Head(*head) for label, head in (index.get("heads") or {}).items()}
     task = SeveralLabels(heads) if heads else TASKS[index["task"]]
     architecture = encoder.architecture(family, task, index["widths"])
     calibration = Calibration(*index.get("calibration", ()))
-    return TrainedModel(architecture, encoder, weights, catalog, calibration=calibration)
+    return TrainedModel(
+        architecture, encoder, weights, catalog, calibration=calibration, blend=blend
+    )
 
 
 def job_of(path: str | os.PathLike[str]) -> str:

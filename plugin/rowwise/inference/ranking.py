@@ -149,7 +149,7 @@ class Ranker:
     def _sides_as_trained(self) -> tuple[Side, Side] | None:
         """Return the query's side and the item's, or None if a score is not their dot product."""
         architecture = self._model.architecture
-        if not architecture.family.has_towers or not self._sides[0].features:
+        if self._model.blend or not architecture.family.has_towers or not self._sides[0].features:
             return None
         if not architecture.has_fixed_sides:
             return self._sides
@@ -236,7 +236,7 @@ class Ranker:
     def _query_inputs(self, queries: EncodedRows, side: Side, positions: Array) -> SideInputs:
         activations = {
             part: [queries.look_up(self._model.table(part, i), i, positions) for i in side.features]
-            for part in self._model.architecture.input_parts
+            for part in self._model.input_parts
         }
         return activations, queries.numeric[positions][:, list(side.numeric)]
 

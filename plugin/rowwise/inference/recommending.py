@@ -127,7 +127,8 @@ class Recommender:
             raise BadOption(
                 ("candidates",),
                 f"This model scores each pair in turn, and so at most {MOST_IN_BATCHES:,} "
-                f"candidates, not {count:,}. List fewer, or train a factorization or a two_tower.",
+                f"candidates, not {count:,}. List fewer, or train a factorization or a two_tower"
+                f"{self._without_trees}.",
             )
         return chosen
 
@@ -281,8 +282,12 @@ class Recommender:
             raise BadOption(
                 (option,),
                 f"This model's scores for {self.roles.item!r} are no dot product of two vectors. "
-                "Train a factorization, a two_tower or a transformer.",
+                f"Train a factorization, a two_tower or a transformer{self._without_trees}.",
             )
+
+    @property
+    def _without_trees(self) -> str:
+        return ", without trees" if self._model.blend else ""
 
 
 def _has_lists(values: Sequence[Any]) -> bool:

@@ -15,6 +15,7 @@ from rowwise.encoding.transforms import (
     MAX_MAGNITUDE,
     MISSING,
     TIME_UNITS,
+    TREND_SPAN,
     WEEKDAYS,
     Transform,
     missing_numbers,
@@ -24,6 +25,7 @@ from rowwise.families.base import Side, Tensor
 from rowwise.families.signature import HISTORY
 from rowwise.inference.options import item_column
 from rowwise.inference.trained import TrainedModel
+from rowwise.inference.trees import Forest, blended, tree_inputs
 
 if keras.backend.backend() != "tensorflow":
     raise ImportError(
@@ -32,6 +34,7 @@ if keras.backend.backend() != "tensorflow":
 
 import tensorflow as tf
 
+_NUMPY = tf.experimental.numpy
 _DEFAULT_SEPARATOR = "\t"
 _OUTER_WHITESPACE = r"^[\s\pZ]+|[\s\pZ]+$"
 
@@ -60,7 +63,8 @@ def export(model: TrainedModel, path: str | os.PathLike[str], item: str | None) 
         return tf.function(serve, input_signature=specs, autograph=False)
 
     signatures, root = {"serving_default": signature(kinds, server.predictions)}, tf.Module()
-    root.state = [*server.weights.values(), *server.known.values()]
+    root.state = [*server.weights.values(), *server.statistics.values(), *server.known.values()]
+    root.forests = [list(forest[:-1]) for forest in server.forests]
     recommender = model.recommender(item_column(encoder, item)) if item or encoder.roles else None
     if recommender and (item or recommender.ranker.is_dot_product):
         recommender.item_vectors([])  # It refuses a model that has none.
@@ -93,6 +97,12 @@ class _Server:
         self.weights = {name: tf.Variable(value) for name, value in model.weights.items()}
         if model.architecture.described_history:
             self.weights[HISTORY] = tf.Variable(model.history_vectors)
+        statistics = model.blend.trees.statistics if model.blend else {}
+        self.statistics = {column: tf.Variable(x) for column, x in statistics.items()}
+        self.forests = [
+            Forest._make([*map(tf.Variable, forest[:-1]), forest.depth])
+            for forest in (model.blend.trees.forests if model.blend else ())
+        ]
         self.known: dict[str, Any] = {}
         for name, known in model.encoder.vocabularies.items():
             if isinstance(known, Numbering):
@@ -106,11 +116,14 @@ class _Server:
     def predictions(self, columns: dict[str, Tensor]) -> dict[str, Tensor]:
         model, encoder = self._model.architecture, self._encoder
         inputs = self._inputs(encoder.features, encoder.numeric, columns)
+        statistics = inputs.pop("statistics", None)
         scores = tf.cast(model.score(keras.ops, self._dense(), **inputs), tf.float64)
         scores = tf.where(tf.math.is_finite(scores), scores, _double(self._model.baseline_score))
-        values = model.task.link(
-            tf.experimental.numpy, self._model.calibration(scores), encoder.label
-        )
+        if blend := self._model.blend:
+            tested = tree_inputs(_NUMPY, statistics, inputs["numeric"], encoder.numeric.values())
+            of_trees = tf.stack([x.scores(_NUMPY, tested) for x in self.forests], axis=1)
+            scores = blended(scores, of_trees, blend.weights)
+        values = model.task.link(_NUMPY, self._model.calibration(scores), encoder.label)
         if not model.task.has_heads:
             return {"predictions": values}
         return {f"predictions/{label}": values[:, i] for i, label in enumerate(model.task.labels)}
@@ -138,7 +151,7 @@ class _Server:
         count = tf.size(next(iter(columns.values())))
         numbers = [_inputs(self._encoder.numeric[x], self._numbers(columns[x])) for x in numeric]
         looked_up = [self._activations(column, columns, count) for column in ids]
-        parts = self._model.architecture.input_parts
+        parts = self._model.input_parts
         inputs: dict[str, Any] = {x: tf.concat([each[x] for each in looked_up], 1) for x in parts}
         return inputs | {"numeric": tf.concat([tf.zeros((count, 0)), *numbers], 1)}
 
@@ -149,6 +162,9 @@ class _Server:
         matrices: dict[str, Any] = {part: self.weights[f"tables/{table}/{part}"] for part in parts}
         if self._model.architecture.has_masks:
             matrices["presence"] = tf.ones((matrices["embeddings"].shape[0], 1))
+        if self._model.blend:
+            nothing = tf.zeros((matrices["embeddings"].shape[0], 0))
+            matrices["statistics"] = self.statistics.get(column, nothing)
         if (how := self._encoder.multi.get(column)) is None:
             rows = self._rows(column, _trimmed(columns[column]))
             return {part: tf.gather(matrix, rows) for part, matrix in matrices.items()}
@@ -245,15 +261,18 @@ def _inputs(transform: Transform, values: Tensor) -> Tensor:
         codes = tf.reduce_sum(tf.clip_by_value(filled, 0, 1), 1)
     elif transform.type == "calendar":
         power = tf.reduce_sum(tf.cast(abs(values)[:, None] >= _double(TIME_UNITS), tf.float64), 1)
-        hours = values / _double(1000) ** power // 3600
-        codes = (hours + HOURS_FROM_MONDAY_TO_1970) % (HOURS * WEEKDAYS)
+        seconds = values / _double(1000) ** power
+        codes = (seconds // 3600 + HOURS_FROM_MONDAY_TO_1970) % (HOURS * WEEKDAYS)
+        if transform.trend:
+            elapsed = (seconds - edges[0]) / (edges[1] - edges[0])
+            codes += tf.clip_by_value(elapsed, 0, 1) * TREND_SPAN
     else:
         is_log = transform.type == "signed_log"
         rescaled = tf.sign(values) * tf.math.log1p(tf.abs(values)) if is_log else values
         scaled = (rescaled - transform.mean) / transform.stddev
         codes = tf.clip_by_value(scaled, -MAX_MAGNITUDE, MAX_MAGNITUDE)
     codes = tf.where(tf.math.is_finite(values), codes, _double(transform.missing_code))
-    return transform.expand(tf.experimental.numpy, tf.cast(codes, tf.float32))
+    return transform.expand(_NUMPY, tf.cast(codes, tf.float32))
 
 
 def _elements(texts: Tensor, separator: str | None) -> Tensor:

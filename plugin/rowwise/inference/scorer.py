@@ -1,10 +1,10 @@
 """Computes a model's scores for rows that are already encoded."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -16,18 +16,23 @@ from rowwise.families.base import Side, Tower
 from rowwise.families.calibration import Calibration
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.compiled import Batch, compiled
+from rowwise.inference.trees import Blend, blended
 
 _FLOATS_AT_ONCE = 1 << 22
 
-Activations = Mapping[InputPart, Sequence[Array]]
-"""The looked-up rows of each input, for each of `Architecture.input_parts`."""
+Part = InputPart | Literal["statistics"]
+"""Something that is looked up for each id input. The `statistics` are for the trees."""
+Activations = Mapping[Part, Sequence[Array]]
+"""The looked-up rows of each input, for each of `Scorer.input_parts`."""
 SideInputs = tuple[Activations, Array]
 """One side's activations and numeric inputs."""
 
 
 def joined(activations: Activations, numeric: Array) -> dict[str, Array]:
-    """Return a batch as the arrays that a model takes, by the names of their arguments."""
-    arrays: dict[str, Array] = {part: np.concatenate(x, axis=1) for part, x in activations.items()}
+    """Return a batch as the arrays that a network takes, by the names of their arguments."""
+    arrays: dict[str, Array] = {
+        part: np.concatenate(x, axis=1) for part, x in activations.items() if part != "statistics"
+    }
     return arrays | {"numeric": numeric}
 
 
@@ -41,7 +46,20 @@ class Scorer:
     """Every variable's value, by logical name."""
     catalog: Catalog = field(default_factory=Catalog)
     calibration: Calibration = field(default_factory=Calibration, kw_only=True)
+    blend: Blend | None = field(default=None, kw_only=True)
+    """The model's boosted trees, if it has any."""
     _compiled: dict[Side | None, Callable[[Batch], Array]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def copy_of(cls, model: "Scorer") -> Self:
+        """Return a scorer of this class that shares a model's arrays, but none of its caches."""
+        return cls(**{each.name: getattr(model, each.name) for each in fields(Scorer) if each.init})
+
+    @property
+    def input_parts(self) -> tuple[Part, ...]:
+        """What is looked up for each id input."""
+        own = self.architecture.input_parts
+        return (*own, "statistics") if self.blend else own
 
     @property
     def rows_at_once(self) -> int:
@@ -61,7 +79,7 @@ class Scorer:
             span = slice(first, first + self.rows_at_once)
             activations = {
                 part: [rows.look_up(self.table(part, index), index, span) for index in inputs]
-                for part in self.architecture.input_parts
+                for part in self.input_parts
             }
             scores[span] = self.score_activations(activations, rows.numeric[span])
         return scores
@@ -70,7 +88,13 @@ class Scorer:
         """Return the scores of one batch whose embeddings are already looked up."""
         scores = self._forward(activations, numeric)[: len(numeric)]
         # Far outliers can overflow a deep model.
-        return np.where(np.isfinite(scores), scores.astype(np.float64), self.baseline_score)
+        scores = np.where(np.isfinite(scores), scores.astype(np.float64), self.baseline_score)
+        if not (self.blend and any(self.blend.weights)):
+            return scores
+        of_trees = self.blend.trees.scores(
+            np.hstack(activations["statistics"]), numeric, self.encoder
+        )
+        return blended(scores, of_trees, self.blend.weights)
 
     def tower(self, side: Side, activations: Activations, numeric: Array) -> Tower:
         """Return one side's vectors and offsets for one batch, as NumPy arrays."""
@@ -95,8 +119,11 @@ class Scorer:
         )
 
     def table(self, part: str, index: int) -> Array:
-        """Return the embeddings, the biases or the ones of the table that input `index` reads."""
+        """Return the matrix in which input `index` looks up one of `input_parts`."""
         name = self._tables[index]
+        if self.blend and part == "statistics":
+            nothing = np.empty((self.architecture.tables[name].rows, 0), np.float32)
+            return self.blend.trees.statistics.get(self._inputs[index], nothing)
         if part == "presence":
             return np.broadcast_to(np.float32(1), (self.architecture.tables[name].rows, 1))
         if (
@@ -115,7 +142,7 @@ class Scorer:
                 assert features is not None
                 yield features.look_up(self.table(part, index), position, rows)
 
-        parts = self.architecture.input_parts
+        parts = self.input_parts
         activations = {part: [self.table(part, own)[rows], *described(part)] for part in parts}
         return activations, np.empty((len(rows), 0), "f") if features is None else features.numeric[
             rows
@@ -130,6 +157,10 @@ class Scorer:
         pieces = np.split(rows, range(self.rows_at_once, len(rows), self.rows_at_once))
         towers = (self.tower(side, *self.item_inputs(side, features, some)) for some in pieces)
         return np.concatenate([tower.vectors for tower in towers])
+
+    @cached_property
+    def _inputs(self) -> list[str]:
+        return list(self.architecture.features)
 
     @cached_property
     def _tables(self) -> list[str]:

@@ -26,8 +26,7 @@ class ServedModel(TrainedModel):
     @classmethod
     def of(cls, model: TrainedModel) -> Self:
         """Compile a model, so that its first request does not have to."""
-        parts = model.architecture, model.encoder, model.weights, model.catalog
-        served, encoder = cls(*parts, calibration=model.calibration), model.encoder
+        served, encoder = cls.copy_of(model), model.encoder
         blank = dict.fromkeys(encoder.columns_of([*encoder.features, *encoder.numeric]))
         served.scores(served.encode([blank | {(encoder.roles and encoder.roles.user) or "": None}]))
         return served
@@ -35,7 +34,8 @@ class ServedModel(TrainedModel):
     @property
     def nbytes(self) -> int:
         """The model's memory, with the vectors and indexes that have been built so far."""
-        stored = self.weights, self.encoder.to_arrays(), self.catalog.to_arrays()
+        trees = self.blend.trees.to_arrays() if self.blend else {}
+        stored = self.weights, self.encoder.to_arrays(), self.catalog.to_arrays(), trees
         kept = [x for each in list(self._recommenders.values()) for x in (each.ranker, each.index)]
         arrays = (array for group in stored for array in group.values())
         return _COMPILED_BYTES + sum(x.nbytes for x in (*arrays, *filter(None, kept)))

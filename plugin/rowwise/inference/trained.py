@@ -261,9 +261,8 @@ class TrainedModel(Scorer):
         """
         import_module("rowwise.inference.vectors").export(self, table, path)
         family, encoder = self.architecture.family, self.encoder
-        if family.has_towers and (
-            family.needs_sides or len(encoder.features) > 2 or encoder.numeric
-        ):
+        has_vectors = family.has_towers and not self.blend
+        if has_vectors and (family.needs_sides or len(encoder.features) > 2 or encoder.numeric):
             detail = (
                 f"The model does not rank by the rows of {table!r} alone, so an index of them "
                 f"would give other lists. For an index, use item_vectors and user_vectors."
@@ -296,12 +295,5 @@ class TrainedModel(Scorer):
         """Return a column's recommender, which is cached along with its items' vectors."""
         if column not in self._recommenders:
             # Passing `self` would make a reference cycle, which keeps the tables in memory.
-            scorer = Scorer(
-                self.architecture,
-                self.encoder,
-                self.weights,
-                self.catalog,
-                calibration=self.calibration,
-            )
-            self._recommenders[column] = Recommender(scorer, column)
+            self._recommenders[column] = Recommender(Scorer.copy_of(self), column)
         return self._recommenders[column]

@@ -9,6 +9,7 @@ import numpy as np
 
 from rowwise.arrays import Array, spans, starts_of
 from rowwise.encoding.bags import Bags
+from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.transforms import Transform, expanded
 from rowwise_tasks.data.order import Rows
 
@@ -37,6 +38,12 @@ class Batch(NamedTuple):
         loss_weights = np.zeros(len(self.labels), np.float32)
         loss_weights[: self.size] = 1 / self.size
         return loss_weights if self.weights is None else loss_weights * self.weights
+
+    @property
+    def rows(self) -> EncodedRows:
+        """The examples, with their padding, in the form that a trained model scores."""
+        ids = self.ids.transposed() if isinstance(self.ids, Bags) else self.ids
+        return EncodedRows(ids, self.numeric)
 
     @property
     def by_example(self) -> tuple[Array, Array, Array, Array]:

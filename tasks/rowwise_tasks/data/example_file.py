@@ -123,6 +123,11 @@ class ExampleFile:
         )
         return Examples(ids, numeric, records["label"], records["weight"], bags, how, records)
 
+    def sample(self, most: int) -> Examples:
+        """Read all the examples or, if there are more than `most`, evenly spaced blocks of them."""
+        blocks, wanted = len(self._block_starts) - 1, max(1, most // BLOCK_ROWS)
+        return self.read(np.arange(wanted) * blocks // wanted if len(self) > most else None)
+
     def pick(self, rows: Array) -> tuple[Bags, Array]:
         """Return the ids and numeric inputs of some rows, which must be sorted and not empty."""
         bags, numbers = [], []

@@ -12,7 +12,7 @@ import pyarrow as pa
 from rowwise.arrays import Array
 from rowwise.encoding.encoder import Encoder, KnownIds
 from rowwise.encoding.numbering import Numbering
-from rowwise.encoding.transforms import Transform, signed_log
+from rowwise.encoding.transforms import Transform, in_seconds, signed_log
 from rowwise.encoding.vocabulary import Vocabulary
 from rowwise.families.tasks import Scale
 from rowwise_tasks.data import threads
@@ -136,6 +136,10 @@ def _known(pieces: Iterable[pa.Array], table: TableSpec) -> KnownIds:
 
 def _transform(column: str, train: Parsed, field: str, spec: TransformSpec) -> Transform:
     unfitted = spec.unfitted
+    if unfitted.trend:
+        times = in_seconds(sample) if len(sample := train.sample(field)) else np.zeros(1)
+        first, last = float(times.min()), float(times.max())
+        return unfitted._replace(edges=[first, max(last, first + 1)])
     if spec.type == "calendar":
         return unfitted
     if spec.type == "quantile_buckets":

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy.orm import Session
 
@@ -14,6 +14,7 @@ from rowwise.families.base import ModelFamily
 from rowwise.families.calibration import Calibration
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.trained import TrainedModel
+from rowwise.inference.trees import Blend, Trees
 from rowwise_tasks.config import Config
 from rowwise_tasks.data import cataloguing, splits
 from rowwise_tasks.data.cache import Cache
@@ -31,6 +32,15 @@ from rowwise_tasks.store.schema import Job
 
 Finder = Callable[[Session], Job]
 """Looks up the job whose model is wanted, in the caller's transaction."""
+
+
+class JobTrees(NamedTuple):
+    """The boosted trees of a job. The fields have the names of their packs in a manifest."""
+
+    trees: Trees
+    """Those of its model."""
+    validation_trees: Trees | None = None
+    """Those that score the validation rows, if the model's have learned from these."""
 
 
 def of_job(job_id: str) -> Finder:
@@ -97,16 +107,31 @@ def catalog_of(database: Database, manifest: Manifest, histories: bool = True) -
     return Catalog.from_arrays(PackReader(database, manifest.catalog), histories)
 
 
+def trees_of(database: Database, manifest: Manifest) -> JobTrees | None:
+    """Load all the boosted trees that training needs to go on from a checkpoint, if it has any."""
+    packs = filter(None, (manifest.trees, manifest.validation_trees))
+    loaded = [Trees.from_arrays(PackReader(database, pack)) for pack in packs]
+    return JobTrees(*loaded) if loaded else None
+
+
+def blend_of(database: Database, manifest: Manifest) -> Blend | None:
+    """Load the trees of a checkpoint's model with their weights, if it has any."""
+    if not (manifest.trees and manifest.state.tree_weights):
+        return None
+    trees = Trees.from_arrays(PackReader(database, manifest.trees))
+    return Blend(trees, manifest.state.tree_weights)
+
+
 def load(database: Database, spec: JobSpec, manifest: Manifest) -> TrainedModel:
     """Load a checkpoint as a model that can predict and recommend."""
     encoder = encoder_of(database, manifest)
     architecture, read = architecture_of(spec, encoder), VariableReader(database, manifest)
     weights = {path: read(path) for path in sorted(architecture.shapes())}
-    catalog, calibration = (
-        catalog_of(database, manifest),
-        manifest.state.calibration or Calibration(),
+    catalog, blend = catalog_of(database, manifest), blend_of(database, manifest)
+    calibration = manifest.state.calibration or Calibration()
+    return TrainedModel(
+        architecture, encoder, weights, catalog, calibration=calibration, blend=blend
     )
-    return TrainedModel(architecture, encoder, weights, catalog, calibration=calibration)
 
 
 def reread_catalog(

@@ -11,6 +11,7 @@ from rowwise_tasks.jobs.service import Service
 from rowwise_tasks.jobs.trained import (
     architecture_of,
     best,
+    blend_of,
     catalog_of,
     encoder_of,
     of_job,
@@ -36,7 +37,8 @@ def write_model_file(
             columns = cataloguing.likely_columns(encoder)
             catalog = reread_catalog(database, service.config, spec, manifest, encoder, columns)
         architecture, read = architecture_of(spec, encoder), VariableReader(database, manifest)
-        fitted = replace(catalog, inherited=None), manifest.state.calibration or Calibration()
+        calibration = manifest.state.calibration or Calibration()
+        fitted = replace(catalog, inherited=None), calibration, blend_of(database, manifest)
         model_file.write(file, spec.model.type, architecture, encoder, read, origin, *fitted)
     except DamagedBlob as error:
         if best(database, of_job(job_id)) == stored:

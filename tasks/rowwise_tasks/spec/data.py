@@ -165,13 +165,17 @@ class TransformSpec(Section):
     missing_indicator: bool | None = None
     """Whether `standardize` or `signed_log` adds an input that is 1 where the value is missing. The
     other transforms always tell a missing value apart."""
+    trend: bool | None = None
+    """Whether `calendar` adds an input that rises from the first training time to the last. A later
+    time counts as the last."""
 
     @property
     def unfitted(self) -> Transform:
         """The transform before it has seen any rows, which already has its final width."""
         buckets = (self.buckets or DEFAULT_BUCKETS) if self.type in BUCKETED else 0
         is_flagged = bool(self.missing_indicator) and not buckets and self.type != "calendar"
-        return Transform(type=self.type, buckets=buckets, missing_indicator=is_flagged)
+        trend = bool(self.trend) and self.type == "calendar"
+        return Transform(type=self.type, buckets=buckets, missing_indicator=is_flagged, trend=trend)
 
 
 class LabelSpec(Section):

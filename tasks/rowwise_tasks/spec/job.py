@@ -192,6 +192,27 @@ class Model(Typed):
         return family_named(self.type)(**self.arguments)
 
 
+class BoostedTrees(Section):
+    """Gradient-boosted trees, whose scores are blended with the network's."""
+
+    max_trees: Annotated[int, Field(ge=1, le=10_000)] = 1000
+    """The most trees for each label. Boosting stops sooner if the validation loss stops falling."""
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
+    """The factor on each tree's output. A lower one takes more trees."""
+    max_leaves: Annotated[int, Field(ge=2, le=1024)] = 31
+    """The most leaves in a tree."""
+    max_depth: Annotated[int, Field(ge=1, le=16)] = 10
+    """The most tests between a tree's root and a leaf."""
+    max_rows: Annotated[int, Field(ge=1000, lt=2**31)] | None = None
+    """The most training rows to fit the trees to, and validation rows to stop them by. The default
+    is 25 million divided by the number of input columns."""
+    all_rows: bool | None = None
+    """Whether the model's trees also learn from the rows that are held out of `data.train`. The
+    validation metrics then come from a first set of trees, which has not seen those."""
+    refit: bool | None = None
+    """Whether a warm start grows new trees from its own rows. By default it keeps its parent's."""
+
+
 class Schedule(Section):
     """A learning-rate schedule: a linear warm-up, followed by a decay."""
 
@@ -363,6 +384,9 @@ class JobSpec(Section):
     """The id columns and their embedding tables."""
     model: Model = Model()
     """The model that turns a row's embeddings and numbers into a prediction."""
+    trees: BoostedTrees | None = None
+    """Boosted trees to blend with the model, by a weight that the validation rows choose. By
+    default there are none, and `{}` asks for them with their default settings."""
     optimizer: dict[Name, Optimizer] | None = None
     """The optimizers, each under a name of your choice. Every variable needs exactly one. The
     default is a layout that suits the model and the batch size."""

@@ -12,7 +12,7 @@ from rowwise.families.calibration import Calibration
 from rowwise_tasks.errors import Conflict
 from rowwise_tasks.store.report import Report
 
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 
 StepKind = Literal["xla", "kernels", "mlp"]
 """Which implementation of the training step a run uses. A stored `mlp` goes on as `kernels`."""
@@ -37,6 +37,8 @@ class RunState(BaseModel):
     """The step at which `metrics` were evaluated."""
     calibration: Calibration | None = None
     """What that evaluation fitted, if the spec sets `training.calibration`."""
+    tree_weights: list[float] | None = None
+    """The weight that it gave the trees in each label's score, if the spec has `trees`."""
     lowest_log_loss: tuple[float, int] | None = None
     """A binary task's lowest validation log loss so far, and its step."""
     best_metrics: dict[str, float] = {}
@@ -99,6 +101,10 @@ class Manifest(BaseModel):
     """The vocabularies and statistics that turn raw rows into the model's inputs."""
     catalog: Pack | None = None
     """The items and the users' histories, for recommending."""
+    trees: Pack | None = None
+    """The boosted trees, which never change during a run."""
+    validation_trees: Pack | None = None
+    """The trees that score the validation rows, if `trees` have learned from those."""
     step: StepKind = "xla"
     """The run's kind of training step. The kinds round differently, so a run keeps its own."""
     files: dict[str, str] = {}
@@ -132,10 +138,16 @@ class Manifest(BaseModel):
 
     @property
     def stored_bytes(self) -> int:
-        """The size of the delta, or else of the full copy with the encoder and the catalog."""
+        """The size of the delta, or else of the full copy with the parts that never change."""
         if self.delta:
             return self.delta.pack.size
-        return sum(pack.size for pack in (self.variables, self.encoder, self.catalog) if pack)
+        return sum(pack.size for pack in (self.variables, *self.fixed_packs.values()) if pack)
+
+    @property
+    def fixed_packs(self) -> dict[str, Pack | None]:
+        """The packs that a run writes once and its checkpoints share, by their fields' names."""
+        names = "encoder", "catalog", "trees", "validation_trees"
+        return {name: getattr(self, name) for name in names}
 
     def table_rows(self, tables: Iterable[str]) -> dict[str, int]:
         """Return the number of rows of each of these tables."""
@@ -144,5 +156,5 @@ class Manifest(BaseModel):
     def blob_ids(self) -> set[str]:
         """Return the ids of all blobs that this checkpoint, or its `best`, needs."""
         earlier = self.best.blob_ids() if self.best else set()
-        packs = self.variables, self.encoder, self.catalog, self.delta and self.delta.pack
+        packs = self.variables, *self.fixed_packs.values(), self.delta and self.delta.pack
         return earlier | {pack.blob_id for pack in packs if pack}

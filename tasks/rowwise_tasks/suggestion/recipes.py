@@ -30,10 +30,15 @@ class Recipe(NamedTuple):
     min_count: int = 1
     is_deep: bool = False
     """Whether the dense variables get weight decay, and the tables' learning rate decays too."""
+    has_trees: bool = False
 
 
-def recipe_for(task: Task, ids: list[int], numeric: int, rows: int) -> Recipe:
-    """Choose a recipe from the task, the number of ids in each column and the number of rows."""
+def recipe_for(task: Task, ids: list[int], numeric: int, rows: int, recommends: bool) -> Recipe:
+    """Choose a recipe from the task, the number of ids in each column and the number of rows.
+
+    A factorization gets no trees if it `recommends`, or if it has little but two ids and so
+    probably will. It then still ranks by a dot product.
+    """
 
     def factorization(l2: float) -> dict[str, Any]:
         return {"type": "factorization", "embedding_l2": l2}
@@ -41,14 +46,15 @@ def recipe_for(task: Task, ids: list[int], numeric: int, rows: int) -> Recipe:
     if task.ranks_items:
         comment = "A dot product of the user's row and the item's."
         return Recipe(factorization(0.05), comment, 64, 15, examples=1)
-    second = [0, *sorted(ids)][-2]
+    second, has_trees = [0, *sorted(ids)][-2], not recommends and (len(ids) > 2 or numeric > 1)
     if len(ids) <= 4 and second >= 100 and numeric <= 1:
         comment = "Dot products of the ids' rows. The L2 keeps them from learning rows by heart."
         l2 = 0.03 if task.has_classes else 0.07
-        return Recipe(factorization(l2), comment, 32, 12, examples=15)
+        return Recipe(factorization(l2), comment, 32, 12, examples=15, has_trees=has_trees)
     if sum(ids) > rows / 4 and second > max(100, rows / 20):
         comment = "Most ids are rare, so a simple model with small steps does best."
-        return Recipe(factorization(0.04), comment, 16, 8, 0.3, examples=3000, min_count=2)
+        recipe = Recipe(factorization(0.04), comment, 16, 8, 0.3, examples=3000, min_count=2)
+        return recipe._replace(has_trees=has_trees)
     model = {"type": "dcn", "structure": "stacked", "rank": 32, "dropout": 0.1, "table_scale": 0.1}
     return Recipe(
         model | {"embedding_l2": 0.05 if rows < _FEW_ROWS else 0.01},
@@ -60,6 +66,7 @@ def recipe_for(task: Task, ids: list[int], numeric: int, rows: int) -> Recipe:
         examples=100,
         min_count=2 if max(ids) > min(1000, rows / 20) else 1,
         is_deep=True,
+        has_trees=True,
     )
 
 
@@ -71,7 +78,7 @@ def transforms_for(numeric: Sequence[Profile], times: Sequence[str], rows: int) 
         for x in numeric
         if x.distinct <= 2
     }
-    chosen: dict[str, Any] = few_values | {name: {"type": "calendar"} for name in times}
+    chosen: dict[str, Any] = few_values | {x: {"type": "calendar", "trend": True} for x in times}
     return {"*": pieces} | chosen if len(chosen) < len(numeric) else chosen
 
 

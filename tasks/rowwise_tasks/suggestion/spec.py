@@ -101,10 +101,13 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
         del uses[goal.user or ""]  # A user is known by their history, and needs no table.
     _require_an_id(uses, columns)
     ids = {n: _count_ids(columns[n], use, sample) for n, use in uses.items() if use.has_table}
+    task, rows = TASKS[data["task"]], sample.file_rows
+    quantities = sum(use.is_numeric for use in uses.values())
+    recipe = recipe_for(task, list(ids.values()), quantities, rows, bool(goal.user))
+    if recipe.has_trees:  # They need a number's size, in case the guess is wrong.
+        uses = {name: Use("both") if use.is_guess else use for name, use in uses.items()}
     numeric = {name: use for name, use in uses.items() if use.is_numeric}
     times = [name for name, use in numeric.items() if use.kind == "time"]
-    task, rows = TASKS[data["task"]], sample.file_rows
-    recipe = recipe_for(task, list(ids.values()), len(numeric), rows)
     if numeric:
         data["numeric"] = list(numeric)
         if transforms := transforms_for([columns[name] for name in numeric], times, rows):
@@ -113,6 +116,9 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     data |= {"time_column": goal.time} if goal.time else {}
     comments["data", "validation_fraction"] = _on_the_split(goal.time, times)
     comments["model",] = recipe.comment
+    if recipe.has_trees:
+        comments["trees",] = "Boosted trees join the model, as far as they help in validation."
+        comments["trees", "all_rows"] = "They are then grown again, with the held-out rows too."
     for name, count in ids.items():
         comments["embedding", "tables", name] = f"{about}{count:,} ids."
     spec = {
@@ -120,6 +126,7 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
         "data": data,
         "embedding": _embedding(ids, uses, recipe, goal),
         "model": recipe.model,
+        **({"trees": {"all_rows": True}} if recipe.has_trees else {}),
         **training_for(task, recipe, rows),
     }
     if is_next_item:

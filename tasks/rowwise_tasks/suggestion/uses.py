@@ -42,6 +42,8 @@ class Use(NamedTuple):
     """Why the column is left out, if its kind is `none`."""
     separator: str | None = None
     """What separates the ids in a cell, if its kind is `ids`."""
+    is_guess: bool = False
+    """Whether an `id` is a column of numbers whose name and spelling do not say that it is one."""
 
     @property
     def has_table(self) -> bool:
@@ -93,9 +95,11 @@ def use_of(column: Profile, label: Array | None) -> Use:
         return _as_bag(column) or Use("none", f"it is {exactly}unique to each row")
     if column.numbers is None:
         return _as_bag(column) or Use("id")
-    if not _is_id(column, words, label):
-        return Use("both") if _marks_a_group(column, label) else _as_number(column)
-    return Use("id")
+    if (is_id := _is_plainly_an_id(column, words)) is None and _acts_as_an_id(column, label):
+        return Use("id", is_guess=True)
+    if is_id:
+        return Use("id")
+    return Use("both") if _marks_a_group(column, label) else _as_number(column)
 
 
 def seems_numeric(column: Profile) -> bool:
@@ -210,19 +214,19 @@ def _as_bag(column: Profile, separators: str = _SEPARATORS) -> Use | None:
     return None
 
 
-def _is_id(column: Profile, words: set[str], label: Array | None) -> bool:
-    """Return whether a numeric column holds ids.
-
-    If name and spelling do not say, the label does.
-    """
+def _is_plainly_an_id(column: Profile, words: set[str]) -> bool | None:
+    """Return whether a numeric column holds ids, or None if its name and spelling do not say."""
     if not column.is_whole:
         return False
     if words & {"id", "ids"} or column.share_like("^0[0-9]") or np.abs(column.present).max() > 1e14:
         return True
     if words & _AMOUNT_WORDS or _names_a_thing(column.name):
         return not words & _AMOUNT_WORDS
-    if column.share_like(r"[\p{Sc}%,]"):
-        return False
+    return False if column.share_like(r"[\p{Sc}%,]") else None
+
+
+def _acts_as_an_id(column: Profile, label: Array | None) -> bool:
+    """Return whether whole numbers repeat, and relate to the label, more like ids than amounts."""
     _, counts = np.unique(column.present, return_counts=True)
     if label is None or len(counts) <= _FEW_VALUES:
         return False

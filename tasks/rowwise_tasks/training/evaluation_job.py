@@ -1,10 +1,9 @@
 """Runs an evaluation job, which scores another job's model on new rows and trains nothing."""
 
+from dataclasses import replace
 from functools import partial
 
 from rowwise.arrays import Array
-from rowwise.encoding.bags import Bags
-from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise_tasks.config import Config
 from rowwise_tasks.data import encoding, fit_encoder, splits
 from rowwise_tasks.data.batches import Batch
@@ -46,15 +45,16 @@ def _score(journal: Journal, spec: JobSpec, saved: Manifest, place: placement.Pl
         0,
     )
 
+    network, trees = replace(model, blend=None), model.blend.trees if model.blend else None
+
     def score(batch: Batch) -> Array:
         nonlocal done
         progress("scoring", (done := done + batch.size) / len(rows.test))
-        ids = batch.ids.transposed() if isinstance(batch.ids, Bags) else batch.ids
-        return model.scores(EncodedRows(ids, batch.numeric))[: batch.size]
+        return network.scores(batch.rows)[: batch.size]
 
     known = spec, model.architecture, model.encoder, model.catalog
-    test = HeldOut(rows.test, examples.test, *known, place.devices)
-    evaluation = test.evaluate(score, model.weights.__getitem__, saved.state.calibration)
+    test = HeldOut(rows.test, examples.test, *known, place.devices, trees)
+    evaluation = test.evaluate(score, model.weights.__getitem__, saved.state)
     baseline, report = test.baseline(), evaluation.report()
     warnings = [
         *rows.notes,

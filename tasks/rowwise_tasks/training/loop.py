@@ -159,9 +159,8 @@ class Run:
         start, state = self._start, self._state
         if not self._has_validation:
             return
-        model, calibrates = start.learner, bool(self._training.calibration)
-        metrics, state.calibration, report = start.validation.evaluate(
-            model.score, model.variables.read, calibrates=calibrates
+        metrics, state.tree_weights, state.calibration, report = start.validation.evaluate(
+            start.learner.score, start.learner.variables.read
         )
         for name, value in metrics.items():
             self._require_finite(f"The validation {name}", value)
@@ -180,15 +179,15 @@ class Run:
 
         Its weights overwrite those of the last step.
         """
-        start, calibration = self._start, self._state.calibration
+        start, fitted = self._start, self._state
         if not len(start.test):
             return None
         if self._state.best_iterations not in (None, self._state.iterations):
             with self._journal.held() as (session, job):
                 best = Manifest.load(checkpoints.best(session, job).manifest)
             start.learner.variables.load_weights(VariableReader(self._journal.database, best))
-            calibration = best.state.calibration
-        test = start.test.evaluate(start.learner.score, start.learner.variables.read, calibration)
+            fitted = best.state
+        test = start.test.evaluate(start.learner.score, start.learner.variables.read, fitted)
         if not all(map(math.isfinite, test.metrics.values())):
             raise Refusal("The scores of data.test are not finite. Check it for extreme values.")
         return test

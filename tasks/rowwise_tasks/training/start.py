@@ -9,6 +9,7 @@ from rowwise.inference.catalog import Catalog
 from rowwise_tasks.data import encoding
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.data.order import RowOrder
+from rowwise_tasks.jobs.trained import JobTrees
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.training.evaluation.held_out import HeldOut
@@ -24,6 +25,7 @@ class Start:
     catalog: Catalog
     """The items and histories. It is empty in a resumed run, unless the step or the metrics need
     it."""
+    trees: JobTrees | None
     learner: AnyLearner
     examples: encoding.Encoded
     validation: HeldOut

@@ -14,6 +14,7 @@ from rowwise_tasks.spec.parsing import UNREADABLE
 from rowwise_tasks.validation.labels import label_faults
 from rowwise_tasks.validation.next_item import next_item_faults
 from rowwise_tasks.validation.roles import role_faults
+from rowwise_tasks.validation.trees import tree_faults
 
 _MAY_BE_INPUTS = "weight_column", "time_column", "group_column"
 
@@ -57,6 +58,7 @@ def consistency_faults(spec: JobSpec) -> Iterator[Fault]:
             "max_steps must be 1 or more, except in a warm start. Raise it, or remove it.",
         )
     yield from label_faults(spec)
+    yield from tree_faults(spec)
     yield from (fault.under("data") for fault in _transform_faults(spec.data))
     yield from _frozen_faults(spec)
     yield from (fault.under("embedding") for fault in _table_faults(spec.embedding))
@@ -152,6 +154,9 @@ def _transform_faults(data: Data) -> Iterator[Fault]:
         if transform.missing_indicator is not None and transform.type in (*BUCKETED, "calendar"):
             detail = f"{transform.type!r} always tells a missing value apart. Remove this."
             yield Fault(("transforms", column, "missing_indicator"), detail)
+        if transform.trend is not None and transform.type != "calendar":
+            detail = "trend needs the type 'calendar'. Set that type, or remove trend."
+            yield Fault(("transforms", column, "trend"), detail)
 
 
 def _frozen_faults(spec: JobSpec) -> Iterator[Fault]:

@@ -55,6 +55,8 @@ def job_bytes(
     """
     distribution, tables, dense = spec.distribution, *state_bytes(architecture, layout)
     working = _working_bytes(architecture, spec.training.batch_size)
+    if spec.trees:
+        working += _statistics_bytes(architecture) * (2 if spec.trees.all_rows else 1)
     state = tables + dense
     if distribution.strategy == "parameter_server":
         servers = len(cluster.ps) if cluster else distribution.servers or 1
@@ -109,6 +111,13 @@ def _working_bytes(architecture: Architecture, batch_size: int) -> int:
         working += _FLOAT * max((t.rows * t.width for t in architecture.tables.values()), default=0)
     ids = sum(table.rows for table in architecture.tables.values())
     return working + _BYTES_AN_ID * ids
+
+
+def _statistics_bytes(architecture: Architecture) -> int:
+    """Return the size of the numbers that describe each id to the trees."""
+    columns = (column.name for column in architecture.signature.ids if not column.length)
+    rows = sum(architecture.tables[architecture.features[name]].rows for name in columns)
+    return _FLOAT * rows * (1 + len(architecture.task.labels))
 
 
 def memory_faults(

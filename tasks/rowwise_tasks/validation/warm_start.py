@@ -18,6 +18,7 @@ from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.validation import compatibility
 from rowwise_tasks.validation.plan import Plan, validate
 from rowwise_tasks.validation.side_files import with_features
+from rowwise_tasks.validation.trees import inherited_tree_faults
 
 _REMEDY = "Keep it as it was, or remove warm_start."
 _SPLITTING = ("validation_fraction", "leave_last_out", "time_column")
@@ -66,6 +67,7 @@ def validate_warm_start(
         parent,
         spec,
         forbidden=forbidden,
+        others=inherited_tree_faults(parent, spec),
         merge=misfits_first,
         action="A warm start",
         remedy=_REMEDY,
@@ -89,11 +91,12 @@ def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
 
     A spec that leaves out `data.task` copies its parent's, apart from the sources, and is applied
     to that as a JSON merge patch. A spec with `data.task` stands on its own, and inherits only an
-    `embedding`, `model` or `optimizer` that it lacks.
+    `embedding`, `model`, `trees` or `optimizer` that it lacks.
     """
     data = given.get("data", {})
     if not isinstance(data, dict) or "task" in data:
-        return {key: stored[key] for key in ("embedding", "model", "optimizer")} | given
+        sections = "embedding", "model", "trees", "optimizer"
+        return {key: stored[key] for key in sections if key in stored} | given
     base = copy.deepcopy(stored)
     base.pop("warm_start", None)
     dropped: set[str] = set(SPLITS)

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.long
 
 
 def test_a_candidate_with_several_labels_is_judged_against_the_served_model(api, train, page):
-    spec = click_spec(api, SEVERAL, {"data": {"segments": ["country"]}, "training": {"epochs": 1}})
+    judged = {"data": {"segments": ["country"]}, "training": {"epochs": 1}}
+    spec = click_spec(api, SEVERAL, judged) | {"trees": {"max_trees": 20}}
     served, candidate = (train(api.post(spec)) for _ in range(2))
     api.client.point_model("shop", served["id"])
     page.goto(f"/#/jobs/{candidate['id']}")
@@ -27,6 +28,10 @@ def test_a_candidate_with_several_labels_is_judged_against_the_served_model(api,
     expect(table(page, "Segments by country")).to_contain_text(
         f"(blank){blank['metrics']['seconds/rmse']:.4f}"
     )
+    parts = api.client.report(candidate["id"])["validation"]["parts"]
+    expect(table(page, "Each part alone")).to_contain_text(f"{parts['trees']['click/auc']:.4f}")
+    share = f"{parts['tree_weights']['seconds']:.0%}"
+    expect(page.get_by_text(f"Trees of seconds: 20, with {share} of the score.")).to_be_visible()
     button(page, "Predict").click()
     expect(page.get_by_text(re.compile(r"Probability of click: 0\.\d"))).to_be_visible()
     expect(page.get_by_text(re.compile(r"Predicted seconds: \d"))).to_be_visible()

@@ -80,7 +80,7 @@ def test_the_preview_the_columns_the_suggestion_and_a_job_agree(api):
         spec = suggestion["spec"]
         assert spec["data"]["numeric"][:2] == ["price", "discount"], name
         assert tuple(spec["embedding"]["features"]) == IDS, name
-        assert spec["data"]["transforms"]["date"] == {"type": "calendar"}, name
+        assert spec["data"]["transforms"]["date"] == {"type": "calendar", "trend": True}, name
         warnings = api.call("POST", "/v1/jobs/validate", 200, json=spec)["warnings"]
         assert warnings == [f"/data/train: {x}" for x in suggestion["warnings"]], name
     assert "A spreadsheet has cut their last digits" in warnings[0]

@@ -131,11 +131,13 @@ class Saver:
                 stored["variables"] = saved.variables
                 stored["delta"] = deltas.write(database, lease, arrays, changes, self._digest, base)
         if saved:
-            stored |= {"encoder": saved.encoder, "catalog": saved.catalog}
+            stored |= saved.fixed_packs
         else:
             stored["encoder"] = packs.write_whole(database, lease, self._start.encoder.to_arrays())
             if (catalog := self._start.catalog).items:
                 stored["catalog"] = packs.write_whole(database, lease, catalog.to_arrays())
+            for name, trees in self._start.trees._asdict().items() if self._start.trees else ():
+                stored[name] = trees and packs.write_whole(database, lease, trees.to_arrays())
         stored |= {"files": self._start.files, "made_with": self._start.made_with}
         stored |= {"step": self._learner.kind, "digest_version": self._digest.version}
         self._commit(Manifest(state=state, report=report, **stored))

@@ -14,12 +14,15 @@ from rowwise.families.metrics import Bin
 from rowwise.families.tasks import LabelledTask, Scored
 from rowwise.inference.catalog import Catalog
 from rowwise.inference.scorer import Scorer
+from rowwise.inference.trees import Trees, blended, statistics_of
 from rowwise_tasks.data.batches import Batch
 from rowwise_tasks.data.encoded_columns import encoded_column
 from rowwise_tasks.data.example_file import ExampleFile
 from rowwise_tasks.data.parsed import Parsed
 from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.store.report import Report, Segment
+from rowwise_tasks.store.manifest import RunState
+from rowwise_tasks.store.report import Parts, Report, Segment
+from rowwise_tasks.training.evaluation import blending
 from rowwise_tasks.training.evaluation.groups import Groups
 from rowwise_tasks.training.evaluation.held_out_lists import HeldOutLists, of_new_items
 from rowwise_tasks.training.runtime_api.base import Devices
@@ -34,8 +37,10 @@ class Evaluation(NamedTuple):
     """How a model did on one split."""
 
     metrics: Metrics
+    tree_weights: list[float] | None
+    """How much its trees counted in its scores."""
     calibration: Calibration | None
-    """What was applied to its scores."""
+    """What was then applied to those."""
     report: Callable[[], Report]
     """Computes the details, which only a new best model needs."""
 
@@ -52,9 +57,11 @@ class HeldOut:
         encoder: Encoder,
         catalog: Catalog,
         devices: Devices,
+        trees: Trees | None,
     ) -> None:
         self._examples, self._architecture, self._encoder = examples, architecture, encoder
         self._data, self._k = spec.data, spec.top_k
+        self._trees, self._calibrates = trees, bool(spec.training.calibration)
         self._lists, self._catalog, self._is_new = None, catalog, np.zeros(0, bool)
         if architecture.task.ranks_items and len(examples):
             self._lists = HeldOutLists(rows, examples, encoder, catalog, devices, spec.top_k)
@@ -73,31 +80,30 @@ class HeldOut:
         self,
         score: Callable[[Batch], Array],
         read: Callable[[str], Any],
-        calibration: Calibration | None = None,
-        calibrates: bool = False,
+        fitted: RunState | None = None,
     ) -> Evaluation:
         """Evaluate a model on these rows, of which there must be some.
 
         Args:
-            score: Scores a batch. A task with labels uses this.
+            score: Scores a batch with the network. A task with labels uses this.
             read: Gives a weight by its logical name. Retrieval uses this, to rank all items.
-            calibration: The model's calibration, if it has one.
-            calibrates: Whether to fit a new one to these rows instead.
+            fitted: The state that has the model's tree weights and calibration. By default, those
+                that the spec asks for are fitted to these rows.
         """
         if not self._lists:
-            return self._with_labels(score, calibration, calibrates)
+            return self._with_labels(score, fitted)
         weights = {path: read(path) for path in sorted(self._architecture.shapes())}
         lists = self._lists.lists(Scorer(self._architecture, self._encoder, weights, self._catalog))
         of_users = partial(self._lists.metrics, lists)
         report = partial(self._report, of_users, self._lists.first_rows, dict)
-        return Evaluation(of_users(), None, report)
+        return Evaluation(of_users(), None, None, report)
 
     def baseline(self) -> Metrics:
         """Return the metrics of predicting the mean label, or listing the most popular items."""
         if self._lists:
             return self._lists.metrics(self._lists.most_popular())
         constant = self._architecture.task.baseline_score(self._encoder.label)
-        return self._with_labels(lambda _: np.array(constant)).metrics if len(self) else {}
+        return self._metrics(self._scored(lambda _: np.array(constant))) if len(self) else {}
 
     def warnings(self, split: str, baseline: Metrics) -> Iterator[str]:
         """Yield a warning for each way in which these rows suit their metrics badly."""
@@ -120,30 +126,55 @@ class HeldOut:
         assert isinstance(task, LabelledTask)
         return task
 
-    def _with_labels(
-        self,
-        score: Callable[[Batch], Array],
-        calibration: Calibration | None = None,
-        calibrates: bool = False,
-    ) -> Evaluation:
+    def _with_labels(self, score: Callable[[Batch], Array], fitted: RunState | None) -> Evaluation:
+        weights, calibration = (fitted.tree_weights, fitted.calibration) if fitted else (None, None)
         with np.errstate(all="ignore"):  # The caller reports a metric that is not finite.
-            rows = self._scored(score)
-            if calibrates and np.isfinite(rows.scores).all():
+            rows = network = self._scored(score)
+            if self._trees:
+                weights = weights or blending.tree_weights(self._task, network, self._tree_scores)
+                rows = rows._replace(scores=blended(rows.scores, self._tree_scores, weights))
+            if self._calibrates and not fitted and np.isfinite(rows.scores).all():
                 calibration = self._task.calibration(rows)
             if calibration:
                 rows = rows._replace(scores=calibration(rows.scores))
-            metrics = self._task.metrics(rows, self._encoder.label, self._k)
+            metrics = self._metrics(rows)
 
-        def of_segment(is_in: Array) -> Metrics:
-            own = rows.take(is_in)
-            return (
-                self._task.metrics(own, self._encoder.label, self._k) if own.weights.any() else {}
-            )
+        def report() -> Report:
+            curves = partial(self._task.reliability, rows)
+            found = self._report(partial(self._of_segment, rows), slice(None), curves)
+            found.parts = self._parts(network, weights) if weights else None
+            return found
 
-        metrics |= of_new_items(of_segment(self._is_new)) if self._is_new.any() else {}
-        curves = partial(self._task.reliability, rows)
-        return Evaluation(
-            metrics, calibration, partial(self._report, of_segment, slice(None), curves)
+        return Evaluation(metrics, weights, calibration, report)
+
+    def _metrics(self, rows: Scored) -> Metrics:
+        of_new = of_new_items(self._of_segment(rows, self._is_new)) if self._is_new.any() else {}
+        return self._task.metrics(rows, self._encoder.label, self._k) | of_new
+
+    def _of_segment(self, rows: Scored, is_in: Array) -> Metrics:
+        own = rows.take(is_in)
+        return self._task.metrics(own, self._encoder.label, self._k) if own.weights.any() else {}
+
+    @cached_property
+    def _tree_scores(self) -> Array:
+        """The trees' scores, with a column for each label. They are the same at every step."""
+        trees, encoder, scores = self._trees, self._encoder, []
+        assert trees
+        for batch in self._examples.in_order(self._batch_size):
+            statistics = statistics_of(batch.rows, trees.statistics, encoder)
+            scores.append(trees.scores(statistics, batch.numeric, encoder)[: batch.size])
+        return np.concatenate(scores)
+
+    def _parts(self, network: Scored, weights: list[float]) -> Parts:
+        assert self._trees
+        labels = [self._data.label or label for label in self._task.labels]
+        counts = [len(forest.roots) for forest in self._trees.forests]
+        trees = network._replace(scores=self._tree_scores.reshape(network.scores.shape))
+        return Parts(
+            tree_counts=dict(zip(labels, counts, strict=True)),
+            tree_weights=dict(zip(labels, weights, strict=True)),
+            network=self._metrics(network),
+            trees=self._metrics(trees),
         )
 
     def _scored(self, score: Callable[[Batch], Array]) -> Scored:

@@ -32,10 +32,12 @@ from rowwise_tasks.store.manifest import Manifest, RunState
 from rowwise_tasks.training import placement
 from rowwise_tasks.training.checkpointing import warm_start
 from rowwise_tasks.training.checkpointing.loading import load_checkpoint, steps_of
+from rowwise_tasks.training.evaluation import blending
 from rowwise_tasks.training.evaluation.held_out import HeldOut
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.model.schedule import rates_of
 from rowwise_tasks.training.setup import report
+from rowwise_tasks.training.setup.fit_trees import fit_trees, inherited_trees
 from rowwise_tasks.training.setup.job_data import JobData
 from rowwise_tasks.training.setup.pretrained_weights import PretrainedWeights
 from rowwise_tasks.training.start import Start
@@ -102,23 +104,41 @@ class _Starter:
         state = RunState(steps_per_epoch=self._order(examples).steps_per_epoch)
         if parent:  # Its calibration holds until the first evaluation, if there is any.
             state.inherited_steps, state.calibration = steps_of(parent), parent.state.calibration
+        trees, state.tree_weights = self._trees(encoder, examples, parent, inheritance)
         catalog = catalog_of(spec.data, rows, encoder, inheritance, progress)
         catalog = replace(catalog, latest=encoding.latest_of(examples), inherited=inherited)
         architecture = trained.architecture_of(spec, encoder)
         random = _initial_weights(spec, architecture, encoder, catalog)
         initial = PretrainedWeights(random, self._data.vector_files(), encoder, bool(parent))
-        start = self._start(encoder, catalog, examples, state, initial)
+        start = self._start(encoder, catalog, trees, examples, state, initial)
         if parent and inheritance:
             variables = start.learner.variables
             warm_start.inherit(variables, architecture, self._database, parent, inheritance.moved)
         return replace(start, notes=[*start.notes, *initial.notes])
+
+    def _trees(
+        self,
+        encoder: Encoder,
+        examples: encoding.Encoded,
+        parent: Manifest | None,
+        inheritance: Inheritance | None,
+    ) -> tuple[trained.JobTrees | None, list[float] | None]:
+        """Return the parent's trees or else new ones, and their weights until an evaluation."""
+        if not (settings := self._spec.trees):
+            return None, None
+        kept = trained.trees_of(self._database, parent) if parent and not settings.refit else None
+        if kept and parent and inheritance:
+            return inherited_trees(kept, inheritance.moved, encoder), parent.state.tree_weights
+        trees = fit_trees(self._spec, encoder, examples, self._progress)
+        return trees, [blending.EVEN] * len(self._spec.task.labels)
 
     def _from(self, saved: Manifest) -> Start:
         encoder, catalog = trained.encoder_of(self._database, saved), Catalog()
         if self._spec.task.ranks_items or self._spec.data.items or self._spec.history:
             catalog = trained.catalog_of(self._database, saved)
         examples = self._data.encode(encoder, catalog.inherited)
-        start = self._start(encoder, catalog, examples, saved.state.model_copy(deep=True), saved)
+        trees, state = trained.trees_of(self._database, saved), saved.state.model_copy(deep=True)
+        start = self._start(encoder, catalog, trees, examples, state, saved)
         load_checkpoint(start.learner.variables, self._database, saved)
         return start
 
@@ -126,6 +146,7 @@ class _Starter:
         self,
         encoder: Encoder,
         catalog: Catalog,
+        trees: trained.JobTrees | None,
         examples: encoding.Encoded,
         state: RunState,
         source: PretrainedWeights | Manifest,
@@ -133,8 +154,11 @@ class _Starter:
         spec, architecture = self._spec, trained.architecture_of(self._spec, encoder)
         initial, saved = (None, source) if isinstance(source, Manifest) else (source, None)
         model = spec, architecture, encoder, catalog, self._place.devices
-        validation = HeldOut(self._data.rows.validation, examples.validation, *model)
-        test = HeldOut(self._data.rows.test, examples.test, *model)
+        own, for_validation = trees or (None, None)
+        validation = HeldOut(
+            self._data.rows.validation, examples.validation, *model, for_validation or own
+        )
+        test = HeldOut(self._data.rows.test, examples.test, *model, own)
         pa.default_memory_pool().release_unused()  # Make room for the tables.
         order, widen = self._order(examples), self._widener(architecture, encoder, catalog)
         rates = rates_of(
@@ -150,6 +174,7 @@ class _Starter:
             spec,
             encoder,
             catalog,
+            trees,
             learner,
             examples,
             validation,

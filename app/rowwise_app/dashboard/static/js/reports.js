@@ -1,4 +1,4 @@
-// The reliability curves and the segments' metrics of one job, or of several side by side.
+// The reliability curves, the trees' share and the segments' metrics of one job, or of several.
 
 import { call, path } from "./api.js";
 import * as format from "./format.js";
@@ -32,6 +32,31 @@ function Segments({ column, reports, metric }) {
   return html`<${Table} label="Segments by ${column}" columns=${columns} rows=${rows} short />`;
 }
 
+/** How much the trees count in each report's model, and how each part does without the other. */
+function Parts({ reports }) {
+  const alone = reports.flatMap(({ label, parts }) =>
+    ["network", "trees"].map((part) => [`${label}: ${part} alone`, parts[part]]),
+  );
+  const columns = [
+    ["Metric", ({ name }) => name, "text"],
+    ...alone.map(([title, metrics]) => [title, ({ name }) => format.metric(metrics[name])]),
+  ];
+  const rows = distinct(alone.flatMap(([, metrics]) => Object.keys(metrics))).map((name) => ({
+    name,
+  }));
+  const shares = reports.flatMap(({ job, parts }) =>
+    Object.entries(parts.tree_counts).map(([column, count]) => {
+      const share = Math.round(100 * parts.tree_weights[column]);
+      const of = job.label ? `${column} in ${job.label}` : column;
+      return `Trees of ${of}: ${format.count(count)}, with ${share}% of the score.`;
+    }),
+  );
+  return html`<${Card} title="Boosted trees">
+    ${distinct(shares).map((share) => html`<p>${share}</p>`)}
+    <${Table} label="Each part alone" columns=${columns} rows=${rows} short />
+  <//>`;
+}
+
 /** The cards for the reports of some jobs, which are the API's with an optional `label`. */
 export function Reports({ jobs }) {
   const [chosen, setMetric] = useState(jobs[0].monitor);
@@ -51,6 +76,7 @@ export function Reports({ jobs }) {
       .filter(([, report]) => report)
       .map(([split, report]) => ({
         ...report,
+        job,
         label: job.label ? `${job.label}, ${split}` : split,
       })),
   );
@@ -60,6 +86,7 @@ export function Reports({ jobs }) {
   const segments = reports.flatMap((report) => Object.values(report.segments).flat());
   const metrics = distinct(segments.flatMap((segment) => Object.keys(segment.metrics)));
   const metric = metrics.includes(chosen) ? chosen : metrics[0];
+  const withTrees = reports.filter(({ parts }) => parts);
   const diagram = (name) =>
     html`<${Reliability}
       title=${name}
@@ -75,6 +102,7 @@ export function Reports({ jobs }) {
           >Each point is a tenth of the rows. Below the diagonal, predictions are too high.</small
         >
       <//>`,
+    withTrees.length > 0 && html`<${Parts} reports=${withTrees} />`,
     columns.length > 0 &&
       html`<${Card} title="Segments">
         <div class="row fields">

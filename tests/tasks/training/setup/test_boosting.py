@@ -1,0 +1,83 @@
+"""The parts of a job's trees: the ids' statistics, the forests and the weight in the blend."""
+
+import lightgbm
+import numpy as np
+import pytest
+
+from rowwise.encoding.bags import Bags
+from rowwise.families.tasks import BINARY, REGRESSION, Scored
+from rowwise_tasks.spec.job import JobSpec
+from rowwise_tasks.training.evaluation.blending import tree_weights
+from rowwise_tasks.training.setup.boosting import Sample, boost, forest_of
+from rowwise_tasks.training.setup.id_statistics import FOLDS, id_statistics
+
+
+def spec_with(threads=1, **trees):
+    data = {"train": "rows.csv", "label": "y", "task": "binary", "user": "u", "item": "i"}
+    return JobSpec.model_validate({"data": data, "trees": trees, "training": {"threads": threads}})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_forest_scores_as_lightgbm_does_even_between_neighbouring_floats(seed):
+    rng = np.random.default_rng(seed)
+    inputs = rng.normal(size=(600, 4)).astype(np.float32)
+    inputs[:, 0] = 1 + rng.integers(8, size=600) * np.finfo(np.float32).eps
+    inputs[:, 1] = rng.integers(-1, 2, 600)
+    labels = (inputs[:, 0] - 1) * 1e6 + inputs[:, 1] * inputs[:, 2] + rng.normal(size=600) / 10
+    settings = {"verbose": -1, "num_threads": 1, "num_leaves": 2 + 9 * seed}
+    booster = lightgbm.train(settings, lightgbm.Dataset(inputs, labels), 30)
+    expected = booster.predict(inputs, num_threads=1) + 7
+    assert forest_of(booster, 7).scores(np, inputs) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("has_classes", [False, True])
+@pytest.mark.parametrize("rows", [1, 2, 30, 500])
+def test_rows_with_nothing_to_split_on_leave_the_baseline(rows, has_classes):
+    sample = Sample(np.zeros((rows, 2), "f"), np.arange(rows) % 2.0, np.ones(rows), np.ones(rows))
+    for until in (sample, 3):
+        forest = forest_of(boost(spec_with(), sample, until, has_classes, print), 1)
+        assert forest.scores(np, sample.inputs) == pytest.approx(1)
+
+
+def test_the_trees_are_the_same_with_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(50_000, 40)).astype(np.float32)
+    labels, (weights, offsets) = inputs[:, 0] > rng.normal(size=50_000), rng.random((2, 50_000))
+    sample = Sample(inputs, labels * 1.0, weights, offsets)
+    one, two = (forest_of(boost(spec_with(n), sample, 3, True, print), 0) for n in (1, 2))
+    assert all(map(np.array_equal, one, two))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_statistics_of_rare_ids_do_not_depend_on_an_examples_own_label(seed):
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(4, size=(200, 1))
+    bags = Bags(rng.integers(40, size=lengths.sum()), rng.random(lengths.sum()), lengths)
+    labels, folds = rng.normal(size=(200, 1)), rng.integers(FOLDS, size=200)
+    # Two examples of one fold swap their labels, so that the overall mean stays.
+    pair, swapped = np.flatnonzero((folds == 0) & (lengths[:, 0] > 0))[:2], labels.copy()
+    swapped[pair] = labels[pair[::-1]]
+    before, after = (id_statistics(bags, 41, x, np.ones(200), folds) for x in (labels, swapped))
+    assert after.by_example[pair] == pytest.approx(before.by_example[pair], abs=1e-6)
+    assert not np.allclose(after.by_id, before.by_id)
+
+
+def test_a_common_id_has_its_count_and_its_weighted_mean_in_every_example():
+    ids = np.repeat([1, 2], [100, 300])
+    labels, weights = np.where(ids == 1, 1.0, 0.0)[:, None], np.where(ids == 1, 2.0, 1.0)
+    labels[-100:] = np.nan
+    found = id_statistics(Bags.of(ids[:, None]), 4, labels, weights, np.arange(400) % FOLDS)
+    lead = 0.5 * 200 / (200 + 20)
+    assert found.by_id == pytest.approx(np.array([[0, 0], [100, lead], [300, -lead], [0, 0]]))
+    assert np.array_equal(found.by_example, found.by_id[ids])
+
+
+@pytest.mark.parametrize("task", [BINARY, REGRESSION])
+@pytest.mark.parametrize("truth", [0, 0.25, 1])
+def test_many_rows_find_the_true_weight_and_few_stay_near_a_half(task, truth):
+    rng = np.random.default_rng(0)
+    network, trees = 2 * rng.normal(size=(2, 20_000))
+    scores = (1 - truth) * network + truth * trees + rng.logistic(size=20_000)
+    rows = Scored(network, (scores > 0) * 1.0 if task.has_classes else scores, np.ones(20_000))
+    assert tree_weights(task, rows, trees[:, None]) == [truth]
+    assert tree_weights(task, rows.take(slice(2)), trees[:2, None]) == pytest.approx([0.5], abs=0.3)
