@@ -123,8 +123,6 @@ TUNING = {
     "hearts": Problem("DAAG/monica", "outcome == 'dead'", ["hosp"]),
     "headaches": Problem("carData/KosteckiDillon", "headache == 'yes'", codes=["id"]),
     "villages": Problem("Ecdat/VietNamI", "insurance == 1", codes=["commune"]),
-}
-SCORING = {
     "degrees": Problem("AER/CollegeDistance", "education >= 16"),
     "callbacks": Problem("AER/ResumeNames", "call == 'yes'"),
     "vocabulary": Problem("carData/GSSvocab", "vocab >= 7"),
@@ -137,4 +135,18 @@ SCORING = {
     "rodents": Problem("ratdat/complete", "sex == 'M'", codes=["plot_id"]),
     "football": Problem("vcd/Bundesliga", "HomeGoals >= 2"),
     "injuries": Problem("wooldridge/injury", "durat > 4", ["ldurat"], ["injtype", "injdes"]),
+}
+SCORING = {
+    "salaries": Problem("AER/CPS1988", "wage > 520"),
+    "admissions": Problem("AER/NMES1988", "hospital > 0"),
+    "replies": Problem("causaldata/black_politicians", "responded == 1"),
+    "marriages": Problem("Ecdat/Males", "maried == 'yes'", codes=["nr"]),
+    "groceries": Problem("Ecdat/BudgetFood", "wfood > 0.4"),
+    "polls": Problem("dslabs/polls_us_election_2016", "population == 'lv'"),
+    "housing": Problem("ggplot2/txhousing", "inventory > 6"),
+    "maths": Problem("mlmRev/egsingle", "math > 0", codes=["schoolid", "childid"]),
+    "soldiers": Problem("openintro/military", "gender == 'female'"),
+    "donors": Problem("wooldridge/charity", "respond == 1", ["gift"]),
+    "patents": Problem("sandwich/InstInnovation", "patents > 0", ["cites"], ["industry"]),
+    "fights": Problem("mediation/student", "fight == 1", codes=["SCH_ID"]),
 }

@@ -53,9 +53,8 @@ class Trees:
 
     forests: Sequence[Forest]
     statistics: Mapping[str, Array]
-    """For each id column but a sequence, a matrix with a row for each of its table's. It has the
-    id's count in the training rows, and then how far each label's mean lies above the overall one.
-    """
+    """For each id column but a sequence, a matrix with a row for each of its table's. A row has
+    numbers such as the id's count in the training rows, and the mean label of those rows."""
 
     def scores(self, statistics: Array, numeric: Array, encoder: Encoder) -> Array:
         """Return a column of scores for each label, from rows' looked-up statistics and numbers."""

@@ -195,9 +195,10 @@ class Model(Typed):
 class BoostedTrees(Section):
     """Gradient-boosted trees, whose scores are blended with the network's."""
 
-    max_trees: Annotated[int, Field(ge=1, le=10_000)] = 1000
-    """The most trees for each label. Boosting stops sooner if the validation loss stops falling."""
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
+    max_trees: Annotated[int, Field(ge=1, le=10_000)] = 2000
+    """The most trees in each of a label's two ensembles. Boosting stops sooner if the validation
+    loss stops falling."""
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.07
     """The factor on each tree's output. A lower one takes more trees."""
     max_leaves: Annotated[int, Field(ge=2, le=1024)] = 31
     """The most leaves in a tree."""

@@ -117,7 +117,7 @@ def _statistics_bytes(architecture: Architecture) -> int:
     """Return the size of the numbers that describe each id to the trees."""
     columns = (column.name for column in architecture.signature.ids if not column.length)
     rows = sum(architecture.tables[architecture.features[name]].rows for name in columns)
-    return _FLOAT * rows * (1 + len(architecture.task.labels))
+    return _FLOAT * rows * (2 + 2 * len(architecture.task.labels))
 
 
 def memory_faults(

@@ -51,7 +51,7 @@ def test_a_blend_gives_the_reported_predictions_wherever_it_predicts(api, train,
     job = train(api.post(click_spec(api, EVERY_KIND_OF_INPUT, TREES, more)))
     report = api.client.report(job["id"])
     parts = report["validation"]["parts"]
-    assert 0 < parts["tree_weights"]["click"] < 1 and 5 < parts["tree_counts"]["click"] <= 60
+    assert 0 < parts["tree_weights"]["click"] < 1 and 5 < parts["tree_counts"]["click"] <= 120
     assert job["best_metrics"]["log_loss"] < min(parts[x]["log_loss"] for x in ("network", "trees"))
     served = api.predict(job, HELD_OUT)
     assert metrics_of(served, HELD_OUT) == pytest.approx(job["best_metrics"], abs=1e-4)
@@ -154,7 +154,7 @@ def test_a_warm_start_keeps_its_parents_trees_unless_it_refits_them(api, train):
     assert "validation rows" in api.faults("/v1/jobs", changed)["/trees"]
     changed["data"]["validation_fraction"] = 0.3
     parts = api.client.report(train(api.post(changed))["id"])["validation"]["parts"]
-    assert parts["tree_counts"]["click"] <= 2
+    assert parts["tree_counts"]["click"] <= 4
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
-"""Grows one label's boosted trees with LightGBM, and converts them to a `Forest`."""
+"""Grows boosted trees with LightGBM, and converts them to a `Forest`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,20 @@ class Sample(NamedTuple):
     weights: Array
     offsets: Array
     """The score from which the trees start in each row."""
+
+    def only(self, columns: Array) -> "Sample":
+        """Return the rows with some of their inputs."""
+        return self._replace(inputs=self.inputs[:, columns])
+
+
+class Ensemble(NamedTuple):
+    """A LightGBM model, as one part of a forest."""
+
+    booster: Any
+    columns: Array
+    """Which of the forest's inputs it was grown on."""
+    share: float
+    """The factor on its scores."""
 
 
 def boost(
@@ -67,18 +81,19 @@ def boost(
     return lightgbm.train(parameters, fitted, settings.max_trees, validation, callbacks=callbacks)
 
 
-def forest_of(booster: Any, offset: float) -> Forest:
-    """Convert a LightGBM model whose inputs were float32, and add `offset` to its scores."""
+def forest_of(ensembles: Sequence[Ensemble], offset: float) -> Forest:
+    """Join LightGBM models whose inputs were float32, and add `offset` to their sum."""
     # The roots come first, and each node's two children are appended side by side.
-    nodes = [(tree["tree_structure"], 0, tree) for tree in booster.dump_model()["tree_info"]]
+    trees = [(x, tree) for x in ensembles for tree in x.booster.dump_model()["tree_info"]]
+    nodes = [(tree["tree_structure"], 0, root) for root, (_, tree) in enumerate(trees)]
     roots, entries = np.arange(len(nodes)), []
-    for index, (node, depth, tree) in enumerate(nodes):
+    for index, (node, depth, root) in enumerate(nodes):
+        _, columns, share = trees[root][0]
         if "leaf_value" in node:
-            value = node["leaf_value"] + offset * (tree["tree_index"] == 0)
-            entries.append((0, np.inf, index, value))
+            entries.append((0, np.inf, index, share * node["leaf_value"] + offset * (root == 0)))
         else:
-            entries.append((node["split_feature"], node["threshold"], len(nodes), 0.0))
-            nodes += [(node[child], depth + 1, tree) for child in ("left_child", "right_child")]
+            entries.append((columns[node["split_feature"]], node["threshold"], len(nodes), 0.0))
+            nodes += [(node[child], depth + 1, root) for child in ("left_child", "right_child")]
     inputs, exact, left, values = map(np.array, zip(*entries, strict=True))
     # Rounded down, a threshold divides float32 inputs just as the exact one does.
     nearest = exact.astype(np.float32)

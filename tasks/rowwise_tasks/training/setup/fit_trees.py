@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +11,21 @@ from rowwise.arrays import Array
 from rowwise.encoding.bags import sequences_of
 from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.encoder import Encoder
-from rowwise.families.tasks import LabelledTask
-from rowwise.inference.trees import Forest, Trees, statistics_of
+from rowwise.families.tasks import LabelledTask, Scored
+from rowwise.inference.trees import Trees, statistics_of
 from rowwise_tasks.data.encoding import Encoded
 from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.errors import Refusal
 from rowwise_tasks.jobs.trained import JobTrees
 from rowwise_tasks.spec.job import JobSpec
-from rowwise_tasks.training.setup.boosting import Sample, boost, forest_of
-from rowwise_tasks.training.setup.id_statistics import FOLDS, id_statistics
+from rowwise_tasks.training.evaluation.blending import tree_weights
+from rowwise_tasks.training.setup.boosting import Ensemble, Sample, boost, forest_of
+from rowwise_tasks.training.setup.id_statistics import (
+    FOLDS,
+    id_statistics,
+    with_rare_ids,
+    without_rare_ids,
+)
 from rowwise_tasks.training.setup.tree_rows import TreeRows
 
 _MOST_CELLS = 25_000_000
@@ -38,13 +45,13 @@ def fit_trees(spec: JobSpec, encoder: Encoder, examples: Encoded, progress: Prog
     validation = TreeRows.of(examples.validation.sample(most), is_training=False)
     grower.require_labels("training", train)
     grower.require_labels("validation", validation)
-    trees = grower.until_no_gain(train, validation)
+    trees, ensembles = grower.until_no_gain(train, validation)
     if not (spec.trees.all_rows and spec.data.holds_out):
         return JobTrees(trees)
     if (share := most / len(examples.train)) < 1:  # Both splits must be sampled alike.
         sample = examples.validation.sample(round(share * len(examples.validation)))
         validation = TreeRows.of(sample, is_training=False)
-    return JobTrees(grower.as_many_as(trees, train.followed_by(validation)), trees)
+    return JobTrees(grower.as_many_as(ensembles, train.followed_by(validation)), trees)
 
 
 def inherited_trees(parent: JobTrees, moved: Mapping[str, Array], encoder: Encoder) -> JobTrees:
@@ -64,7 +71,11 @@ def inherited_trees(parent: JobTrees, moved: Mapping[str, Array], encoder: Encod
 
 
 class _Grower:
-    """Grows a job's trees on rows that are in memory."""
+    """Grows a job's trees on rows that are in memory.
+
+    Each label's forest mixes two ensembles. The first reads the mean label of every id. Those of
+    rare ids are noisy, and can keep trees from finding an exact rule, so the second does without.
+    """
 
     def __init__(self, spec: JobSpec, encoder: Encoder, progress: Progress) -> None:
         task = spec.task
@@ -83,25 +94,64 @@ class _Grower:
                     f"{label!r} and a weight above 0. Raise trees.max_rows."
                 )
 
-    def until_no_gain(self, train: TreeRows, validation: TreeRows) -> Trees:
-        """Grow trees for as long as they lower the loss on the validation rows."""
+    def until_no_gain(
+        self, train: TreeRows, validation: TreeRows
+    ) -> tuple[Trees, list[list[Ensemble]]]:
+        """Grow trees while they lower the validation loss. Return each label's ensembles too."""
         statistics, seen = self._statistics(train)
         held_out = EncodedRows(validation.ids, validation.numbers)
         looked_up = statistics_of(held_out, statistics, self._encoder)
         pairs = zip(self._samples(train, seen), self._samples(validation, looked_up), strict=True)
-        return Trees([self._boost(i, *pair) for i, pair in enumerate(pairs)], statistics)
+        ensembles = [self._mixed(label, *pair) for label, pair in enumerate(pairs)]
+        return self._joined(ensembles, statistics), ensembles
 
-    def as_many_as(self, earlier: Trees, rows: TreeRows) -> Trees:
-        """Grow on some rows as many trees for each label as an earlier fit has."""
+    def as_many_as(self, earlier: list[list[Ensemble]], rows: TreeRows) -> Trees:
+        """Grow ensembles on some rows, with the sizes and shares of each label's earlier ones."""
         statistics, seen = self._statistics(rows)
-        counts = (len(forest.roots) for forest in earlier.forests)
-        pairs = zip(self._samples(rows, seen), counts, strict=True)
-        return Trees([self._boost(i, *pair) for i, pair in enumerate(pairs)], statistics)
+        ensembles = []
+        for label, sample in enumerate(self._samples(rows, seen)):
+            ensembles.append(
+                [
+                    Ensemble(
+                        self._boost(label, sample.only(columns), x.num_trees()), columns, share
+                    )
+                    for x, columns, share in earlier[label]
+                ]
+            )
+        return self._joined(ensembles, statistics)
 
-    def _boost(self, label: int, train: Sample, until: Sample | int) -> Forest:
+    def _mixed(self, label: int, train: Sample, validation: Sample) -> list[Ensemble]:
+        """Grow both of a label's ensembles, and return those that get a share of its score."""
+        grown, scores = [], []
+        for columns in self._inputs_of_ensembles(train.inputs.shape[1]):
+            booster = self._boost(label, train.only(columns), held_out := validation.only(columns))
+            grown.append((booster, columns))
+            predicted = booster.predict(held_out.inputs, raw_score=True, num_threads=1)
+            scores.append(validation.offsets + predicted)
+        first = Scored(scores[0], validation.labels, validation.weights)
+        (second,) = tree_weights(self._tasks[label], first, scores[1][:, None])
+        shares = zip(grown, (1 - second, second), strict=True)
+        return [Ensemble(*each, share) for each, share in shares if share]
+
+    def _inputs_of_ensembles(self, count: int) -> tuple[Array, Array]:
+        """Return which of `count` inputs each ensemble reads. Both read all the numbers."""
+        labels, numeric = len(self._labels), self._encoder.numeric
+        width = 1 + max(without_rare_ids(labels))
+        starts = {column: index * width for index, column in enumerate(self.columns)}
+        first = [start + at for start in starts.values() for at in with_rare_ids(labels)]
+        # To the second, a column that is both an id and a number is only a number.
+        second = [
+            starts[x] + at for x in starts if x not in numeric for at in without_rare_ids(labels)
+        ]
+        numbers = range(len(starts) * width, count)
+        return np.array([*first, *numbers]), np.array([*second, *numbers])
+
+    def _boost(self, label: int, train: Sample, until: Sample | int) -> Any:
         stage = partial(self._progress, f"growing the trees of {self._labels[label]!r}")
-        booster = boost(self._spec, train, until, self._tasks[label].has_classes, stage)
-        return forest_of(booster, self._baselines[label])
+        return boost(self._spec, train, until, self._tasks[label].has_classes, stage)
+
+    def _joined(self, ensembles: list[list[Ensemble]], statistics: dict[str, Array]) -> Trees:
+        return Trees(list(map(forest_of, ensembles, self._baselines)), statistics)
 
     def _statistics(self, rows: TreeRows) -> tuple[dict[str, Array], Array]:
         """Return each column's statistics by id, and those that the rows themselves may see."""

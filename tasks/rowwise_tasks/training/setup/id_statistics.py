@@ -1,6 +1,7 @@
 """Describes each id to the trees by numbers: its count, and the mean of each label in its rows.
 
-This is known as target encoding (Micci-Barreca 2001).
+This is known as target encoding (Micci-Barreca 2001). An id has its count, then a mean for each
+label, then its rank, and then each mean again. The last two are 0 unless the id is common.
 """
 
 from typing import NamedTuple
@@ -15,6 +16,16 @@ _PRIOR_ROWS = 20
 """An id's mean is pulled towards the overall mean, as if by this many more rows."""
 _COMMON_FROM = 100
 """The count from which one row hardly moves its id's mean."""
+
+
+def with_rare_ids(labels: int) -> range:
+    """Return the positions of the statistics that tell rare ids apart by their labels."""
+    return range(1 + labels)
+
+
+def without_rare_ids(labels: int) -> list[int]:
+    """Return the positions of the statistics that say nothing of a rare id's labels."""
+    return [0, *range(1 + labels, 2 + 2 * labels)]
 
 
 class IdStatistics(NamedTuple):
@@ -51,11 +62,14 @@ def id_statistics(
         of_ids, of_groups = (np.bincount(keys, values[examples]) for keys in (ids, groups))
         return of_ids, of_ids[ids] - is_rare * of_groups[groups]
 
-    columns = [(counts, counts[ids] - is_rare)]
+    columns: list[tuple[Array, Array]] = [(counts, counts[ids] - is_rare)]
     for label in labels.T:
         own, filled = np.where(np.isnan(label), 0, weights), np.nan_to_num(label)
         sums, sizes = totals(own * (filled - np.average(filled, weights=own))), totals(own)
         columns.append((sums[0] / (sizes[0] + _PRIOR_ROWS), sums[1] / (sizes[1] + _PRIOR_ROWS)))
+    is_common = counts >= _COMMON_FROM
+    for of_ids in [np.cumsum(is_common), *(means for means, _ in columns[1:])]:
+        columns.append((of_ids * is_common, (of_ids * is_common)[ids]))
     by_id = np.zeros((table_rows, len(columns)), np.float32)
     by_example = np.empty((len(labels), len(columns)), np.float32)
     for index, (of_ids, of_occurrences) in enumerate(columns):
