@@ -292,3 +292,11 @@ def test_help_and_completion_load_nothing_heavy():
         [sys.executable.rpartition("/")[0] + "/rowwise"], env=os.environ | asked, text=True
     )
     assert offered.split() == ["restore", "recommend"]
+
+
+def test_set_null_removes_a_field_of_the_file_or_else_of_a_warm_starts_parent():
+    start = {"warm_start": {"model": "shop"}, "training": {"epochs": 2}}
+    nulls = ["trees=null", "training.epochs=null", "data.segments=null"]
+    expected = start | {"training": {}, "trees": None, "data": {"segments": None}}
+    assert spec_file.changed(start, nulls) == expected
+    assert "trees" not in spec_file.changed({"trees": {}}, nulls[:1])

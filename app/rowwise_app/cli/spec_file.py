@@ -2,8 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterator
+from functools import reduce
 from pathlib import Path
 from typing import Any
+
+import json_merge_patch
 
 from rowwise_app.client import Json
 from rowwise_tasks.errors import Refusal
@@ -46,6 +50,30 @@ def patch_of(assignments: list[str]) -> Json:
                 raise Refusal(f"--set gives {section} a value, and also a field within it.")
         holder[key] = value
     return patch
+
+
+def changed(document: Json, assignments: list[str]) -> Json:
+    """Return a spec with some assignments applied.
+
+    A warm start is itself a patch on its parent's spec. So a null for a field that it does not have
+    stays in it, and removes the parent's field.
+    """
+    patch = patch_of(assignments)
+    nulls = list(_nulls_beyond(document, patch)) if "warm_start" in document else []
+    merged = json_merge_patch.merge(document, patch)
+    for *sections, key in nulls:
+        reduce(lambda holder, name: holder.setdefault(name, {}), sections, merged)[key] = None
+    return merged
+
+
+def _nulls_beyond(document: Any, patch: Json) -> Iterator[tuple[str, ...]]:
+    """Yield the path of each null in a patch for which the document has no field."""
+    fields = document if isinstance(document, dict) else {}
+    for key, value in patch.items():
+        if isinstance(value, dict):
+            yield from ((key, *path) for path in _nulls_beyond(fields.get(key), value))
+        elif value is None and key not in fields:
+            yield (key,)
 
 
 def _from_yaml(text: str | bytes) -> Any:

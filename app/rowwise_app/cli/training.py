@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-import json_merge_patch
 import typer
 
 from rowwise_app.cli import arguments as flags
@@ -196,7 +195,7 @@ def _with_builder(document: Json, file: Path | None) -> Json:
 
 def _changed(document: Json, changes: list[str] | None) -> Json:
     """Return the spec with the `--set` flags applied."""
-    return json_merge_patch.merge(document, spec_file.patch_of(changes)) if changes else document
+    return spec_file.changed(document, changes) if changes else document
 
 
 COMMANDS = init, validate, train, restore, sweep, schema

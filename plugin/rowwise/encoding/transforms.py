@@ -17,8 +17,9 @@ HOURS, WEEKDAYS = 24, 7
 TIME_UNITS = (1e11, 1e14, 1e17)
 """The magnitudes from which a time since 1970 counts milliseconds, microseconds and nanoseconds."""
 HOURS_FROM_MONDAY_TO_1970 = 3 * HOURS
-TREND_SPAN = 0.99
-"""A calendar's code carries its trend as a fraction up to this, which never rounds up to 1."""
+TREND_STEPS = 2**16
+"""A calendar's code carries its trend as a fraction, in steps that float32 holds exactly beside any
+hour of the week."""
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "?", "\\n", "-", "--", "–", "—")
 """The texts that mean a missing number, in any case. MySQL writes a backslash and an N."""
@@ -66,11 +67,17 @@ class Transform(NamedTuple):
             elif self.type == "calendar":
                 seconds = in_seconds(values)
                 coded = (seconds // 3600 + HOURS_FROM_MONDAY_TO_1970) % (HOURS * WEEKDAYS)
-                coded += np.interp(seconds, self.edges, [0, TREND_SPAN]) if self.trend else 0
+                coded += self.trend_of(np, seconds) if self.trend else 0
             else:
                 rescaled = signed_log(values) if self.type == "signed_log" else values
                 coded = np.clip((rescaled - self.mean) / self.stddev, -MAX_MAGNITUDE, MAX_MAGNITUDE)
         return np.where(np.isfinite(values), coded, self.missing_code).astype(np.float32)
+
+    def trend_of(self, xp: Any, seconds: Any) -> Any:
+        """Return the fraction of a code: 0 at the first training time, and nearly 1 at the last."""
+        first, last = np.array(self.edges)
+        elapsed = xp.clip((seconds - first) / (last - first), 0, 1)
+        return xp.floor(elapsed * (TREND_STEPS - 1) + 0.5) / TREND_STEPS
 
     @property
     def missing_code(self) -> float:
@@ -94,7 +101,7 @@ class Transform(NamedTuple):
         if self.type == "calendar":
             hour = xp.floor(codes)
             parts = hour % HOURS == counting(HOURS), hour // HOURS == counting(WEEKDAYS)
-            trend = xp.where(xp.isnan(codes), xp.zeros_like(codes), codes - hour - TREND_SPAN / 2)
+            trend = xp.where(xp.isnan(codes), xp.zeros_like(codes), codes - hour - 0.5)
             return joined(*parts, *[trend] * self.trend)
         is_missing = xp.isnan(codes)
         values = xp.where(is_missing, xp.zeros_like(codes), codes)

@@ -15,7 +15,6 @@ from rowwise.encoding.transforms import (
     MAX_MAGNITUDE,
     MISSING,
     TIME_UNITS,
-    TREND_SPAN,
     WEEKDAYS,
     Transform,
     missing_numbers,
@@ -264,8 +263,7 @@ def _inputs(transform: Transform, values: Tensor) -> Tensor:
         seconds = values / _double(1000) ** power
         codes = (seconds // 3600 + HOURS_FROM_MONDAY_TO_1970) % (HOURS * WEEKDAYS)
         if transform.trend:
-            elapsed = (seconds - edges[0]) / (edges[1] - edges[0])
-            codes += tf.clip_by_value(elapsed, 0, 1) * TREND_SPAN
+            codes += transform.trend_of(_NUMPY, seconds)
     else:
         is_log = transform.type == "signed_log"
         rescaled = tf.sign(values) * tf.math.log1p(tf.abs(values)) if is_log else values

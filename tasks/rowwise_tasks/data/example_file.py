@@ -13,7 +13,6 @@ import numpy as np
 from rowwise.arrays import Array
 from rowwise.encoding.bags import Bags, inputs_of
 from rowwise.encoding.encoder import Encoder
-from rowwise.encoding.transforms import expanded
 from rowwise_tasks.data.batches import Batch, Examples
 from rowwise_tasks.data.order import BLOCK_ROWS, RowOrder
 
@@ -123,20 +122,18 @@ class ExampleFile:
         )
         return Examples(ids, numeric, records["label"], records["weight"], bags, how, records)
 
-    def sample(self, most: int) -> Examples:
-        """Read all the examples or, if there are more than `most`, evenly spaced blocks of them."""
-        blocks, wanted = len(self._block_starts) - 1, max(1, most // BLOCK_ROWS)
-        return self.read(np.arange(wanted) * blocks // wanted if len(self) > most else None)
-
-    def pick(self, rows: Array) -> tuple[Bags, Array]:
-        """Return the ids and numeric inputs of some rows, which must be sorted and not empty."""
-        bags, numbers = [], []
+    def batches_of(self, rows: Array, batch_size: int) -> Iterator[Batch]:
+        """Yield some rows, which must be sorted and not empty, in batches of at most this size."""
         for some in np.split(rows, np.flatnonzero(np.diff(rows // _ROWS_A_READ)) + 1):
             blocks, ranks = np.unique(some // BLOCK_ROWS, return_inverse=True)
             read, places = self.read(blocks), ranks * BLOCK_ROWS + some % BLOCK_ROWS
-            bags.append(read.bags.take(places) if read.bags else Bags.of(read.ids.T[places]))
-            numbers.append(expanded(read.codes.T[places], read.transforms))
-        return Bags.stacked(bags), np.concatenate(numbers)
+            for piece in np.split(places, range(batch_size, len(places), batch_size)):
+                yield read.take(piece, len(piece))
+
+    def pick(self, rows: Array) -> tuple[Bags, Array]:
+        """Return the ids and numeric inputs of some rows, which must be sorted and not empty."""
+        picked = [batch.rows for batch in self.batches_of(rows, len(rows))]
+        return Bags.stacked([x.bags for x in picked]), np.concatenate([x.numeric for x in picked])
 
     def shuffled(self, order: RowOrder, step: int) -> Iterator[Batch]:
         """Yield the training batches from `step` on, without end. A thread reads ahead."""

@@ -38,9 +38,9 @@ class JobTrees(NamedTuple):
     """The boosted trees of a job. The fields have the names of their packs in a manifest."""
 
     trees: Trees
-    """Those of its model."""
+    """The trees that the model predicts with."""
     validation_trees: Trees | None = None
-    """Those that score the validation rows, if the model's have learned from these."""
+    """With `all_rows`, the first set of trees, which has not seen the validation rows."""
 
 
 def of_job(job_id: str) -> Finder:

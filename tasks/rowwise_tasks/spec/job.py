@@ -211,7 +211,12 @@ class BoostedTrees(Section):
     """Whether the model's trees also learn from the rows that are held out of `data.train`. The
     validation metrics then come from a first set of trees, which has not seen those."""
     refit: bool | None = None
-    """Whether a warm start grows new trees from its own rows. By default it keeps its parent's."""
+    """Whether a warm start grows new trees from its own rows. By default it keeps its parent's.
+    Later warm starts do not inherit this."""
+
+    def most_rows(self, columns: int) -> int:
+        """Return `max_rows`, or its default for this many input columns."""
+        return self.max_rows or 25_000_000 // max(1, columns)
 
 
 class Schedule(Section):

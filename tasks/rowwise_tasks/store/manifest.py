@@ -39,6 +39,8 @@ class RunState(BaseModel):
     """What that evaluation fitted, if the spec sets `training.calibration`."""
     tree_weights: list[float] | None = None
     """The weight that it gave the trees in each label's score, if the spec has `trees`."""
+    validation_digest: str | None = None
+    """A hash of the validation rows, if the model's trees have learned from them."""
     lowest_log_loss: tuple[float, int] | None = None
     """A binary task's lowest validation log loss so far, and its step."""
     best_metrics: dict[str, float] = {}

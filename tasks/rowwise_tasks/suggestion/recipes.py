@@ -36,8 +36,8 @@ class Recipe(NamedTuple):
 def recipe_for(task: Task, ids: list[int], numeric: int, rows: int, recommends: bool) -> Recipe:
     """Choose a recipe from the task, the number of ids in each column and the number of rows.
 
-    A factorization gets no trees if it `recommends`, or if it has little but two ids and so
-    probably will. It then still ranks by a dot product.
+    Trees would keep a factorization from ranking items by a dot product. So it gets none if the
+    user `recommends` with it, or if the data is just two id columns and at most one number.
     """
 
     def factorization(l2: float) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from rowwise_tasks.data.times import is_date
 from rowwise_tasks.errors import Invalid
 from rowwise_tasks.spec.data import Format
 from rowwise_tasks.spec.fields import Name, Path, Section
+from rowwise_tasks.spec.job import BoostedTrees
 from rowwise_tasks.suggestion import next_item
 from rowwise_tasks.suggestion.profiles import Profile, evenly
 from rowwise_tasks.suggestion.recipes import (
@@ -104,7 +105,7 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     task, rows = TASKS[data["task"]], sample.file_rows
     quantities = sum(use.is_numeric for use in uses.values())
     recipe = recipe_for(task, list(ids.values()), quantities, rows, bool(goal.user))
-    if recipe.has_trees:  # They need a number's size, in case the guess is wrong.
+    if recipe.has_trees:  # A guessed id may be a quantity, which trees can use.
         uses = {name: Use("both") if use.is_guess else use for name, use in uses.items()}
     numeric = {name: use for name, use in uses.items() if use.is_numeric}
     times = [name for name, use in numeric.items() if use.kind == "time"]
@@ -117,8 +118,8 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
     comments["data", "validation_fraction"] = _on_the_split(goal.time, times)
     comments["model",] = recipe.comment
     if recipe.has_trees:
-        comments["trees",] = "Boosted trees join the model, as far as they help in validation."
-        comments["trees", "all_rows"] = "They are then grown again, with the held-out rows too."
+        comments["trees",] = "Predictions blend the model's score with that of boosted trees."
+        comments["trees", "all_rows"] = "The final trees also learn from the held-out rows."
     for name, count in ids.items():
         comments["embedding", "tables", name] = f"{about}{count:,} ids."
     spec = {
@@ -126,7 +127,11 @@ def suggest(sources: Sequence[Source], name: str, location: str, goal: Goal) -> 
         "data": data,
         "embedding": _embedding(ids, uses, recipe, goal),
         "model": recipe.model,
-        **({"trees": {"all_rows": True}} if recipe.has_trees else {}),
+        **(
+            {"trees": {"max_trees": BoostedTrees().max_trees, "all_rows": True}}
+            if recipe.has_trees
+            else {}
+        ),
         **training_for(task, recipe, rows),
     }
     if is_next_item:

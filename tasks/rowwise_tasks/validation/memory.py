@@ -19,6 +19,7 @@ keeps."""
 _NODE = 600_000_000
 """The bytes of one process of a local cluster, with no model."""
 _BYTES_AN_ID = 32
+_BYTES_A_TREE_CELL = 60
 _LIVE_ACTIVATIONS = 6
 EVALUATION_BATCH = 2048
 _STATE_PER_BYTE_TO_SAVE, _BYTES_A_ROW_TO_SAVE = 16, 24
@@ -113,6 +114,13 @@ def _working_bytes(architecture: Architecture, batch_size: int) -> int:
     return working + _BYTES_AN_ID * ids
 
 
+def tree_growing_bytes(spec: JobSpec, train_rows: int) -> int:
+    """Estimate the memory that growing a spec's trees adds, from the size of its training files."""
+    columns = len(spec.embedding.table_of) + len(spec.data.numeric)
+    rows = min(train_rows, spec.trees.most_rows(columns)) if spec.trees else 0
+    return _BYTES_A_TREE_CELL * rows * columns
+
+
 def _statistics_bytes(architecture: Architecture) -> int:
     """Return the size of the numbers that describe each id to the trees."""
     columns = (column.name for column in architecture.signature.ids if not column.length)
@@ -131,6 +139,7 @@ def memory_faults(
     if needed > limit:
         in_table = _largest(architecture).startswith("tables/")
         remedy = _remedy_for_tables(spec, architecture) if in_table else "Narrow the model"
+        remedy += ", lower trees.max_rows" * bool(spec.trees)
         yield Fault(
             ("embedding",) if in_table else ("model",),
             f"The job needs about {format_bytes(needed)} of memory, {format_bytes(_RUNTIME)} of it "

@@ -24,6 +24,7 @@ from rowwise_tasks.validation.ownership import layout_faults
 from rowwise_tasks.validation.roles import role_advice
 from rowwise_tasks.validation.side_files import with_features
 from rowwise_tasks.validation.survey import Survey, expanded, survey_of
+from rowwise_tasks.validation.trees import tree_advice
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,7 @@ def validate(
     # Slots count only once the layout is valid. The weights alone may already be too large.
     owned = _without_slots(architecture) if faults else layout.layout_of(spec, variables)
     needed = memory.job_bytes(spec, architecture, owned)
+    needed += memory.tree_growing_bytes(spec, survey.train_rows)
     faults += memory.memory_faults(spec, architecture, needed, memory_limit)
     if faults:
         raise Invalid(list(dict.fromkeys(faults)))
@@ -129,7 +131,7 @@ def validate(
         *advise(spec, architecture, owned),
         *accelerators.placement_advice(spec, architecture),
     ]
-    advice += role_advice(spec, architecture)
+    advice += [*role_advice(spec, architecture), *tree_advice(spec)]
     advice += memory.local_cluster_advice(spec, architecture, owned, memory_limit)
     warnings = [*survey.warnings, *advice]
     return Plan(spec, architecture, owned, needed, [str(warning) for warning in warnings])

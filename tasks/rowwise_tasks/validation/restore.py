@@ -21,7 +21,7 @@ _FIXED: dict[Path, str] = {
     ("data",): "the checkpoint holds vocabularies and a position in these rows",
     ("embedding",): "the checkpoint's tables have these features and shapes",
     ("model",): "the checkpoint's weights belong to this model",
-    ("trees",): "the checkpoint's metrics were measured with its own trees, or without any",
+    ("trees",): "trees are grown before a job's first step",
     ("training", "batch_size"): "the position in the data is counted in batches of this size",
     ("training", "seed"): "it decides the order of the rows, so some would be seen twice",
     ("training", "monitor"): "the best checkpoint so far was chosen by it",

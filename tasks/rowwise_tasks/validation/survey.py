@@ -34,6 +34,8 @@ class Survey:
     warnings: list[Fault] = field(default_factory=list)
     table_rows: dict[str, int] = field(default_factory=dict)
     """The estimated number of rows in each table, if the training files could be read."""
+    train_rows: int = 0
+    """The estimated number of rows in those files."""
 
 
 def expanded(
@@ -85,6 +87,7 @@ def survey_of(sources: Sources, spec: JobSpec, at_fault: Collection[Path]) -> Su
     surveyor.visit("test")
     result.warnings += _idle_settings(spec)
 
+    result.train_rows = sum(each.file_rows for each in samples)
     ids: dict[str, list[pa.Array]] = {}
     for column, name in spec.embedding.table_of.items():
         columns = (each.ids[column] for each in samples if column in each.ids)

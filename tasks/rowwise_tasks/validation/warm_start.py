@@ -18,7 +18,7 @@ from rowwise_tasks.store.manifest import Manifest
 from rowwise_tasks.validation import compatibility
 from rowwise_tasks.validation.plan import Plan, validate
 from rowwise_tasks.validation.side_files import with_features
-from rowwise_tasks.validation.trees import inherited_tree_faults
+from rowwise_tasks.validation.trees import inherited_tree_advice, inherited_tree_faults
 
 _REMEDY = "Keep it as it was, or remove warm_start."
 _SPLITTING = ("validation_fraction", "leave_last_out", "time_column")
@@ -72,7 +72,8 @@ def validate_warm_start(
         action="A warm start",
         remedy=_REMEDY,
     )
-    return replace(plan, warnings=[*plan.warnings, *map(str, _advice(document, given))])
+    advice = [*_advice(document, given), *inherited_tree_advice(parent, spec, saved.state)]
+    return replace(plan, warnings=[*plan.warnings, *map(str, advice)])
 
 
 def _advice(document: dict[str, Any], given: dict[str, Any]) -> Iterator[Fault]:
@@ -93,11 +94,11 @@ def inherited(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     to that as a JSON merge patch. A spec with `data.task` stands on its own, and inherits only an
     `embedding`, `model`, `trees` or `optimizer` that it lacks.
     """
-    data = given.get("data", {})
+    data, base = given.get("data", {}), copy.deepcopy(stored)
+    base.get("trees", {}).pop("refit", None)  # Or each night would grow trees on one day's rows.
     if not isinstance(data, dict) or "task" in data:
         sections = "embedding", "model", "trees", "optimizer"
-        return {key: stored[key] for key in sections if key in stored} | given
-    base = copy.deepcopy(stored)
+        return {key: base[key] for key in sections if key in base} | given
     base.pop("warm_start", None)
     dropped: set[str] = set(SPLITS)
     if "validation" in data:

@@ -30,8 +30,9 @@ def test_a_candidate_with_several_labels_is_judged_against_the_served_model(api,
     )
     parts = api.client.report(candidate["id"])["validation"]["parts"]
     expect(table(page, "Each part alone")).to_contain_text(f"{parts['trees']['click/auc']:.4f}")
-    trees = f"{parts['tree_counts']['seconds']}, with {parts['tree_weights']['seconds']:.0%}"
-    expect(page.get_by_text(f"Trees of seconds: {trees} of the score.")).to_be_visible()
+    count, weight = (parts[name]["seconds"] for name in ("tree_counts", "tree_weights"))
+    said = f"{count} trees predict seconds, and their weight in the blend is {weight:.0%}."
+    expect(page.get_by_text(said)).to_be_visible()
     button(page, "Predict").click()
     expect(page.get_by_text(re.compile(r"Probability of click: 0\.\d"))).to_be_visible()
     expect(page.get_by_text(re.compile(r"Predicted seconds: \d"))).to_be_visible()

@@ -76,8 +76,9 @@ def test_a_blend_gives_the_reported_predictions_wherever_it_predicts(api, train,
     with pytest.raises(ValueError, match="without trees"):
         model.item_vectors("item")
     if BACKEND == "tensorflow":
-        answer = exported(model, HELD_OUT, tmp_path / "saved")
-        assert answer["predictions"].numpy() == pytest.approx(served, abs=1e-5)
+        later = [row | {"at": row["at"].replace("2024", "2025")} for row in HELD_OUT]
+        answer = exported(model, HELD_OUT + later, tmp_path / "saved")["predictions"].numpy()
+        assert answer == pytest.approx(served + model.predict(later), abs=1e-5)
 
 
 def test_each_label_has_its_own_trees_and_a_sequence_is_left_to_the_network(api, train, tmp_path):
@@ -135,6 +136,32 @@ def test_trees_of_all_rows_learn_from_the_held_out_ones_but_are_not_judged_on_th
         assert later["best_metrics"] == pytest.approx(job["best_metrics"])
         assert api.predict(later, rows) == pytest.approx(api.predict(job, rows))
 
+    unseen = api.upload(as_csv([row | {"sale": 0} for row in HELD_OUT]))
+    judged = train(api.post(again | {"data": {"validation": unseen}}))
+    evaluation = train(api.evaluate(judged, unseen))
+    assert judged["best_metrics"] == pytest.approx(evaluation["test_metrics"], abs=1e-4)
+
+
+def test_a_sample_for_the_trees_draws_on_all_of_a_sorted_file(api, train):
+    rows = sorted(click_rows(4000), key=lambda row: row["click"])
+    sampled = {"data": {"train": api.upload(as_csv(rows))}, "trees": {"max_rows": 1000}}
+    job = train(api.post(click_spec(api, sampled, {"training": {"epochs": 1}})))
+    alone = api.client.report(job["id"])["validation"]["parts"]["trees"]
+    assert alone["prediction_ratio"] == pytest.approx(1, abs=0.2) and alone["auc"] > 0.7
+
+
+def test_a_warm_start_warns_if_its_parents_trees_or_calibration_may_not_suit_it(api, train):
+    parent = train(api.post(click_spec(api, TREES, {"training": {"calibration": "platt"}})))
+    rows = api.upload(as_csv([row | {"tap": row["click"]} for row in HELD_OUT]))
+    start = {"warm_start": {"job": parent["id"]}, "training": {"max_steps": 0}}
+    start["data"] = {"train": rows, "validation_fraction": 0}
+    renamed = start | {"data": start["data"] | {"label": "tap"}}
+    assert "they predict 'click'" in str(api.client.validate(renamed)["warnings"])
+    assert "loses its parent's calibration" in str(api.client.validate(start | {"trees": None}))
+    alone = metrics_of(api.predict(train(api.post(start | {"trees": None})), HELD_OUT), HELD_OUT)
+    network = api.client.report(parent["id"])["validation"]["parts"]["network"]
+    assert alone == pytest.approx(network, abs=1e-4)
+
 
 def test_a_warm_start_keeps_its_parents_trees_unless_it_refits_them(api, train):
     parent = train(api.post(click_spec(api, TREES, {"training": {"epochs": 1}})))
@@ -153,14 +180,20 @@ def test_a_warm_start_keeps_its_parents_trees_unless_it_refits_them(api, train):
     changed["trees"]["refit"] = True
     assert "validation rows" in api.faults("/v1/jobs", changed)["/trees"]
     changed["data"]["validation_fraction"] = 0.3
-    parts = api.client.report(train(api.post(changed))["id"])["validation"]["parts"]
-    assert parts["tree_counts"]["click"] <= 4
+    refitted = train(api.post(changed))
+    assert api.client.report(refitted["id"])["validation"]["parts"]["tree_counts"]["click"] <= 4
+    tonight = {
+        "warm_start": {"job": refitted["id"]},
+        "data": {"train": parent["spec"]["data"]["train"]},
+    }
+    assert "refit" not in api.client.validate(tonight)["spec"]["trees"]
 
 
 @pytest.mark.parametrize(
     ("patch", "pointer", "words"),
     [
         ({"data": {"validation": None, "validation_fraction": 0}}, "/trees", "validation rows"),
+        ({"trees": {"refit": True}}, "/trees/refit", "needs a warm start"),
         (
             {"data": {"task": "retrieval", "label": None, "user": "user", "item": "item"}},
             "/trees",

@@ -55,7 +55,7 @@ def boost(
     has_classes: bool,
     progress: Callable[[float], None],
 ) -> Any:
-    """Return a LightGBM model of `until` trees, or of as many as lower the loss on those rows."""
+    """Train a LightGBM model. `until` is its number of trees, or the rows to stop early by."""
     lightgbm, settings = _lightgbm(), spec.trees
     assert settings
     parameters = _FIXED | {
@@ -63,7 +63,7 @@ def boost(
         "learning_rate": settings.learning_rate,
         "num_leaves": settings.max_leaves,
         "max_depth": settings.max_depth,
-        "bagging_freq": int(len(train.labels) > 1),  # A share of one row would be none.
+        "bagging_freq": int(len(train.labels) > 1),  # LightGBM cannot sample a single row.
         "seed": spec.training.seed % 2**31,
         "num_threads": min(spec.training.threads or 1, 1 + train.inputs.size // _CELLS_A_THREAD),
     }

@@ -1,5 +1,6 @@
 """Gives a job its boosted trees: fitted to its rows, or taken over from a warm start's parent."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -23,13 +24,13 @@ from rowwise_tasks.training.setup.boosting import Ensemble, Sample, boost, fores
 from rowwise_tasks.training.setup.id_statistics import (
     FOLDS,
     id_statistics,
+    statistics_width,
     with_rare_ids,
     without_rare_ids,
 )
 from rowwise_tasks.training.setup.tree_rows import TreeRows
 
-_MOST_CELLS = 25_000_000
-"""By default the trees' rows have at most this many cells, which bounds the memory for fitting."""
+_ROWS_TO_RECOGNIZE = 10_000
 
 
 def fit_trees(spec: JobSpec, encoder: Encoder, examples: Encoded, progress: Progress) -> JobTrees:
@@ -40,18 +41,28 @@ def fit_trees(spec: JobSpec, encoder: Encoder, examples: Encoded, progress: Prog
     """
     assert spec.trees
     grower = _Grower(spec, encoder, progress)
-    most = spec.trees.max_rows or _MOST_CELLS // (len(grower.columns) + len(encoder.numeric))
-    train = TreeRows.of(examples.train.sample(most), is_training=True)
-    validation = TreeRows.of(examples.validation.sample(most), is_training=False)
+    most, seed = (
+        spec.trees.most_rows(len(grower.columns) + len(encoder.numeric)),
+        spec.training.seed,
+    )
+    train = TreeRows.sampled(examples.train, encoder, most, seed, is_training=True)
+    validation = TreeRows.sampled(examples.validation, encoder, most, seed, is_training=False)
     grower.require_labels("training", train)
     grower.require_labels("validation", validation)
     trees, ensembles = grower.until_no_gain(train, validation)
     if not (spec.trees.all_rows and spec.data.holds_out):
         return JobTrees(trees)
     if (share := most / len(examples.train)) < 1:  # Both splits must be sampled alike.
-        sample = examples.validation.sample(round(share * len(examples.validation)))
-        validation = TreeRows.of(sample, is_training=False)
-    return JobTrees(grower.as_many_as(ensembles, train.followed_by(validation)), trees)
+        count = math.ceil(share * len(examples.validation))
+        validation = TreeRows.sampled(examples.validation, encoder, count, seed, is_training=False)
+    return JobTrees(grower.as_many_as(ensembles, TreeRows.stacked([train, validation])), trees)
+
+
+def validation_digest(encoder: Encoder, examples: Encoded) -> str | None:
+    """Return a hash by which a warm start can tell that it has the same validation rows."""
+    if not len(examples.validation):
+        return None
+    return TreeRows.sampled(examples.validation, encoder, _ROWS_TO_RECOGNIZE, 0, False).digest()
 
 
 def inherited_trees(parent: JobTrees, moved: Mapping[str, Array], encoder: Encoder) -> JobTrees:
@@ -136,7 +147,7 @@ class _Grower:
     def _inputs_of_ensembles(self, count: int) -> tuple[Array, Array]:
         """Return which of `count` inputs each ensemble reads. Both read all the numbers."""
         labels, numeric = len(self._labels), self._encoder.numeric
-        width = 1 + max(without_rare_ids(labels))
+        width = statistics_width(labels)
         starts = {column: index * width for index, column in enumerate(self.columns)}
         first = [start + at for start in starts.values() for at in with_rare_ids(labels)]
         # To the second, a column that is both an id and a number is only a number.

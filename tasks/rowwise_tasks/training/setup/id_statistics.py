@@ -1,7 +1,11 @@
 """Describes each id to the trees by numbers: its count, and the mean of each label in its rows.
 
-This is known as target encoding (Micci-Barreca 2001). An id has its count, then a mean for each
-label, then its rank, and then each mean again. The last two are 0 unless the id is common.
+This is known as target encoding (Micci-Barreca 2001). An id's statistics are, in order:
+
+- its count;
+- its mean of each label, less the overall mean;
+- its position among the common ids, or 0 if it is rare;
+- each mean again if it is common, or 0 if it is rare.
 """
 
 from typing import NamedTuple
@@ -18,6 +22,11 @@ _COMMON_FROM = 100
 """The count from which one row hardly moves its id's mean."""
 
 
+def statistics_width(labels: int) -> int:
+    """Return how many statistics an id has."""
+    return 2 + 2 * labels
+
+
 def with_rare_ids(labels: int) -> range:
     """Return the positions of the statistics that tell rare ids apart by their labels."""
     return range(1 + labels)
@@ -25,7 +34,7 @@ def with_rare_ids(labels: int) -> range:
 
 def without_rare_ids(labels: int) -> list[int]:
     """Return the positions of the statistics that say nothing of a rare id's labels."""
-    return [0, *range(1 + labels, 2 + 2 * labels)]
+    return [0, *range(1 + labels, statistics_width(labels))]
 
 
 class IdStatistics(NamedTuple):

@@ -37,7 +37,7 @@ from rowwise_tasks.training.evaluation.held_out import HeldOut
 from rowwise_tasks.training.journal import Journal
 from rowwise_tasks.training.model.schedule import rates_of
 from rowwise_tasks.training.setup import report
-from rowwise_tasks.training.setup.fit_trees import fit_trees, inherited_trees
+from rowwise_tasks.training.setup.fit_trees import fit_trees, inherited_trees, validation_digest
 from rowwise_tasks.training.setup.job_data import JobData
 from rowwise_tasks.training.setup.pretrained_weights import PretrainedWeights
 from rowwise_tasks.training.start import Start
@@ -102,9 +102,11 @@ class _Starter:
         inherited = inheritance.latest(encoder) if inheritance else None
         examples = self._data.encode(encoder, inherited)
         state = RunState(steps_per_epoch=self._order(examples).steps_per_epoch)
-        if parent:  # Its calibration holds until the first evaluation, if there is any.
-            state.inherited_steps, state.calibration = steps_of(parent), parent.state.calibration
-        trees, state.tree_weights = self._trees(encoder, examples, parent, inheritance)
+        if parent:
+            state.inherited_steps = steps_of(parent)
+        if parent and (spec.trees or not parent.trees):  # A blend's would not suit its network.
+            state.calibration = parent.state.calibration  # Until an evaluation, if there is any.
+        trees = self._trees(encoder, examples, parent, inheritance, state) if spec.trees else None
         catalog = catalog_of(spec.data, rows, encoder, inheritance, progress)
         catalog = replace(catalog, latest=encoding.latest_of(examples), inherited=inherited)
         architecture = trained.architecture_of(spec, encoder)
@@ -122,15 +124,22 @@ class _Starter:
         examples: encoding.Encoded,
         parent: Manifest | None,
         inheritance: Inheritance | None,
-    ) -> tuple[trained.JobTrees | None, list[float] | None]:
-        """Return the parent's trees or else new ones, and their weights until an evaluation."""
-        if not (settings := self._spec.trees):
-            return None, None
-        kept = trained.trees_of(self._database, parent) if parent and not settings.refit else None
+        state: RunState,
+    ) -> trained.JobTrees:
+        """Return the parent's trees or else new ones, and note in `state` what goes with them."""
+        spec, digest = self._spec, validation_digest(encoder, examples)
+        refits = spec.trees and spec.trees.refit
+        kept = trained.trees_of(self._database, parent) if parent and not refits else None
         if kept and parent and inheritance:
-            return inherited_trees(kept, inheritance.moved, encoder), parent.state.tree_weights
-        trees = fit_trees(self._spec, encoder, examples, self._progress)
-        return trees, [blending.EVEN] * len(self._spec.task.labels)
+            if digest != parent.state.validation_digest:  # The model's own trees never saw these.
+                kept = trained.JobTrees(kept.trees)
+            trees = inherited_trees(kept, inheritance.moved, encoder)
+            state.tree_weights = parent.state.tree_weights
+        else:
+            trees = fit_trees(spec, encoder, examples, self._progress)
+            state.tree_weights = [blending.EVEN] * len(spec.task.labels)
+        state.validation_digest = digest if trees.validation_trees else None
+        return trees
 
     def _from(self, saved: Manifest) -> Start:
         encoder, catalog = trained.encoder_of(self._database, saved), Catalog()

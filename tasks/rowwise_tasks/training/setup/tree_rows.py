@@ -1,13 +1,16 @@
 """The rows that trees are grown on, held in memory in the form that the trees read."""
 
-from typing import NamedTuple, Self
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from rowwise.arrays import Array
 from rowwise.encoding.bags import Bags
+from rowwise.encoding.encoder import Encoder
 from rowwise.inference.trees import tree_inputs
-from rowwise_tasks.data.batches import Examples
+from rowwise_tasks.data.example_file import ExampleFile
 
 _INPUTS_AT_ONCE = 1 << 22
 
@@ -25,25 +28,34 @@ class TreeRows(NamedTuple):
     """Which rows are of the training split, whose negatives may have been downsampled."""
 
     @classmethod
-    def of(cls, examples: Examples, is_training: bool) -> Self:
-        """Convert examples. The network's inputs are wide, so few of them are made at a time."""
-        assert examples.weights is not None
-        count, transforms = len(examples), examples.transforms
-        step = max(1, _INPUTS_AT_ONCE // (1 + sum(each.width for each in transforms)))
-        pieces = np.split(np.arange(count), range(step, count, step))
-        batches = (examples.take(rows, len(rows)).numeric for rows in pieces)
-        return cls(
-            examples.bags or Bags.of(examples.ids.T),
-            np.concatenate([tree_inputs(np, x[:, :0], x, transforms) for x in batches]),
-            examples.labels.reshape(count, -1).astype(np.float64),
-            examples.weights.astype(np.float64),
-            np.full(count, is_training),
-        )
+    def sampled(
+        cls, file: ExampleFile, encoder: Encoder, most: int, seed: int, is_training: bool
+    ) -> "TreeRows":
+        """Read all of a split's examples or, if it has more than `most`, a random sample."""
+        rows = np.random.default_rng(seed).choice(len(file), min(most, len(file)), replace=False)
+        # The network's inputs are wide, so few of them are made at a time.
+        batch_size, parts = max(1, _INPUTS_AT_ONCE // (1 + sum(encoder.numeric_widths))), []
+        for batch in file.batches_of(np.sort(rows), batch_size):
+            assert batch.weights is not None
+            part = cls(
+                batch.rows.bags,
+                tree_inputs(np, batch.numeric[:, :0], batch.numeric, encoder.numeric.values()),
+                batch.labels.reshape(batch.size, -1).astype(np.float64),
+                batch.weights.astype(np.float64),
+                np.full(batch.size, is_training),
+            )
+            parts.append(part)
+        return cls.stacked(parts)
 
-    def followed_by(self, more: Self) -> "TreeRows":
-        """Return these rows and then some more."""
-        arrays = map(np.concatenate, zip(self[1:], more[1:], strict=True))
-        return TreeRows(Bags.stacked([self.ids, more.ids]), *arrays)
+    @classmethod
+    def stacked(cls, parts: Sequence["TreeRows"]) -> "TreeRows":
+        """Join the rows of several parts."""
+        ids, *arrays = zip(*parts, strict=True)
+        return cls(Bags.stacked(ids), *map(np.concatenate, arrays))
+
+    def digest(self) -> str:
+        """Return a hash by which to recognize these rows, even after their tables have grown."""
+        return hashlib.sha256(self.labels.tobytes() + self.numbers.tobytes()).hexdigest()
 
     def counting_for(self, label: int) -> Array:
         """Return which rows have one of the labels, and a weight above 0."""

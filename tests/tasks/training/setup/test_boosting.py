@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from rowwise.encoding.bags import Bags
+from rowwise.encoding.transforms import Transform
 from rowwise.families.tasks import BINARY, REGRESSION, Scored
 from rowwise_tasks.spec.job import JobSpec
 from rowwise_tasks.training.evaluation.blending import tree_weights
@@ -90,3 +91,11 @@ def test_many_rows_find_the_true_weight_and_few_stay_near_a_half(task, truth):
     rows = Scored(network, (scores > 0) * 1.0 if task.has_classes else scores, np.ones(20_000))
     assert tree_weights(task, rows, trees[:, None]) == [truth]
     assert tree_weights(task, rows.take(slice(2)), trees[:2, None]) == pytest.approx([0.5], abs=0.3)
+
+
+def test_a_trend_does_not_depend_on_the_hour_and_stops_at_the_last_training_time():
+    calendar = Transform(type="calendar", edges=[1.6e9, 1.7e9], trend=True)
+    for start, expected in ((1.5e9, -0.5), (1.8e9, 0.5 - 2**-16)):
+        inputs = calendar.expand(np, calendar.code(start + 3600.0 * np.arange(168)))
+        hours, days, trends = calendar.compact(np, inputs).T
+        assert set(trends) == {expected} and len(set(zip(hours, days, strict=True))) == 168

@@ -48,7 +48,7 @@ function Parts({ reports }) {
     Object.entries(parts.tree_counts).map(([column, count]) => {
       const share = Math.round(100 * parts.tree_weights[column]);
       const of = job.label ? `${column} in ${job.label}` : column;
-      return `Trees of ${of}: ${format.count(count)}, with ${share}% of the score.`;
+      return `${format.count(count)} trees predict ${of}, and their weight in the blend is ${share}%.`;
     }),
   );
   return html`<${Card} title="Boosted trees">
