@@ -28,7 +28,11 @@ from tests.storage import orphan_blobs
 WORKERS = 2
 VARIANTS = (
     {"training": {"seed": 1}},
-    {"model": {"type": "mlp"}, "optimizer": {"dense": {"type": "adam", "learning_rate": 0.003}}},
+    {
+        "model": {"type": "mlp"},
+        "trees": {"max_trees": 20, "all_rows": True},
+        "optimizer": {"dense": {"type": "adam", "learning_rate": 0.003}},
+    },
 )
 KINDS = ("job", "sweep", "deep job", "warm start")
 _SPACE = {"/optimizer/tables/learning_rate": {"low": 0.01, "high": 0.5, "log": True}}
