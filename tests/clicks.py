@@ -7,6 +7,8 @@ import io
 import json_merge_patch
 import numpy as np
 
+from rowwise.families.tasks import BINARY, Scored
+
 LABELS = {"click": {"task": "binary"}, "seconds": {"task": "regression", "weight": 0.5}}
 SEVERAL = {"data": {"label": None, "task": None, "labels": LABELS}}
 
@@ -55,3 +57,21 @@ def click_spec(api, *patches):
     for patch in patches:
         spec = json_merge_patch.merge(spec, copy.deepcopy(patch))
     return spec
+
+
+def metrics_of(predictions, rows, k=None):
+    """With a `k`, each user's rows are also ranked by themselves."""
+    chances, labels = np.array(predictions), np.array([row["click"] for row in rows], float)
+    users = np.array([int(row["user"][1:]) for row in rows]) if k else None
+    logits = np.log(chances / (1 - chances))
+    return BINARY.metrics(Scored(logits, labels, np.ones(len(rows)), users), None, k or 10)
+
+
+def exported(model, rows, folder):
+    import tensorflow as tf
+
+    columns = {name: [row[name] for row in rows] for name in model.export_saved_model(folder)}
+    columns["at"] = np.array(columns["at"], "datetime64[s]").astype(float)
+    columns["price"] = np.array(columns["price"], float)
+    serve = tf.saved_model.load(folder).signatures["serving_default"]
+    return serve(**{name: tf.constant(x) for name, x in columns.items()})

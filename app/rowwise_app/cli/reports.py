@@ -67,18 +67,20 @@ def side_by_side(columns: list[tuple[str, Metrics]]) -> list[str]:
 def part_lines(report: Json) -> Iterator[str]:
     """Yield the weight of a model's trees, and the metrics of its network and its trees alone."""
     found = {split: own["parts"] for split, own in report.items() if own and own.get("parts")}
-    for parts in list(found.values())[:1]:  # All splits have the same trees.
-        yield ""
-        for label, count in parts["tree_counts"].items():
-            weight = parts["tree_weights"][label]
-            yield f"{count:,} trees predict {label}, and their weight in the blend is {weight:.0%}."
-        yield from side_by_side(
-            [
-                (f"{part.capitalize()} alone ({split})", own[part])
-                for split, own in found.items()
-                for part in ("network", "trees")
-            ]
-        )
+    if not found:
+        return
+    yield ""
+    parts = next(iter(found.values()))  # All splits have the same counts and weights.
+    for label, count in parts["tree_counts"].items():
+        weight = parts["tree_weights"][label]
+        yield f"{count:,} trees predict {label}, and their weight in the blend is {weight:.0%}."
+    yield from side_by_side(
+        [
+            (f"{part.capitalize()} alone ({split})", own[part])
+            for split, own in found.items()
+            for part in ("network", "trees")
+        ]
+    )
 
 
 def segment_lines(report: Json) -> Iterator[str]:

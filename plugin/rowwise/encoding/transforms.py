@@ -100,9 +100,10 @@ class Transform(NamedTuple):
             return joined(codes == counting(self.width))
         if self.type == "calendar":
             hour = xp.floor(codes)
-            parts = hour % HOURS == counting(HOURS), hour // HOURS == counting(WEEKDAYS)
-            trend = xp.where(xp.isnan(codes), xp.zeros_like(codes), codes - hour - 0.5)
-            return joined(*parts, *[trend] * self.trend)
+            parts = [hour % HOURS == counting(HOURS), hour // HOURS == counting(WEEKDAYS)]
+            if self.trend:
+                parts.append(xp.where(xp.isnan(codes), xp.zeros_like(codes), codes - hour - 0.5))
+            return joined(*parts)
         is_missing = xp.isnan(codes)
         values = xp.where(is_missing, xp.zeros_like(codes), codes)
         if self.type == "piecewise_linear":  # Each piece fills up in turn (Gorishniy et al. 2022).

@@ -101,6 +101,11 @@ def blended(network: Any, trees: Any, weights: Sequence[float]) -> Any:
     return network * (1 - np.array(weights)) + own * np.array(weights)
 
 
+def statistics_width(labels: int) -> int:
+    """Return how many statistics an id has."""
+    return 2 + 2 * labels
+
+
 def statistics_of(rows: EncodedRows, statistics: Mapping[str, Array], encoder: Encoder) -> Array:
     """Look up the statistics of some rows' ids, and return them side by side."""
     looked_up = [

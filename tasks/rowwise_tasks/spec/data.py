@@ -346,6 +346,11 @@ class Data(Section):
         return {column for _, columns in self.joins.values() for column in columns}
 
     @property
+    def lacks_validation(self) -> bool:
+        """Whether the spec asks for no validation rows at all."""
+        return self.validation is None and self.validation_fraction == 0
+
+    @property
     def holds_out(self) -> bool:
         """Whether the validation rows are taken from `train`."""
         return bool(self.validation_fraction or self.leave_last_out)

@@ -46,15 +46,24 @@ def recipe_for(task: Task, ids: list[int], numeric: int, rows: int, recommends: 
     if task.ranks_items:
         comment = "A dot product of the user's row and the item's."
         return Recipe(factorization(0.05), comment, 64, 15, examples=1)
-    second, has_trees = [0, *sorted(ids)][-2], not recommends and (len(ids) > 2 or numeric > 1)
+    second = [0, *sorted(ids)][-2]
+    has_trees = not recommends and (len(ids) > 2 or numeric > 1)
     if len(ids) <= 4 and second >= 100 and numeric <= 1:
         comment = "Dot products of the ids' rows. The L2 keeps them from learning rows by heart."
         l2 = 0.03 if task.has_classes else 0.07
         return Recipe(factorization(l2), comment, 32, 12, examples=15, has_trees=has_trees)
     if sum(ids) > rows / 4 and second > max(100, rows / 20):
         comment = "Most ids are rare, so a simple model with small steps does best."
-        recipe = Recipe(factorization(0.04), comment, 16, 8, 0.3, examples=3000, min_count=2)
-        return recipe._replace(has_trees=has_trees)
+        return Recipe(
+            factorization(0.04),
+            comment,
+            16,
+            8,
+            0.3,
+            examples=3000,
+            min_count=2,
+            has_trees=has_trees,
+        )
     model = {"type": "dcn", "structure": "stacked", "rank": 32, "dropout": 0.1, "table_scale": 0.1}
     return Recipe(
         model | {"embedding_l2": 0.05 if rows < _FEW_ROWS else 0.01},

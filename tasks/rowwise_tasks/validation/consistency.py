@@ -128,7 +128,7 @@ def _validation_faults(spec: JobSpec) -> Iterator[Fault]:
             "there are none. Remove it, or set that fraction or data.leave_last_out in place of "
             "data.validation.",
         )
-    if spec.data.validation is None and spec.data.validation_fraction == 0:
+    if spec.data.lacks_validation:
         for field in ("eval_every_steps", "early_stopping_patience", "monitor", "calibration"):
             if getattr(spec.training, field) is not None:
                 yield Fault(

@@ -98,7 +98,7 @@ def _metric_faults(spec: JobSpec) -> Iterator[Fault]:
         hint = "It needs data.group_column. " * (needs_group and has_direction(training.monitor))
         detail = f"This job cannot monitor {training.monitor!r}. {hint}"
         yield Fault(("training", "monitor"), detail + suggest(training.monitor, usable))
-    if (data.validation, data.validation_fraction, data.test) == (None, 0, None):
+    if data.lacks_validation and data.test is None:
         for field in ("group_column", "segments"):
             if getattr(data, field):
                 detail = f"{field} needs validation or test rows. Add some, or remove it."

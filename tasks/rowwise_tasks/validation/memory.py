@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from rowwise.families.architecture import MAX_ROWS, Architecture
+from rowwise.inference.trees import statistics_width
 from rowwise.settings.faults import Fault
 from rowwise.settings.layout import OptimizerLayout
 from rowwise.settings.optimizers import OptimizerSettings, Shape, SM3Settings
@@ -125,7 +126,7 @@ def _statistics_bytes(architecture: Architecture) -> int:
     """Return the size of the numbers that describe each id to the trees."""
     columns = (column.name for column in architecture.signature.ids if not column.length)
     rows = sum(architecture.tables[architecture.features[name]].rows for name in columns)
-    return _FLOAT * rows * (2 + 2 * len(architecture.task.labels))
+    return _FLOAT * rows * statistics_width(len(architecture.task.labels))
 
 
 def memory_faults(

@@ -67,7 +67,7 @@ def inherited_tree_faults(parent: JobSpec, spec: JobSpec) -> Iterator[Fault]:
 
 
 def _growing_faults(spec: JobSpec) -> Iterator[Fault]:
-    if spec.data.validation is None and spec.data.validation_fraction == 0:
+    if spec.data.lacks_validation:
         yield Fault(
             _PATH,
             "New trees need validation rows, which choose their number and their weight. Raise "

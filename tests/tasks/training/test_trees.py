@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rowwise.families.tasks import BINARY, Scored
-from tests.clicks import HELD_OUT, SEVERAL, as_csv, click_rows, click_spec
+from tests.clicks import HELD_OUT, SEVERAL, as_csv, click_rows, click_spec, exported, metrics_of
 from tests.conftest import BACKEND
 
 EVERY_KIND_OF_INPUT = {
@@ -23,22 +22,6 @@ EVERY_KIND_OF_INPUT = {
     },
 }
 TREES = {"trees": {"max_trees": 60}}
-
-
-def metrics_of(predictions, rows):
-    chances, labels = np.array(predictions), np.array([row["click"] for row in rows], float)
-    scored = Scored(np.log(chances / (1 - chances)), labels, np.ones(len(rows)))
-    return BINARY.metrics(scored, None, 10)
-
-
-def exported(model, rows, folder):
-    import tensorflow as tf
-
-    columns = {name: [row[name] for row in rows] for name in model.export_saved_model(folder)}
-    columns["at"] = np.array(columns["at"], "datetime64[s]").astype(float)
-    columns["price"] = np.array(columns["price"], float)
-    serve = tf.saved_model.load(folder).signatures["serving_default"]
-    return serve(**{name: tf.constant(x) for name, x in columns.items()})
 
 
 def test_a_blend_gives_the_reported_predictions_wherever_it_predicts(api, train, tmp_path):

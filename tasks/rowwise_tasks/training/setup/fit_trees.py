@@ -13,7 +13,7 @@ from rowwise.encoding.bags import sequences_of
 from rowwise.encoding.encoded_rows import EncodedRows
 from rowwise.encoding.encoder import Encoder
 from rowwise.families.tasks import LabelledTask, Scored
-from rowwise.inference.trees import Trees, statistics_of
+from rowwise.inference.trees import Trees, statistics_of, statistics_width
 from rowwise_tasks.data.encoding import Encoded
 from rowwise_tasks.data.progress import Progress
 from rowwise_tasks.errors import Refusal
@@ -24,7 +24,6 @@ from rowwise_tasks.training.setup.boosting import Ensemble, Sample, boost, fores
 from rowwise_tasks.training.setup.id_statistics import (
     FOLDS,
     id_statistics,
-    statistics_width,
     with_rare_ids,
     without_rare_ids,
 )
@@ -41,10 +40,8 @@ def fit_trees(spec: JobSpec, encoder: Encoder, examples: Encoded, progress: Prog
     """
     assert spec.trees
     grower = _Grower(spec, encoder, progress)
-    most, seed = (
-        spec.trees.most_rows(len(grower.columns) + len(encoder.numeric)),
-        spec.training.seed,
-    )
+    most = spec.trees.most_rows(len(grower.columns) + len(encoder.numeric))
+    seed = spec.training.seed
     train = TreeRows.sampled(examples.train, encoder, most, seed, is_training=True)
     validation = TreeRows.sampled(examples.validation, encoder, most, seed, is_training=False)
     grower.require_labels("training", train)

@@ -14,17 +14,13 @@ import numpy as np
 
 from rowwise.arrays import Array
 from rowwise.encoding.bags import Bags
+from rowwise.inference.trees import statistics_width
 
 FOLDS = 5
 _PRIOR_ROWS = 20
 """An id's mean is pulled towards the overall mean, as if by this many more rows."""
 _COMMON_FROM = 100
 """The count from which one row hardly moves its id's mean."""
-
-
-def statistics_width(labels: int) -> int:
-    """Return how many statistics an id has."""
-    return 2 + 2 * labels
 
 
 def with_rare_ids(labels: int) -> range:

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -127,18 +127,18 @@ class _Starter:
         state: RunState,
     ) -> trained.JobTrees:
         """Return the parent's trees or else new ones, and note in `state` what goes with them."""
-        spec, digest = self._spec, validation_digest(encoder, examples)
+        spec, digest = self._spec, cache(partial(validation_digest, encoder, examples))
         refits = spec.trees and spec.trees.refit
         kept = trained.trees_of(self._database, parent) if parent and not refits else None
         if kept and parent and inheritance:
-            if digest != parent.state.validation_digest:  # The model's own trees never saw these.
-                kept = trained.JobTrees(kept.trees)
+            if kept.validation_trees and digest() != parent.state.validation_digest:
+                kept = trained.JobTrees(kept.trees)  # The model's own trees never saw these rows.
             trees = inherited_trees(kept, inheritance.moved, encoder)
             state.tree_weights = parent.state.tree_weights
         else:
             trees = fit_trees(spec, encoder, examples, self._progress)
             state.tree_weights = [blending.EVEN] * len(spec.task.labels)
-        state.validation_digest = digest if trees.validation_trees else None
+        state.validation_digest = digest() if trees.validation_trees else None
         return trees
 
     def _from(self, saved: Manifest) -> Start:

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from rowwise.families.tasks import BINARY, Scored
-from tests.clicks import HELD_OUT, as_csv, click_rows, click_spec
+from tests.clicks import HELD_OUT, as_csv, click_rows, click_spec, exported, metrics_of
 from tests.conftest import BACKEND
 
 FITTED = {
@@ -20,13 +19,6 @@ OVERFITTING = {
 }
 
 
-def metrics_of(predictions, rows, k=3):
-    chances, labels = np.array(predictions), np.array([row["click"] for row in rows], float)
-    users = np.array([int(row["user"][1:]) for row in rows])
-    logits = np.log(chances / (1 - chances))
-    return BINARY.metrics(Scored(logits, labels, np.ones(len(rows)), users), None, k)
-
-
 def test_a_calibrated_model_gives_the_reported_probabilities_wherever_it_predicts(
     api, train, tmp_path
 ):
@@ -40,8 +32,8 @@ def test_a_calibrated_model_gives_the_reported_probabilities_wherever_it_predict
     assert job["monitor"] == "gauc" and job["best_metrics"]["gauc"] == max(curve) > curve[-1]
     assert job["best_metrics"]["prediction_ratio"] == pytest.approx(1, abs=0.01)
     served = api.predict(job, HELD_OUT)
-    assert metrics_of(served, HELD_OUT) == pytest.approx(job["best_metrics"], abs=1e-4)
-    assert metrics_of(api.predict(job, unseen), unseen) == pytest.approx(
+    assert metrics_of(served, HELD_OUT, k=3) == pytest.approx(job["best_metrics"], abs=1e-4)
+    assert metrics_of(api.predict(job, unseen), unseen, k=3) == pytest.approx(
         job["test_metrics"], abs=1e-4
     )
 
@@ -51,7 +43,7 @@ def test_a_calibrated_model_gives_the_reported_probabilities_wherever_it_predict
     assert {x["value"] for x in segments} == {"de", "fr", ""}
     for segment in segments:
         own = [i for i, row in enumerate(HELD_OUT) if row["country"] == segment["value"]]
-        expected = metrics_of([served[i] for i in own], [HELD_OUT[i] for i in own])
+        expected = metrics_of([served[i] for i in own], [HELD_OUT[i] for i in own], k=3)
         assert (segment["rows"], segment["metrics"]) == (
             len(own),
             pytest.approx(expected, abs=1e-4),
@@ -70,17 +62,8 @@ def test_a_calibrated_model_gives_the_reported_probabilities_wherever_it_predict
         model.predict([HELD_OUT[0] | {"at": 20240304}])
     assert len(set(np.round(model.predict([HELD_OUT[0] | {"at": x} for x in spelled]), 6))) == 1
     if BACKEND == "tensorflow":
-        import tensorflow as tf
-
-        model.export_saved_model(tmp_path / "saved")
-        columns = {
-            name: [row[name] for row in HELD_OUT] for name in ("user", "item", "price", "at")
-        }
-        columns["at"] = np.array(columns["at"], "datetime64[s]").astype(float)
-        columns["price"] = np.array(columns["price"], float)
-        serve = tf.saved_model.load(tmp_path / "saved").signatures["serving_default"]
-        exported = serve(**{name: tf.constant(x) for name, x in columns.items()})
-        assert exported["predictions"].numpy() == pytest.approx(served, abs=1e-5)
+        answer = exported(model, HELD_OUT, tmp_path / "saved")
+        assert answer["predictions"].numpy() == pytest.approx(served, abs=1e-5)
 
 
 def test_a_warm_start_keeps_or_refits_the_calibration(api, train):
